@@ -1,0 +1,103 @@
+"""Where arrays live: rows are divided among all devices, and everything else is copied to each."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "rows"
+DIVIDED = PartitionSpec(AXIS)
+COPIED = PartitionSpec()
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+
+def row_mesh() -> Mesh:
+    """Every device of every host, or only the one chosen with `jax.default_device`."""
+    chosen = jax.config.jax_default_device
+    if chosen is None:
+        return Mesh(np.array(jax.devices()), (AXIS,))
+    return Mesh(np.array(jax.devices(chosen) if isinstance(chosen, str) else [chosen]), (AXIS,))
+
+
+def on_cpu() -> bool:
+    return bool(row_mesh().devices.flat[0].platform == "cpu")
+
+
+def describe_devices() -> str:
+    mesh = row_mesh()
+    kind = mesh.devices.flat[0].device_kind
+    return kind if mesh.size == 1 else f"{mesh.size} x {kind}"
+
+
+def divide_rows(
+    read: Callable[[np.ndarray], np.ndarray], positions: np.ndarray, mesh: Mesh
+) -> Array:
+    """`read(positions)` as one array divided among the devices. A host reads only its own share."""
+    sharding = NamedSharding(mesh, DIVIDED)
+    shares = [
+        jax.device_put(read(positions[index]), device, may_alias=True)
+        for device, index in sharding.addressable_devices_indices_map(positions.shape).items()
+    ]
+    shape = (len(positions), *shares[0].shape[1:])
+    return jax.make_array_from_single_device_arrays(shape, sharding, shares)
+
+
+def copy_to_all(tree: Item, mesh: Mesh) -> Item:
+    """Put a copy of each of a pytree's arrays on every device."""
+    sharding = NamedSharding(mesh, COPIED)
+    return jax.tree.map(
+        lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree
+    )
+
+
+def to_host(tree: Any) -> Any:
+    """A pytree's arrays, whole, as NumPy arrays on every host."""
+
+    def whole(leaf: Any) -> np.ndarray:
+        if isinstance(leaf, Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            leaf = jax.device_put(leaf, NamedSharding(row_mesh(), COPIED))
+        return np.asarray(leaf)
+
+    return jax.tree.map(whole, tree)
+
+
+def read_ahead(load: Callable[[Item], Loaded], items: Iterable[Item]) -> Iterator[Loaded]:
+    """Yield `load(item)` for each item, loading the next while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = None
+        for item in items:
+            previous, pending = pending, reader.submit(load, item)
+            if previous is not None:
+                yield previous.result()
+        if pending is not None:
+            yield pending.result()
+
+
+def map_rows(
+    compute: Callable[[Array], Any],
+    read: Callable[[np.ndarray], np.ndarray],
+    n_rows: int,
+    rows_per_device: int,
+) -> Iterator[tuple[slice, Any]]:
+    """Stream rows through `compute`, and yield each block's place and its result on the host.
+
+    Blocks are padded to a power of two, so that few shapes are ever compiled.
+    """
+    mesh = row_mesh()
+    needed = max(1, -(-n_rows // mesh.size))
+    block = mesh.size * min(rows_per_device, 1 << (needed - 1).bit_length())
+    starts = range(0, n_rows, block)
+
+    def load(start: int) -> Array:
+        return divide_rows(read, np.arange(start, start + block).clip(max=n_rows - 1), mesh)
+
+    for start, rows in zip(starts, read_ahead(load, starts), strict=True):
+        count = min(block, n_rows - start)
+        leaves, structure = jax.tree.flatten(to_host(compute(rows)))
+        yield slice(start, start + count), structure.unflatten(leaf[:count] for leaf in leaves)

@@ -1,0 +1,25 @@
+"""Two-level average pooling, written as one matrix of weights over positions."""
+
+import numpy as np
+
+from jtemb.numerics import ceil_div
+
+
+def axis_weights(n_positions: int, pool_size: int, pool_grid: int) -> np.ndarray:
+    """(pool_grid, n_positions) weights that average into cells, then cells into regions.
+
+    Cells shrink on a small map, leftover positions join the last cell, and a cell that
+    straddles two regions counts in both.
+    """
+    cell_size = min(pool_size, max(1, n_positions // pool_grid))
+    n_cells = n_positions // cell_size
+    cell = np.minimum(np.arange(n_positions) // cell_size, n_cells - 1)
+    region = np.arange(pool_grid)[:, None]
+    first = region * n_cells // pool_grid
+    stop = np.array([[ceil_div((r + 1) * n_cells, pool_grid)] for r in range(pool_grid)])
+    return ((first <= cell) & (cell < stop)) / (np.bincount(cell)[cell] * (stop - first))
+
+
+def pooling_weights(height: int, width: int, pool_size: int, pool_grid: int) -> np.ndarray:
+    """(pool_grid², height x width) weights for a map of that many positions."""
+    return np.kron(*(axis_weights(n, pool_size, pool_grid) for n in (height, width)))

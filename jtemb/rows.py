@@ -1,0 +1,101 @@
+"""A view of feature rows on the host, read in blocks: an array, a memory map or a sparse matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from jtemb import devices
+from jtemb.numerics import working_dtype
+
+_BLOCK_NUMBERS = 2**19
+_DEVICE_NUMBERS = 2**24
+_DEVICE_ROWS = 8192
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows `(source[index] - mean) / scale`, none of which is read until it is needed."""
+
+    source: Any
+    index: np.ndarray
+    mean: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, source: Any, mean: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Self:
+        matrix = source.tocsr() if sparse.issparse(source) else np.asarray(source)
+        return cls(matrix, np.arange(matrix.shape[0]), mean, scale)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+    def subset(self, positions: np.ndarray) -> Self:
+        return replace(self, index=self.index[positions])
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Dense blocks small enough to stay in the cache, in at least 32 bits, with their places."""
+        step = max(1, _BLOCK_NUMBERS // self.width)
+        dtype = np.result_type(self.source.dtype, np.float32)
+        for start in range(0, len(self), step):
+            block = self.source[self.index[start : start + step]]
+            block = (block.toarray() if sparse.issparse(block) else block).astype(dtype, copy=False)
+            # Centring comes before any rounding to 32 bits, which would lose a large offset's detail.
+            if self.mean is not None:
+                block -= self.mean.astype(dtype, copy=False)
+            if self.scale is not None:
+                block /= self.scale.astype(dtype, copy=False)
+            yield slice(start, start + len(block)), block
+
+    def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
+        """The rows at `positions`, or all, aligned so that a CPU device takes them without a copy."""
+        chosen = self if positions is None else self.subset(positions)
+        dtype = np.dtype(dtype or working_dtype())
+        n_bytes = len(chosen) * self.width * dtype.itemsize
+        buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+        start = -buffer.ctypes.data % _ALIGNMENT
+        out = buffer[start : start + n_bytes].view(dtype).reshape(len(chosen), self.width)
+        for place, block in chosen.blocks():
+            out[place] = block
+        return out
+
+    def map(self, compute: Callable[[Array], Array], n_outputs: int) -> np.ndarray:
+        """Stream the rows through a function on the devices, which gives `n_outputs` for each."""
+        out = np.empty((len(self), n_outputs), working_dtype())
+        at_once = min(_DEVICE_ROWS, max(1, _DEVICE_NUMBERS // self.width))
+        for place, values in devices.map_rows(compute, self.read, len(self), at_once):
+            out[place] = values
+        return out
+
+
+def column_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance in float64, in one pass. Refuses NaN and infinity."""
+    total, squares = np.zeros((2, rows.width))
+    origin = None
+    for place, block in rows.blocks():
+        check_finite(block, rows.index[place])
+        # Sums taken around a real row do not cancel, and are exactly 0 for a constant column.
+        origin = block[0].astype(np.float64) if origin is None else origin
+        shifted = block - origin
+        total += shifted.sum(axis=0)
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+    shift = total / len(rows)
+    return origin + shift, np.maximum(squares / len(rows) - shift**2, 0)
+
+
+def check_finite(block: np.ndarray, row_numbers: np.ndarray) -> None:
+    finite = np.isfinite(block)
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        cause = "NaN" if np.isnan(block[row, column]) else "infinity"
+        raise ValueError(f"The input holds {cause} at row {row_numbers[row]}, column {column}.")
