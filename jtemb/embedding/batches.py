@@ -1,0 +1,59 @@
+"""Shuffling labelled rows into minibatches of one shape, and putting them on the devices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from jtemb import devices
+from jtemb.embedding.loss import Batch
+from jtemb.numerics import ceil_div, host_generator, round_up
+from jtemb.rows import Rows
+
+# Padding a minibatch to a multiple of this lets problems of similar size share a compilation.
+_ROW_MULTIPLE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Labeled:
+    """Rows and their labels, which are (n,) integers or (n, classes) vectors."""
+
+    rows: Rows
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def subset(self, positions: np.ndarray) -> "Labeled":
+        return Labeled(self.rows.subset(positions), self.labels[positions])
+
+
+class Batcher:
+    """Cuts each epoch into equal minibatches of at most `batch_size` rows, and drops none."""
+
+    def __init__(self, data: Labeled, batch_size: int, group_size: int | None = None) -> None:
+        self.data, self.mesh = data, devices.row_mesh()
+        self.n_batches = ceil_div(len(data), batch_size)
+        largest = ceil_div(len(data), self.n_batches)
+        self.n_groups = ceil_div(largest, group_size or largest)
+        multiple = _ROW_MULTIPLE if self.n_groups == 1 else self.n_groups
+        self.padded_size = round_up(largest, int(np.lcm(multiple, self.mesh.size)))
+        # A single minibatch holds the same rows in every epoch, so it stays on the devices.
+        self._resident = self._load(np.arange(len(data))) if self.n_batches == 1 else None
+
+    def _load(self, positions: np.ndarray) -> Batch:
+        padded = np.resize(np.sort(positions), self.padded_size)
+        mask = np.arange(self.padded_size) < len(positions)
+        y, mask = devices.copy_to_all((self.data.labels[padded], mask), self.mesh)
+        return Batch(devices.divide_rows(self.data.rows.read, padded, self.mesh), y, mask)
+
+    def epoch(self, key: Array) -> Iterator[Batch]:
+        rng = host_generator(key)
+        parts = np.array_split(rng.permutation(len(self.data)), self.n_batches)
+        for batch in [self._resident] if self._resident else devices.read_ahead(self._load, parts):
+            if self.n_groups == 1:
+                yield batch
+            else:
+                groups = rng.permutation(self.padded_size).reshape(self.n_groups, -1)
+                yield batch._replace(groups=devices.copy_to_all(groups, self.mesh))

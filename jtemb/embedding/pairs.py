@@ -1,0 +1,114 @@
+"""One tiled pass over all pairs of points, which every objective shares.
+
+The points are cut into an odd number of blocks, T. Pairing each block with the one `offset`
+places on, for offsets 0 to (T - 1) / 2, meets every pair once. Each tile is reduced to a
+small summary under `jax.checkpoint`, so neither the loss nor its gradient holds an n x n array.
+Devices divide the offsets among them.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jtemb import devices
+from jtemb.numerics import ceil_div, distance_factors, matmul, pad_rows
+
+Summary = TypeVar("Summary")
+
+
+class Tile(NamedTuple):
+    """A block of pairs. `similarity` compares their labels, and only `valid` pairs count."""
+
+    squared_distance: Array
+    similarity: Array
+    valid: Array
+
+
+class _Points(NamedTuple):
+    factor: Array
+    labels: Array
+    mask: Array
+    number: Array
+
+
+def centre(z: Array, mask: Array) -> Array:
+    """Move the unmasked points' mean to the origin, and put the masked points there."""
+    kept = jnp.where(mask[:, None], z, 0)
+    mean = lax.stop_gradient(kept.sum(axis=0) / jnp.maximum(mask.sum(), 1).astype(z.dtype))
+    return jnp.where(mask[:, None], kept - mean, 0)
+
+
+def _dividing_devices() -> int:
+    mesh = jax.sharding.get_abstract_mesh()
+    return int(mesh.shape[devices.AXIS]) if devices.AXIS in mesh.auto_axes else 1
+
+
+def _tile(left: _Points, right: _Points, offset: Array) -> Tile:
+    if left.labels.ndim == 1:
+        similarity = left.labels[:, None] == right.labels
+    else:
+        similarity = matmul(left.labels, right.labels.T)
+    once = (offset > 0) | (left.number[:, None] < right.number)
+    squared_distance = jnp.maximum(matmul(left.factor, right.factor.T), 0)
+    return Tile(squared_distance, similarity, once & left.mask[:, None] & right.mask)
+
+
+def summarize_pairs(
+    summarize: Callable[[Tile, int | None], Summary],
+    z: Array,
+    labels: Array,
+    mask: Array,
+    *,
+    by_row: bool,
+) -> Summary:
+    """Apply `summarize(tile, axis)` to every tile, and stack the summaries for merging.
+
+    `z` is (n, d) and centred. `labels` is (n,), or (n, classes) with unit rows. Each array in
+    the result is (pieces, 1), and covers every unordered pair once. With `by_row` it is
+    (pieces, n), and column i covers the pairs of point i.
+    """
+    n, n_devices = len(z), _dividing_devices()
+    largest_tile = 512 if devices.on_cpu() else 4096
+    n_offsets = n_devices * ceil_div(ceil_div(n, largest_tile) + 1, 2 * n_devices)
+    n_blocks = 2 * n_offsets - 1
+    size = ceil_div(n, n_blocks)
+
+    def in_blocks(x: Array) -> Array:
+        return pad_rows(x, n_blocks * size).reshape(n_blocks, size, *x.shape[1:])
+
+    sides = tuple(
+        jax.tree.map(in_blocks, _Points(factor, labels, mask, jnp.arange(n)))
+        for factor in distance_factors(z, z)
+    )
+
+    def at_offset(offset: Array, left: _Points, right: _Points) -> Any:
+        def one_tile(blocks: tuple[_Points, _Points]) -> Any:
+            tile = _tile(*blocks, offset)
+            return (summarize(tile, 1), summarize(tile, 0)) if by_row else summarize(tile, None)
+
+        shifted = jax.tree.map(lambda x: jnp.roll(x, offset, axis=0), right)
+        summaries = lax.map(jax.checkpoint(one_tile, prevent_cse=False), (left, shifted))
+        if not by_row:
+            return jax.tree.map(lambda x: x[:, None], summaries)
+        return jax.tree.map(
+            lambda rows, columns: jnp.stack([rows, jnp.roll(columns, -offset, axis=0)]).reshape(
+                2, -1
+            )[:, :n],
+            *summaries,
+        )
+
+    def at_offsets(offsets: Array, left: _Points, right: _Points) -> Any:
+        # Keeping each offset's shifted copy of the points costs more memory than it is worth.
+        step = jax.checkpoint(at_offset, prevent_cse=False) if n_offsets > 8 else at_offset
+        return lax.map(lambda offset: step(offset, left, right), offsets)
+
+    run = at_offsets
+    if n_devices > 1:
+        specs = (devices.DIVIDED, devices.COPIED, devices.COPIED)
+        run = jax.shard_map(at_offsets, in_specs=specs, out_specs=devices.DIVIDED, check_vma=False)
+    stacked = run(jnp.arange(n_offsets), *sides)
+    result: Summary = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), stacked)
+    return result
