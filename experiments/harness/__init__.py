@@ -1,0 +1,1 @@
+"""What the experiments share: the cache, the records, the features and the protocol."""

@@ -1,0 +1,185 @@
+"""The protocol of the 2012 paper's section 3: choose on a validation part, refit, and test."""
+
+from dataclasses import asdict, replace
+
+import jax
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from experiments.harness.cache import Settings
+from experiments.harness.features import Features
+from experiments.harness.run import Record, Run
+from jtemb.checkpoints import with_checkpoint
+from jtemb.classify.knn import best_k, fillable_ks, knn_accuracies
+from jtemb.classify.svm import svm_path
+from jtemb.devices import on_cpu
+from jtemb.embedding.batches import Labeled
+from jtemb.embedding.linear import PAPER_START_SCALE, LinearSettings, fit_linear, pooled, project
+from jtemb.embedding.loss import PairLoss
+from jtemb.embedding.trainer import Epoch, Hooks, Schedule
+from jtemb.objectives import OBJECTIVES
+
+SVM_PENALTIES = (0.3, 0.1, 0.03, 0.01)
+_PAPER_SCHEDULE_ROWS_ON_CPU = 1000
+
+
+def stratified(labels: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted row numbers of a stratified `share` (two a class at least), and of the rest."""
+    everything = np.arange(len(labels))
+    if share == 1:
+        return everything, everything[:0]
+    count = max(round(share * len(labels)), 2 * len(np.unique(labels)))
+    chosen, rest = train_test_split(
+        everything, train_size=count, stratify=labels, random_state=seed
+    )
+    return np.sort(chosen), np.sort(rest)
+
+
+def split_validation(data: Labeled, seed: int) -> tuple[Labeled, Labeled]:
+    """Four fifths to train on, and a stratified fifth to validate on."""
+    count = max(len(data) // 5, len(np.unique(data.labels)))
+    parts = train_test_split(
+        np.arange(len(data)), test_size=count, stratify=data.labels, random_state=seed
+    )
+    return data.subset(np.sort(parts[0])), data.subset(np.sort(parts[1]))
+
+
+def paper_settings(run: Run, objective: str) -> LinearSettings:
+    size = run.size
+    return LinearSettings(
+        n_components=size.dimensions,
+        beta=0.01,
+        loss=PairLoss(OBJECTIVES[objective]),
+        schedule=Schedule("lbfgs", size.batch_size, size.iterations, size.epochs),
+        start_scale=PAPER_START_SCALE,
+    )
+
+
+def scheduled_settings(run: Run, objective: str, n_rows: int, width: int) -> LinearSettings:
+    """The paper's settings, on the schedule that `--schedule` asks for."""
+    schedule = run.args.schedule or "auto"
+    slow = on_cpu() and n_rows > _PAPER_SCHEDULE_ROWS_ON_CPU
+    settings = paper_settings(run, objective)
+    if schedule == "pooled" or (schedule == "auto" and slow):
+        return pooled(settings, width, run.size.pooled_epochs)
+    return settings
+
+
+def describe(settings: LinearSettings) -> Settings:
+    described = asdict(settings)
+    described["loss"]["objective"] = settings.loss.objective.__name__
+    return described
+
+
+def fit(
+    run: Run,
+    identity: Settings,
+    data: Labeled,
+    settings: LinearSettings,
+    seed: int,
+    validation: Labeled | None = None,
+) -> dict[str, np.ndarray]:
+    """One cached fit, which resumes from its last epoch. `identity` must decide the rows."""
+    key = {**identity, "fit": describe(settings), "seed": seed, "early": validation is not None}
+    checkpoint = run.cache.path("checkpoints", key, ".npz")
+
+    def compute() -> dict[str, np.ndarray]:
+        hooks = with_checkpoint(Hooks(progress=run.progress), checkpoint)
+        end = fit_linear(jax.random.key(seed), data, settings, validation=validation, hooks=hooks)
+        return {name: np.asarray(value) for name, value in end._asdict().items()}
+
+    fitted = run.cache.arrays("fits", key, compute)
+    checkpoint.unlink(missing_ok=True)
+    return fitted
+
+
+def accuracies(
+    weights: np.ndarray, stored: Labeled, queries: Labeled, ks: list[int]
+) -> dict[int, float]:
+    embedded, known = project(queries.rows, weights), project(stored.rows, weights)
+    return knn_accuracies(embedded, queries.labels, known, stored.labels, ks)
+
+
+def refit(
+    run: Run, identity: Settings, data: Labeled, settings: LinearSettings, seed: int, epochs: int
+) -> dict[str, np.ndarray]:
+    final = replace(settings, schedule=replace(settings.schedule, max_epochs=epochs))
+    return fit(run, {**identity, "part": "all"}, data, final, seed)
+
+
+def embedding_run(
+    run: Run,
+    features: Features,
+    rows: np.ndarray,
+    settings: LinearSettings,
+    seed: int,
+    *,
+    early_stopping: bool,
+) -> tuple[Record, np.ndarray]:
+    """Run the protocol with the labels of `rows`. Returns its record and the final W."""
+    data = Labeled(features.train, features.data.train_labels).subset(rows)
+    identity = features.identity(rows)
+
+    def compute() -> Record:
+        k, epochs, chosen = run.size.neighbors, settings.schedule.max_epochs, {}
+        if k is None or early_stopping:
+            train, held = split_validation(data, seed)
+            first = fit(
+                run,
+                {**identity, "part": "train"},
+                train,
+                settings,
+                seed,
+                held if early_stopping else None,
+            )
+            scores = accuracies(
+                first["weights"], train, held, [k] if k else fillable_ks(train.labels)
+            )
+            k, epochs = best_k(scores), int(first["best_epoch"])
+            chosen = {"validation_accuracy": round(100 * scores[k], 2)}
+            if early_stopping:
+                chosen["validation_loss"] = _column(first["history"], "validation_loss")
+        final = refit(run, identity, data, settings, seed, epochs)
+        test = Labeled(features.test, features.data.test_labels)
+        return {
+            "seed": seed,
+            "k": k,
+            "epochs": epochs,
+            **chosen,
+            "accuracy": round(100 * accuracies(final["weights"], data, test, [k])[k], 2),
+            "alpha": round(float(final["alpha"]), 2),
+            "loss": _column(final["history"], "loss"),
+            "evaluations": sum(_column(final["history"], "n_evaluations")),
+            "refused": sum(_column(final["history"], "n_refused")),
+        }
+
+    choices = {"seed": seed, "early_stopping": early_stopping, "k": run.size.neighbors}
+    record = run.measured({**identity, "fit": describe(settings), **choices}, compute)
+    final = refit(run, identity, data, settings, seed, record["result"]["epochs"])
+    return record, final["weights"]
+
+
+def _column(history: np.ndarray, name: str) -> list[float]:
+    return [round(float(value), 4) for value in history[:, Epoch._fields.index(name)]]
+
+
+def svm_run(run: Run, features: Features, rows: np.ndarray, seed: int) -> Record:
+    """The L2-SVM, with its penalty chosen on the same validation part as the embeddings'."""
+    data = Labeled(features.train, features.data.train_labels).subset(rows)
+
+    def compute() -> Record:
+        train, held = split_validation(data, seed)
+        path = svm_path(train, SVM_PENALTIES, progress=run.progress)
+        scores = [float(np.mean(svm.predict(held.rows) == held.labels)) for svm in path]
+        penalty = SVM_PENALTIES[int(np.argmax(scores))]
+        svm = next(svm_path(data, [penalty]))
+        accuracy = np.mean(svm.predict(features.test) == features.data.test_labels)
+        return {
+            "seed": seed,
+            "penalty": penalty,
+            "validation_accuracy": [round(100 * score, 2) for score in scores],
+            "gradient": round(svm.gradient, 5),
+            "accuracy": round(100 * float(accuracy), 2),
+        }
+
+    return run.measured({**features.identity(rows), "svm": SVM_PENALTIES, "seed": seed}, compute)

@@ -1,0 +1,196 @@
+"""One run of an experiment: its flags, its size, and the records that it writes."""
+
+import argparse
+import fnmatch
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.harness.cache import Cache, Settings, write_json
+from experiments.harness.provenance import Stopwatch, provenance
+from jtemb.callbacks import Progress
+from jtemb.console import progress_bars
+from jtemb.data import Dataset, load_dataset
+from jtemb.devices import describe_devices
+
+ROOT = Path(__file__).resolve().parents[2]
+RESULTS = ROOT / "experiments" / "results"
+FIGURES = ROOT / "docs" / "figures"
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Size:
+    """Every size of an experiment. The defaults are the 2012 paper's; None means all."""
+
+    train_images: int | None = None
+    test_images: int | None = None
+    atoms: int = 4000
+    patches: int = 400_000
+    rounds: int = 50
+    patch_size: int = 9
+    dimensions: int = 50
+    epochs: int = 50
+    pooled_epochs: int = 2
+    batch_size: int = 3000
+    iterations: int = 10
+    seeds: int = 3
+    neighbors: int | None = None
+
+
+_HELP = {
+    "train_images": "use only the first N training images",
+    "test_images": "use only the first N test images",
+    "atoms": "atoms in the dictionary",
+    "patches": "patches that the dictionary is learned from",
+    "rounds": "rounds of OMP-1",
+    "patch_size": "side of a patch, in pixels",
+    "dimensions": "dimensions of the embedding",
+    "epochs": "most epochs of the paper's schedule",
+    "pooled_epochs": "most epochs of the pooled schedule",
+    "batch_size": "most rows in a minibatch",
+    "iterations": "solver iterations on each minibatch",
+    "seeds": "repeats of each cell that draws a subset",
+    "neighbors": "use this k, where there is nothing else to choose on a validation part",
+}
+_QUICK = {"train_images": 3000, "test_images": 1000, "atoms": 128, "patches": 20_000, "rounds": 10}
+_TINY = {"train_images": 320, "test_images": 128, "atoms": 16, "patches": 2000, "rounds": 2}
+PRESETS: dict[str, dict[str, Any]] = {
+    "full": {},
+    "quick": {**_QUICK, "dimensions": 20, "epochs": 3, "pooled_epochs": 1, "seeds": 1},
+    "tiny": {
+        **_TINY,
+        "patch_size": 4,
+        "dimensions": 4,
+        "epochs": 2,
+        "pooled_epochs": 1,
+        "seeds": 1,
+    },
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    args: argparse.Namespace
+    size: Size
+    cache: Cache
+    results: Path
+    figures: Path
+    progress: Progress
+    suffix: str
+    """The flags that depart from the defaults. It keeps such records apart from the tables'."""
+
+    @property
+    def tiny(self) -> bool:
+        return bool(self.args.preset == "tiny")
+
+    def wants(self, cell: str) -> bool:
+        return any(fnmatch.fnmatchcase(cell, pattern) for pattern in self.args.only)
+
+    def dataset(self, name: str) -> Dataset:
+        """The named set cut to this run's size; the bundled digits stand in at the tiny size."""
+        data = load_dataset("digits" if self.tiny else name, self.args.data_dir)
+        train, test = slice(self.size.train_images), slice(self.size.test_images)
+        return replace(
+            data,
+            train_images=data.train_images[train],
+            train_labels=data.train_labels[train],
+            test_images=data.test_images[test],
+            test_labels=data.test_labels[test],
+        )
+
+    def measured(self, settings: Settings, compute: Callable[[], Record]) -> Record:
+        """What `compute` returns, with its cost and origin, from the cache if it has finished."""
+        path = self.cache.path("runs", settings, ".json")
+        if not path.exists():
+            watch = Stopwatch()
+            result = compute()
+            write_json(path, {"result": result, **watch.read(), **provenance()})
+        record: Record = json.loads(path.read_text())
+        return record
+
+    def record(self, cell: str, settings: Settings, runs: Sequence[Record], summary: str) -> None:
+        """Write one cell's record, and print its summary."""
+        path = self.results / self.name / f"{cell}{self.suffix}.json"
+        write_json(path, {"settings": settings, "runs": list(runs)})
+        print(f"{self.name} {cell}: {summary}", flush=True)
+
+    def figure(self, name: str) -> Path:
+        return self.figures / f"{self.name}-{name}{self.suffix}.png"
+
+
+def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    presets = flags.add_mutually_exclusive_group()
+    for name, text in (("quick", "a small size: minutes"), ("tiny", "bundled data: seconds")):
+        presets.add_argument(
+            f"--{name}", dest="preset", action="store_const", const=name, help=text
+        )
+    flags.set_defaults(preset="full")
+    flags.add_argument("--only", nargs="+", default=["*"], metavar="CELL", help="names or globs")
+    flags.add_argument("--data-dir", type=Path, help="a folder of archives or .npz files")
+    flags.add_argument(
+        "--cache-dir",
+        type=Path,
+        default=Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")),
+        help="where features, checkpoints and finished cells are kept (default: %(default)s)",
+    )
+    flags.add_argument(
+        "--output",
+        type=Path,
+        help="a folder for records and figures (default: experiments/results and docs/figures; "
+        "output/quick and output/tiny for those sizes)",
+    )
+    if sizes:
+        flags.add_argument(
+            "--schedule",
+            choices=("auto", "paper", "pooled"),
+            help="auto, the default, is pooled for over 1,000 labelled rows on a CPU, else paper",
+        )
+        for field in fields(Size):
+            flag = "--" + field.name.replace("_", "-")
+            flags.add_argument(flag, type=_positive, metavar="N", help=_HELP[field.name])
+    return flags
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+@contextmanager
+def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) -> Iterator[Run]:
+    """Open a run. `own` holds the experiment's own flags, each None unless the user gave it."""
+    given = {f.name: v for f in fields(Size) if (v := getattr(args, f.name, None)) is not None}
+    departures = {**given, "schedule": getattr(args, "schedule", None), **own}
+    output = args.output or (None if args.preset == "full" else Path("output", args.preset))
+    cache = Cache(args.cache_dir.expanduser())
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache.root / "compiled"))
+    print(f"{name}: {args.preset} size on {describe_devices()}", file=sys.stderr)
+    with progress_bars() as progress:
+        try:
+            yield Run(
+                name,
+                args,
+                replace(full, **{**PRESETS[args.preset], **given}),
+                cache,
+                output or RESULTS,
+                output or FIGURES,
+                progress,
+                "".join(f",{k}={v}" for k, v in departures.items() if v is not None),
+            )
+        except (OSError, ValueError) as error:
+            raise SystemExit(f"{name}: {error}") from error
