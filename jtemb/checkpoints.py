@@ -23,7 +23,7 @@ def with_checkpoint(hooks: Hooks, path: Path) -> Hooks:
             return fresh
         with np.load(path) as stored:
             leaves = [stored[name] for name in stored.files]
-        state: TrainState = jax.tree.structure(fresh).unflatten(leaves)
+        state: TrainState = jax.tree.unflatten(jax.tree.structure(fresh), leaves)
         return state
 
     def save(state: TrainState) -> None:

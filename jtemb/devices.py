@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -19,7 +20,7 @@ Loaded = TypeVar("Loaded")
 
 def row_mesh() -> Mesh:
     """Every device of every host, or only the one chosen with `jax.default_device`."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None:
         return Mesh(np.array(jax.devices()), (AXIS,))
     return Mesh(np.array(jax.devices(chosen) if isinstance(chosen, str) else [chosen]), (AXIS,))
@@ -48,7 +49,7 @@ def divide_rows(
     return jax.make_array_from_single_device_arrays(shape, sharding, shares)
 
 
-def copy_to_all(tree: Item, mesh: Mesh) -> Item:
+def copy_to_all(tree: Any, mesh: Mesh) -> Any:
     """Put a copy of each of a pytree's arrays on every device."""
     sharding = NamedSharding(mesh, COPIED)
     return jax.tree.map(
@@ -84,13 +85,16 @@ def map_rows(
     read: Callable[[np.ndarray], np.ndarray],
     n_rows: int,
     rows_per_device: int,
+    *,
+    shrink: bool = True,
 ) -> Iterator[tuple[slice, Any]]:
     """Stream rows through `compute`, and yield each block's place and its result on the host.
 
-    Blocks are padded to a power of two, so that few shapes are ever compiled.
+    The last block is padded. With `shrink`, few rows get a smaller block, a power of two, so that
+    few shapes are ever compiled. Without it, a row's result is the same to the bit in any batch.
     """
     mesh = row_mesh()
-    needed = max(1, -(-n_rows // mesh.size))
+    needed = max(1, -(-n_rows // mesh.size)) if shrink else rows_per_device
     block = mesh.size * min(rows_per_device, 1 << (needed - 1).bit_length())
     starts = range(0, n_rows, block)
 
@@ -99,5 +103,5 @@ def map_rows(
 
     for start, rows in zip(starts, read_ahead(load, starts), strict=True):
         count = min(block, n_rows - start)
-        leaves, structure = jax.tree.flatten(to_host(compute(rows)))
-        yield slice(start, start + count), structure.unflatten(leaf[:count] for leaf in leaves)
+        values = jax.tree.map(itemgetter(slice(count)), to_host(compute(rows)))
+        yield slice(start, start + count), values

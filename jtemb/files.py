@@ -15,7 +15,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as stream:
+        with partial.open("x+b") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

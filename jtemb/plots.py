@@ -25,29 +25,32 @@ def class_colours(n_classes: int) -> np.ndarray:
     return np.asarray(colormaps["turbo"](np.linspace(0, 1, n_classes)))
 
 
-def draw_map(
-    axes: Axes, points: np.ndarray, labels: np.ndarray, class_names: Sequence[str], title: str
-) -> None:
-    """Scatter (n, 2) points by their labels, counted from 0, and name each class where it lies."""
-    size = float(np.clip(12_000 / len(points), 3, 30))
-    axes.scatter(*points.T, c=class_colours(len(class_names))[labels], s=size, linewidths=0)
+def name_classes(axes: Axes, points: np.ndarray, names: np.ndarray) -> None:
+    """Write each class's name where its points lie, unless there are too many to read."""
+    classes = np.unique(names)
     outline = [patheffects.withStroke(linewidth=3, foreground="white")]
-    for label in np.unique(labels) if len(class_names) <= _MOST_NAMES else ():
-        x, y = np.median(points[labels == label], axis=0)
-        name = class_names[label]
-        axes.annotate(
-            name,
-            (x, y),
-            (0, 6),
-            textcoords="offset points",
-            ha="center",
-            weight="bold",
-            path_effects=outline,
-            parse_math=False,
-        )
+    for name in classes if len(classes) <= _MOST_NAMES else ():
+        x, y = np.median(points[names == name], axis=0)
+        text = axes.annotate(name, (x, y), (0, 7), textcoords="offset points", parse_math=False)
+        text.set(ha="center", weight="bold", path_effects=outline)
+
+
+def finish_map(axes: Axes, title: str) -> None:
     axes.set_title(title, parse_math=False, fontsize=11)
     axes.set(xticks=[], yticks=[])
     axes.set_aspect("equal", adjustable="datalim")
+
+
+def draw_map(
+    axes: Axes, points: np.ndarray, labels: np.ndarray, class_names: Sequence[str], title: str
+) -> None:
+    """Scatter (n, 2) points by their labels, counted from 0."""
+    size = float(np.clip(12_000 / len(points), 3, 30))
+    axes.scatter(
+        points[:, 0], points[:, 1], c=class_colours(len(class_names))[labels], s=size, linewidths=0
+    )
+    name_classes(axes, points, np.array(class_names)[labels])
+    finish_map(axes, title)
 
 
 def map_figure(

@@ -12,8 +12,8 @@ from jtemb import devices
 from jtemb.numerics import working_dtype
 
 _BLOCK_NUMBERS = 2**19
-_DEVICE_NUMBERS = 2**24
-_DEVICE_ROWS = 8192
+_DEVICE_NUMBERS = 2**23
+_DEVICE_ROWS = 1024
 _ALIGNMENT = 64
 
 
@@ -44,13 +44,13 @@ class Rows:
         return replace(self, index=self.index[positions])
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Dense blocks small enough to stay in the cache, in at least 32 bits, with their places."""
+        """Dense blocks that fit the processor's cache, in 32 bits or more, with their places."""
         step = max(1, _BLOCK_NUMBERS // self.width)
         dtype = np.result_type(self.source.dtype, np.float32)
         for start in range(0, len(self), step):
             block = self.source[self.index[start : start + step]]
             block = (block.toarray() if sparse.issparse(block) else block).astype(dtype, copy=False)
-            # Centring comes before any rounding to 32 bits, which would lose a large offset's detail.
+            # Centre before rounding to 32 bits, which would lose the detail on a large offset.
             if self.mean is not None:
                 block -= self.mean.astype(dtype, copy=False)
             if self.scale is not None:
@@ -58,7 +58,7 @@ class Rows:
             yield slice(start, start + len(block)), block
 
     def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
-        """The rows at `positions`, or all, aligned so that a CPU device takes them without a copy."""
+        """The rows at `positions`, or all, aligned so that a CPU device needs no copy."""
         chosen = self if positions is None else self.subset(positions)
         dtype = np.dtype(dtype or working_dtype())
         n_bytes = len(chosen) * self.width * dtype.itemsize
@@ -71,9 +71,16 @@ class Rows:
 
     def map(self, compute: Callable[[Array], Array], n_outputs: int) -> np.ndarray:
         """Stream the rows through a function on the devices, which gives `n_outputs` for each."""
+
+        def read_finite(positions: np.ndarray) -> np.ndarray:
+            block = self.read(positions)
+            check_finite(block, self.index[positions])
+            return block
+
         out = np.empty((len(self), n_outputs), working_dtype())
         at_once = min(_DEVICE_ROWS, max(1, _DEVICE_NUMBERS // self.width))
-        for place, values in devices.map_rows(compute, self.read, len(self), at_once):
+        blocks = devices.map_rows(compute, read_finite, len(self), at_once, shrink=False)
+        for place, values in blocks:
             out[place] = values
         return out
 
@@ -81,11 +88,10 @@ class Rows:
 def column_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and variance in float64, in one pass. Refuses NaN and infinity."""
     total, squares = np.zeros((2, rows.width))
-    origin = None
+    # Sums taken around a real row do not cancel, and are exactly 0 for a constant column.
+    origin = rows.read(np.arange(1), np.float64)[0]
     for place, block in rows.blocks():
         check_finite(block, rows.index[place])
-        # Sums taken around a real row do not cancel, and are exactly 0 for a constant column.
-        origin = block[0].astype(np.float64) if origin is None else origin
         shifted = block - origin
         total += shifted.sum(axis=0)
         squares += np.einsum("ij,ij->j", shifted, shifted)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jtemb.devices import to_host
 from jtemb.files import atomic_write
+from jtemb.numerics import working_dtype
 
 # Raise this when a change to the code alters what the same settings compute.
 VERSION = 1
@@ -31,7 +31,7 @@ def hash_arrays(*arrays: np.ndarray) -> str:
 
 
 def hash_settings(settings: Settings) -> str:
-    text = json.dumps([VERSION, jax.config.jax_enable_x64, settings], sort_keys=True)
+    text = json.dumps([VERSION, working_dtype().itemsize == 8, settings], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -36,7 +36,7 @@ def summarize(runs: Sequence[Record]) -> str:
 
 
 def dictionaries(run: Run, data: Dataset, other: Callable[[], Dataset] | None = None) -> FeaturesOf:
-    """Features by the paper's name of their dictionary: P, RP, or D, which adds `other`'s images."""
+    """Features by their dictionary's name: P, RP, or D, which adds `other`'s images."""
 
     @cache
     def features_of(name: str) -> Features:

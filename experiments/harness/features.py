@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, replace
 
 import jax
 import numpy as np
-from PIL import Image
 
 from experiments.harness.cache import Cache, Settings, hash_arrays, hash_settings
 from experiments.harness.run import Run
 from jtemb.callbacks import Progress
 from jtemb.data import Dataset
+from jtemb.data.images import resize
 from jtemb.features.encoding import Encoding
 from jtemb.features.pipeline import (
     Codebook,
@@ -137,11 +137,7 @@ def resized(data: Dataset, side: int) -> Dataset:
     """The data set with every image resampled to `side` x `side`."""
 
     def resample(images: np.ndarray) -> np.ndarray:
-        if images.shape[1:3] == (side, side):
-            return images
-        pictures = (Image.fromarray(image.squeeze()) for image in images)
-        small = [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)) for p in pictures]
-        return np.stack(small).reshape(len(images), side, side, -1)
+        return np.stack([resize(image, (side, side)) for image in images])
 
     unlabeled = None if data.unlabeled_images is None else resample(data.unlabeled_images)
     return replace(

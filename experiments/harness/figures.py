@@ -41,7 +41,7 @@ def tsne(run: Run, features: Features, weights: np.ndarray, method: str) -> None
 
 
 def training_curves(run: Run) -> None:
-    """The loss by epoch of each recorded cell with dictionary P: validation loss where there is one."""
+    """The loss by epoch of each recorded cell with dictionary P."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     for axes, objective in zip(figure.subplots(1, 2), ("mcml", "cmm"), strict=True):
         for path in sorted((run.results / run.name).glob(f"P-{objective}*.json")):

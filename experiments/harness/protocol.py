@@ -121,7 +121,8 @@ def embedding_run(
     identity = features.identity(rows)
 
     def compute() -> Record:
-        k, epochs, chosen = run.size.neighbors, settings.schedule.max_epochs, {}
+        k, epochs = run.size.neighbors, settings.schedule.max_epochs
+        chosen: Record = {}
         if k is None or early_stopping:
             train, held = split_validation(data, seed)
             first = fit(

@@ -177,7 +177,7 @@ def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) 
     departures = {**given, "schedule": getattr(args, "schedule", None), **own}
     output = args.output or (None if args.preset == "full" else Path("output", args.preset))
     cache = Cache(args.cache_dir.expanduser())
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache.root / "compiled"))
     print(f"{name}: {args.preset} size on {describe_devices()}", file=sys.stderr)
     with progress_bars() as progress:

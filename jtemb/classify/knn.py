@@ -42,7 +42,7 @@ def _smallest(values: Array, k: int) -> tuple[Array, Array]:
 
 
 def _search_share(
-    queries: Array, stored: Array, n_real: Array, k: int, by_differences: bool, block: int
+    queries: Array, stored: Array, n_real: int, k: int, by_differences: bool, block: int
 ) -> tuple[Array, Array, Array]:
     """One device's best k for each query, and whether that list is in doubt."""
     number = lax.axis_index(devices.AXIS) * len(stored) + jnp.arange(len(stored))

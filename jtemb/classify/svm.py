@@ -18,7 +18,7 @@ from jtemb.embedding.loss import Batch
 from jtemb.embedding.solvers import Descent, minimize
 from jtemb.embedding.variables import fit_preconditioner
 from jtemb.numerics import working_dtype
-from jtemb.rows import Rows
+from jtemb.rows import Rows, column_moments
 
 _ITERATIONS_PER_RUN = 50
 # The bias has far less curvature than the weights, so it is solved for in larger units.
@@ -106,7 +106,7 @@ def fit_svm(
     L-BFGS runs in preconditioned variables until the gradient's norm is `tolerance` times its
     norm at zero. The bias is not penalised.
     """
-    mean = np.mean(x, axis=0, dtype=np.float64)
+    mean, _ = column_moments(Rows.of(x))
     data = Labeled(Rows.of(x, mean), np.asarray(y))
     svm = next(svm_path(data, [penalty], tolerance=tolerance, max_iterations=max_iterations))
     return svm._replace(bias=(svm.bias - svm.weights @ mean).astype(svm.bias.dtype))

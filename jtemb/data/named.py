@@ -9,6 +9,7 @@ import numpy as np
 
 from jtemb.checks import check_choice
 from jtemb.data import archives
+from jtemb.features.patches import with_channel_axis
 
 DIGITS = tuple("0123456789")
 CLASS_NAMES = {
@@ -99,8 +100,8 @@ def load_dataset(name: str, data_dir: str | os.PathLike[str] | None = None) -> D
     if missing := [key for key in _REQUIRED if key not in arrays]:
         raise ValueError(f"The {name} data in {folder} lacks {', '.join(missing)}.")
     for key, values in arrays.items():
-        if key.endswith("_images") and values.ndim == 3:
-            arrays[key] = values[..., None]
+        if key.endswith("_images"):
+            arrays[key] = with_channel_axis(values)
         elif key.endswith("_labels"):
             arrays[key] = values.astype(np.int32).ravel()
     return Dataset(

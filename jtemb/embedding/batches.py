@@ -29,6 +29,27 @@ class Labeled:
         return Labeled(self.rows.subset(positions), self.labels[positions])
 
 
+def held_out_mask(rng: np.random.Generator, labels: np.ndarray, fraction: float) -> np.ndarray:
+    """Mark a stratified `fraction` of the rows. Every class keeps at least one row unmarked."""
+    classes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+    order = np.lexsort((rng.permutation(len(labels)), classes))
+    held = np.zeros(len(labels), bool)
+    held[order] = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + rng.random())) > 0
+    whole = np.bincount(classes, held) == np.bincount(classes)
+    held[np.unique(classes, return_index=True)[1][whole]] = False
+    return held
+
+
+def hold_out(key: Array, data: Labeled, fraction: float) -> tuple[Labeled, Labeled]:
+    held = held_out_mask(host_generator(key), data.labels, fraction)
+    if held.sum() < 2:
+        raise ValueError(
+            f"validation_fraction={fraction} holds out {held.sum()} of {len(data)} labelled rows; "
+            "it takes two to make a pair."
+        )
+    return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
+
+
 class Batcher:
     """Cuts each epoch into equal minibatches of at most `batch_size` rows, and drops none."""
 

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jtemb import devices
+from jtemb import devices, memory
 from jtemb.checks import check_count, check_number
 from jtemb.embedding.batches import Labeled
-from jtemb.embedding.kernels import default_alpha
+from jtemb.embedding.kernels import first_log_alpha
 from jtemb.embedding.loss import PairLoss, Params
 from jtemb.embedding.trainer import Hooks, Schedule, Trained, train, validation_loss
 from jtemb.embedding.variables import Preconditioner, Span, fit_preconditioner
 from jtemb.numerics import host_generator, matmul, working_dtype
+from jtemb.objectives import Objective, mcml
 from jtemb.rows import Rows
 
 PAPER_START_SCALE = 1e-3
@@ -54,15 +55,14 @@ class LinearSettings:
     schedule: Schedule = Schedule()
     precondition: bool = False
     start_scale: float | None = None
+    use_span: bool = True
 
     def __post_init__(self) -> None:
         check_count("n_components", self.n_components)
         check_number("beta", self.beta, positive=False)
-        if self.alpha is not None:
-            check_number("alpha", self.alpha, positive=True)
 
 
-def pooled(settings: LinearSettings, width: int, max_epochs: int = 3) -> LinearSettings:
+def pooled(settings: LinearSettings, width: int, max_epochs: int = 2) -> LinearSettings:
     """The same problem on the fast schedule, for rows of `width` features.
 
     An epoch is 20 preconditioned iterations on the mean loss of random groups of 500 rows,
@@ -104,8 +104,11 @@ def fit_linear(
     """
     start_key, sample_key, shuffle_key = jax.random.split(key, 3)
     schedule, dtype = settings.schedule, working_dtype()
+    size = 10 * dtype.itemsize * settings.n_components * data.rows.width
+    memory.require(size, memory.device_bytes(), "This linear map", "n_components")
     span = None
-    if Span.pays(data.rows, settings.n_components, schedule.max_epochs * schedule.n_iterations):
+    n_passes = schedule.max_epochs * schedule.n_iterations
+    if settings.use_span and Span.pays(data.rows, settings.n_components, n_passes):
         span = Span(data.rows)
         data = Labeled(span.rows, data.labels)
     preconditioner = fit_preconditioner(sample_key, data.rows) if settings.precondition else None
@@ -117,18 +120,22 @@ def fit_linear(
 
     def validate(params: Params) -> float:
         assert validation is not None
-        points = Rows.of(project(validation.rows, matrix(params.weights)))
-        return validation_loss(Labeled(points, validation.labels), params.alpha, settings.loss)
+        points = project(validation.rows, matrix(params.weights))
+        return validation_loss(points, validation.labels, params.alpha, settings.loss)
 
     rng = host_generator(start_key)
     weights = rng.standard_normal((settings.n_components, data.rows.width), dtype)
     scale = settings.start_scale
     if scale is None:
         sample = data.rows.read(rng.permutation(len(data))[:_SCALE_SAMPLE])
-        spread = (sample @ np.asarray(map_.matrix(weights)).T).astype(float).var(axis=0).sum()
+        spread = (
+            (sample @ np.asarray(map_.matrix(jnp.asarray(weights))).T)
+            .astype(float)
+            .var(axis=0)
+            .sum()
+        )
         scale = float(2 * spread) ** -0.5 if spread > 0 else PAPER_START_SCALE
-    alpha = settings.alpha or default_alpha(settings.n_components)
-    start = Params(scale * weights, np.log(alpha).astype(dtype))
+    start = Params(scale * weights, first_log_alpha(settings.alpha, settings.n_components))
     trained = train(
         shuffle_key,
         map_,
@@ -140,3 +147,19 @@ def fit_linear(
         hooks=hooks,
     )
     return trained._replace(weights=matrix(trained.weights))
+
+
+def fit(
+    key: Array,
+    x: np.ndarray,
+    y: np.ndarray,
+    n_components: int = 50,
+    *,
+    objective: Objective = mcml,
+    beta: float = 0.01,
+    max_epochs: int = 50,
+) -> Trained:
+    """`fit_linear` for plain arrays, on the paper's schedule."""
+    schedule = Schedule(max_epochs=max_epochs)
+    settings = LinearSettings(n_components, beta, loss=PairLoss(objective), schedule=schedule)
+    return fit_linear(key, Labeled(Rows.of(x), np.asarray(y)), settings)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jtemb import devices
@@ -27,7 +28,7 @@ class Map(Protocol):
 
 class Params(NamedTuple):
     weights: Any
-    log_alpha: Array
+    log_alpha: Array | np.ndarray
 
     @property
     def alpha(self) -> Array:
@@ -67,7 +68,7 @@ class PairLoss:
             value = self.of_points(z, batch.y, batch.mask, params.alpha)
         else:
             value = lax.map(
-                lambda group: self.of_points(*group, params.alpha),
+                lambda rows: self.of_points(rows[0], rows[1], rows[2], params.alpha),
                 jax.tree.map(lambda rows: rows[batch.groups], (z, batch.y, batch.mask)),
                 batch_size=None if devices.on_cpu() else len(batch.groups),
             ).mean()

@@ -124,10 +124,9 @@ def minimize(
                 descent_direction=optax.tree.where(downhill, direction, steepest)
             )
         fell = (value < run.loss) & jnp.isfinite(value + norm)
-        kept = optax.tree.where(
-            fell, (moved, value, norm), (run.params, run.loss, run.gradient_norm)
-        )
-        return _Run(kept[0], state, run.scale * rescale, *kept[1:], run.n_steps + fell, fell)
+        before = (run.params, run.loss, run.gradient_norm)
+        moved, value, norm = optax.tree.where(fell, (moved, value, norm), before)
+        return _Run(moved, state, run.scale * rescale, value, norm, run.n_steps + fell, fell)
 
     # The run opens with a step of length zero, which finds the first loss and gradient. That way
     # the loss is compiled once: the evaluation in `init_state` is unused, and is dropped.

@@ -6,29 +6,30 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
-from jax.sharding import Mesh
 
-from jtemb import devices
+from jtemb import devices, memory
 from jtemb.callbacks import Progress, silent
 from jtemb.checks import check_choice, check_count
 from jtemb.embedding.batches import Batcher, Labeled
 from jtemb.embedding.loss import Batch, Map, PairLoss, Params
-from jtemb.embedding.solvers import minimize
+from jtemb.embedding.steps import adam_moments, adam_step, descend
+from jtemb.numerics import working_dtype
+from jtemb.rows import Rows
 
-SOLVERS = ("lbfgs", "cg")
+SOLVERS = ("lbfgs", "cg", "adam")
+_CONVERGED = 1e-5
 
 
 @dataclass(frozen=True)
 class Schedule:
     """How the rows are visited. The defaults are the 2012 paper's.
 
-    The solver runs `n_iterations` on each minibatch. With `group_size`, its loss is the mean
-    over random groups of that many rows, so that its cost is linear in the rows. `patience`
-    counts the epochs without a better validation loss before an early stop.
+    L-BFGS and CG run `n_iterations` on each minibatch, and Adam takes one step. With
+    `group_size`, the loss is the mean over random groups of that many rows, so that its cost is
+    linear in the rows. `patience` counts the epochs without a better validation loss before an
+    early stop.
     """
 
     solver: str = "lbfgs"
@@ -37,6 +38,7 @@ class Schedule:
     max_epochs: int = 50
     patience: int = 10
     group_size: int | None = None
+    learning_rate: float = 1e-3
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, SOLVERS)
@@ -89,38 +91,16 @@ class Trained(NamedTuple):
     stop_reason: str
 
 
-@partial(jax.jit, static_argnames=("loss", "solver", "mesh"))
-def descend(
-    params: Params,
-    map_: Map,
-    batch: Batch,
-    n_iterations: int,
-    *,
-    loss: PairLoss,
-    solver: str,
-    mesh: Mesh,
-) -> tuple[Params, Array]:
-    """Run the solver on one minibatch. Also returns its last loss, evaluations and refusal."""
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        end = minimize(
-            lambda point: loss(point, map_, batch),
-            params,
-            method=solver,
-            n_iterations=n_iterations,
-            length=optax.tree.norm(params.weights),
-        )
-    report = (end.loss, end.n_evaluations, end.refused)
-    return end.params, jnp.stack([x.astype(end.loss.dtype) for x in report])
-
-
 @partial(jax.jit, static_argnames="loss")
 def _loss_of_points(batch: Batch, alpha: Array, *, loss: PairLoss) -> Array:
     return loss.of_points(batch.x, batch.y, batch.mask, alpha)
 
 
-def validation_loss(points: Labeled, alpha: Array, loss: PairLoss) -> float:
+def validation_loss(points: np.ndarray, labels: np.ndarray, alpha: Array, loss: PairLoss) -> float:
     """The objective on embedded points, as the mean over fixed minibatches of at most 3,000."""
-    batches = Batcher(points, Schedule.batch_size).epoch(jax.random.key(0))
+    batches = Batcher(Labeled(Rows.of(points), labels), Schedule.batch_size).epoch(
+        jax.random.key(0)
+    )
     return float(np.mean([float(_loss_of_points(batch, alpha, loss=loss)) for batch in batches]))
 
 
@@ -128,9 +108,39 @@ def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> s
     n_epochs = len(state.history)
     if n_epochs - state.best_epoch >= schedule.patience:
         return "no_improvement"
-    if same_problem and n_epochs and Epoch(*state.history[-1]).n_refused:
-        return "converged"
+    if same_problem and n_epochs > 1:
+        before, after = (Epoch(*row).loss for row in state.history[-2:])
+        if before - after <= _CONVERGED * abs(after):
+            return "converged"
     return "max_epochs" if n_epochs >= schedule.max_epochs else None
+
+
+def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
+    n_batches_held = 1 if schedule.batch_size >= len(data) else 3
+    share = min(schedule.batch_size, len(data)) / devices.row_mesh().size
+    outputs = sum(leaf.shape[-1] for leaf in jax.tree.leaves(params) if np.ndim(leaf) == 1)
+    copies = 40 if schedule.solver == "lbfgs" else 10
+    numbers = share * (n_batches_held * data.rows.width + 4 * outputs)
+    numbers += copies * sum(np.size(leaf) for leaf in jax.tree.leaves(params))
+    needed = numbers * working_dtype().itemsize
+    settings = "batch_size, n_components or the number of features"
+    memory.require(needed, memory.device_bytes(), "Training on one device", settings)
+
+
+def _after_epoch(state: TrainState, reports: list[np.ndarray], score: float) -> TrainState:
+    """Add an epoch to the history. Without a validation `score`, the latest epoch is the best."""
+    losses, evaluations, refusals = np.array(reports, np.float64).T
+    finite = np.isfinite(losses)
+    if not finite.any():
+        raise ValueError(
+            "The loss is not finite on any minibatch. Standardise the features, or check the "
+            "objective."
+        )
+    alpha = float(state.params.alpha)
+    epoch = Epoch(losses[finite].mean(), score, alpha, evaluations.sum(), refusals.sum())
+    if not any(Epoch(*row).validation_loss <= score for row in state.history):
+        state = state._replace(best=state.params, best_epoch=len(state.history) + 1)
+    return state._replace(history=np.vstack([state.history, epoch]))
 
 
 def train(
@@ -145,50 +155,44 @@ def train(
     hooks: Hooks = Hooks(),
 ) -> Trained:
     """Train from `params`. With `validate`, stop early and return the epoch it scored lowest."""
-    mesh = devices.row_mesh()
+    _check_memory(params, data, schedule)
+    mesh, adam = devices.row_mesh(), schedule.solver == "adam"
     batcher = Batcher(data, schedule.batch_size, schedule.group_size)
-    same_problem = batcher.n_batches == batcher.n_groups == 1
-    state = hooks.resume(TrainState(params, params, 0, (), np.zeros((0, len(Epoch._fields)))))
-    map_, params = devices.copy_to_all((map_, state.params), mesh)
+    same_problem = batcher.n_batches == batcher.n_groups == 1 and not adam
     n_steps = schedule.max_epochs * batcher.n_batches
+    no_history = np.zeros((0, len(Epoch._fields)))
+    state = hooks.resume(
+        TrainState(params, params, 0, adam_moments(params) if adam else (), no_history)
+    )
+    map_, params, moments = devices.copy_to_all((map_, state.params, state.optimizer), mesh)
 
-    while (stop_reason := _stop_reason(state, schedule, same_problem)) is None:
-        done = len(state.history)
-        reports = []
-        hooks.progress("embedding", done * batcher.n_batches, n_steps)
+    def step(params: Params, moments: Any, batch: Batch) -> tuple[Params, Any, Array]:
+        if adam:
+            rate = schedule.learning_rate
+            return adam_step(params, moments, map_, batch, key, rate, n_steps, loss=loss, mesh=mesh)
+        params, report = descend(
+            params, map_, batch, schedule.n_iterations, loss=loss, solver=schedule.solver, mesh=mesh
+        )
+        return params, moments, report
+
+    stop_reason = _stop_reason(state, schedule, same_problem)
+    hooks.progress("embedding", len(state.history) * batcher.n_batches, n_steps)
+    while stop_reason is None:
+        done, reports = len(state.history), []
         for batch in batcher.epoch(jax.random.fold_in(key, done)):
-            params, report = descend(
-                params,
-                map_,
-                batch,
-                schedule.n_iterations,
-                loss=loss,
-                solver=schedule.solver,
-                mesh=mesh,
-            )
+            params, moments, report = step(params, moments, batch)
             reports.append(np.asarray(report))
             hooks.progress("embedding", done * batcher.n_batches + len(reports), n_steps)
-            if hooks.should_stop():
-                stop_reason = "interrupted"
+            if interrupted := hooks.should_stop():
                 break
-        losses, evaluations, refusals = np.array(reports, np.float64).T
-        if not np.isfinite(losses).any():
-            raise ValueError(
-                "The loss is not finite on any minibatch. Standardise the features, "
-                "or check the objective."
-            )
-        score = validate(params) if validate else np.nan
-        epoch = Epoch(losses.mean(), score, float(params.alpha), evaluations.sum(), refusals.sum())
-        if (
-            not (done and validate)
-            or score < Epoch(*state.history[state.best_epoch - 1]).validation_loss
-        ):
-            state = state._replace(best=params, best_epoch=done + 1)
-        state = state._replace(params=params, history=np.vstack([state.history, epoch]))
-        if stop_reason:
-            break
-        hooks.on_epoch(state)
+        state = state._replace(params=params, optimizer=moments)
+        state = _after_epoch(state, reports, validate(params) if validate else np.nan)
+        if not interrupted:
+            hooks.on_epoch(state)
+        stop_reason = "interrupted" if interrupted else _stop_reason(state, schedule, same_problem)
 
-    history = [Epoch(*map(float, row[:3]), *map(int, row[3:])) for row in state.history]
+    history = [
+        Epoch(row[0], row[1], row[2], int(row[3]), int(row[4])) for row in state.history.tolist()
+    ]
     weights = devices.to_host(state.best.weights)
     return Trained(weights, float(state.best.alpha), history, int(state.best_epoch), stop_reason)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jtemb.checks import check_count, check_number
 from jtemb.features.patches import CONTRAST_FLOOR, normalize_contrast, unfold
 from jtemb.features.pooling import pooling_weights
 from jtemb.features.whitening import Whitening
@@ -32,6 +33,11 @@ class Encoding:
     threshold: float = 0.25
     pool_size: int = 4
     pool_grid: int = 2
+
+    def __post_init__(self) -> None:
+        for name in ("patch_size", "pool_size", "pool_grid"):
+            check_count(name, getattr(self, name))
+        check_number("threshold", self.threshold, positive=False, below=1)
 
 
 def _by_convolution(image: Array, encoding: Encoding) -> Filtering:

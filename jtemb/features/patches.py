@@ -14,6 +14,16 @@ from jtemb.numerics import host_generator
 CONTRAST_FLOOR = 10 / 255**2
 
 
+def with_channel_axis(images: np.ndarray) -> np.ndarray:
+    """(n, h, w) or (n, h, w, c) images as (n, h, w, c)."""
+    if images.ndim == 4 and images.shape[1] <= 4 < min(images.shape[2:]):
+        raise ValueError(
+            f"Images of shape {images.shape} seem to have their channels first. "
+            "Expected (n, h, w, c): use np.moveaxis(images, 1, -1)."
+        )
+    return images[..., None] if images.ndim == 3 else images
+
+
 def sample_patches(
     key: Array, image_sets: Sequence[np.ndarray], n_patches: int, patch_size: int
 ) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jtemb import devices
+from jtemb import devices, memory
 from jtemb.callbacks import Progress, silent
 from jtemb.checks import check_choice, check_count
 from jtemb.features.dictionary import METHODS, learn_dictionary
@@ -80,6 +80,9 @@ def fit_codebook(
     """Sample, normalise and whiten patches of (n, h, w, c) image sets, and learn their atoms."""
     for images in image_sets:
         check_images(images, encoding.patch_size, image_sets[0].shape[-1])
+    length = encoding.patch_size**2 * image_sets[0].shape[-1]
+    size = 4 * length * (5 * settings.n_patches + 5 * settings.n_atoms + 8 * length)
+    memory.require(size, memory.host_bytes(), "The dictionary", "n_patches, n_atoms or patch_size")
     sample_key, atom_key = jax.random.split(key)
     bounds = np.array(value_range, np.float64)
     sampled = sample_patches(sample_key, image_sets, settings.n_patches, encoding.patch_size)
@@ -122,6 +125,12 @@ def encode_divided(
     )(images, whitening, atoms)
 
 
+def check_codes_fit(n_images: int, n_atoms: int, encoding: Encoding) -> None:
+    size = 4 * n_images * encoding.pool_grid**2 * n_atoms
+    job = f"Encoding {n_images:,} images"
+    memory.require(size, memory.host_bytes(), job, "n_atoms or pool_grid")
+
+
 def encode_images(
     images: np.ndarray,
     codebook: Codebook,
@@ -134,6 +143,7 @@ def encode_images(
     n_atoms, length = codebook.atoms.shape
     check_images(images, encoding.patch_size, length // encoding.patch_size**2)
     if out is None:
+        check_codes_fit(len(images), n_atoms, encoding)
         out = np.empty((len(images), encoding.pool_grid**2 * n_atoms), np.float32)
     mesh = devices.row_mesh()
     whitening, atoms = devices.copy_to_all((codebook.whitening, codebook.atoms), mesh)

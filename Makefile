@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint mnist reproduce benchmarks
+
+demo: $(VENV)/.installed
+	$(BIN)/jtemb demo
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+mnist: $(VENV)/.installed
+	$(BIN)/python -m experiments.mnist --only P-mcml-100 --schedule paper --epochs 10 --neighbors 10 $(ARGS)
+
+reproduce: $(VENV)/.installed
+	$(BIN)/python -m experiments.reproduce $(ARGS)
+
+benchmarks: $(VENV)/.installed
+	$(BIN)/python -m experiments.benchmarks $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@

@@ -1,0 +1,37 @@
+"""Running work in a process of its own, so that its memory and compilations are its own."""
+
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from experiments.harness.run import Record
+
+
+def in_fresh_process(work: Callable[..., Record], *arguments: Any) -> Record:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+@contextmanager
+def working_memory() -> Iterator[list[float]]:
+    """Sample the process's memory in GiB, less the file pages that the system can take back."""
+    samples: list[float] = []
+    finished, process = threading.Event(), psutil.Process()
+
+    def sample() -> None:
+        while not samples or not finished.wait(0.02):
+            info = process.memory_info()
+            samples.append((info.rss - getattr(info, "shared", 0)) / 2**30)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield samples
+    finally:
+        finished.set()
+        sampler.join()

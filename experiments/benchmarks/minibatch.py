@@ -1,0 +1,88 @@
+"""One minibatch of training, beside the dense objective under jaxopt's defaults."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from experiments.benchmarks.timing import once, side_by_side, square_product, stage_record
+from experiments.harness.features import features_at_size
+from experiments.harness.run import Record, Run
+from jtemb import devices
+from jtemb.embedding.kernels import first_log_alpha, log_kernel
+from jtemb.embedding.linear import PAPER_START_SCALE, LinearMap
+from jtemb.embedding.loss import Batch, PairLoss, Params
+from jtemb.embedding.solvers import jaxopt
+from jtemb.embedding.steps import descend
+from jtemb.objectives import OBJECTIVES
+
+_BETA = 0.01
+_MOST_ITERATIONS = 40
+
+
+def dense_loss(params: Params, x: Array, y: Array, objective: str) -> Array:
+    z = x @ params.weights.T
+    norms = jnp.sum(z * z, axis=1)
+    log_k = log_kernel(jnp.maximum(norms[:, None] + norms - 2 * z @ z.T, 0), params.alpha)
+    off_diagonal = ~jnp.eye(len(z), dtype=bool)
+    alike = (y[:, None] == y) & off_diagonal
+    log_q = log_k - jax.nn.logsumexp(log_k, where=off_diagonal)
+    if objective == "mcml":
+        value = -jnp.log(alike.sum()) - jnp.where(alike, log_q, 0).sum() / alike.sum()
+    else:
+        q, s = (
+            jnp.where(off_diagonal, v - v.mean(where=off_diagonal), 0)
+            for v in (jnp.exp(log_q) * z.shape[0] ** 2, alike.astype(z.dtype))
+        )
+        value = -jnp.sum(q * s) / jnp.sqrt(jnp.sum(q * q) * jnp.sum(s * s))
+    return value + _BETA * jnp.sum(params.weights**2)
+
+
+def minibatch(run: Run, objective: str) -> Record:
+    n_rows = min(run.size.batch_size, run.size.train_images or run.size.batch_size)
+    sized = replace(run, size=replace(run.size, train_images=n_rows, test_images=1))
+    features = features_at_size(sized, sized.dataset("cifar10"), method="random")
+    x, y = jnp.asarray(features.train.read()), jnp.asarray(features.data.train_labels)
+    shape = (run.size.dimensions, x.shape[1])
+    weights = PAPER_START_SCALE * np.random.default_rng(0).standard_normal(shape, np.float32)
+    first = Params(jnp.asarray(weights), jnp.asarray(first_log_alpha(None, shape[0])))
+
+    dense = jax.jit(jaxopt.LBFGS(partial(dense_loss, objective=objective), maxiter=10).run)
+    baseline = side_by_side(1, dense=lambda: dense(first, x, y))["dense"]
+    target = float(baseline.value.state.value)
+
+    loss, batch = PairLoss(OBJECTIVES[objective]), Batch(x, y, jnp.ones(n_rows, bool))
+    map_ = LinearMap(np.array(_BETA, np.float32))
+    ours = partial(descend, first, map_, batch, loss=loss, solver="lbfgs", mesh=devices.row_mesh())
+    compiling = once(partial(ours, 1)).compile_seconds
+    n_iterations = next(
+        (n for n in range(1, _MOST_ITERATIONS) if ours(n)[1][0] <= target), _MOST_ITERATIONS
+    )
+    product, product_flops = square_product()
+    z, gradient = (
+        x @ weights.T,
+        jax.jit(jax.grad(lambda z: loss.of_points(z, y, batch.mask, first.alpha))),
+    )
+    products = jax.jit(jax.grad(lambda w, x: jnp.sum(map_.embed(w, x, None) ** 2)))
+    timings = side_by_side(
+        2,
+        product=product,
+        jtemb=partial(ours, n_iterations),
+        ten_iterations=partial(ours, 10),
+        pairs_once=lambda: gradient(z),
+        products_once=lambda: products(first.weights, x),
+    )
+    timings["jtemb"] = timings["jtemb"]._replace(compile_seconds=compiling)
+    reached, n_evaluations, _ = timings["jtemb"].value[1].tolist()
+    return stage_record(
+        timings | {"dense": baseline},
+        4.0 * n_evaluations * x.size * shape[0],
+        product_flops,
+        shape=[n_rows, *shape[::-1]],
+        iterations=n_iterations,
+        evaluations={"jtemb": int(n_evaluations), "dense": int(baseline.value.state.num_fun_eval)},
+        loss={"jtemb": round(reached, 4), "dense": round(target, 4)},
+    )

@@ -1,0 +1,173 @@
+"""What `jtemb fit` and `TEmbedding` do with their defaults, beside the usual alternatives.
+
+Cells: cifar10-folder (2,000 images through the command), few-shot-NAME for each of --sets (five
+images a class, beside HOG and LBP with a tuned SVM; needs scikit-image), and table-wine,
+table-breast_cancer and table-digits (beside LDA and NCA). A set is NAME.npz in --data-dir, with
+arrays `images` and `labels`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from sklearn import datasets
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from experiments.harness.provenance import provenance
+from experiments.harness.run import Record, Run, parser, start
+from jtemb import TEmbedding
+from jtemb.app.autofit import autofit
+from jtemb.app.budget import Budget
+from jtemb.app.scouting import Choices
+from jtemb.data.arrays import read_arrays
+from jtemb.data.named import default_data_dir
+
+TABLES = ("wine", "breast_cancer", "digits")
+SETS = ("textures", "faces", "objects")
+_FOLDER_IMAGES = 2000
+_SHOTS = 5
+
+
+def _percent(values: Any) -> float:
+    return round(100 * float(np.mean(values)), 1)
+
+
+def folder(run: Run) -> Record:
+    data = run.dataset("cifar10")
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        names = np.array(data.class_names)
+        for number, image in enumerate(data.train_images[:_FOLDER_IMAGES]):
+            path = root / "train" / names[data.train_labels[number]] / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.squeeze()).save(path)
+        np.savez(root / "test.npz", images=data.test_images, labels=names[data.test_labels])
+
+        def jtemb(*arguments: str) -> Record:
+            command = [sys.executable, "-m", "jtemb", *arguments, "--json"]
+            cold = {**os.environ, "JTEMB_CACHE_DIR": scratch}
+            output = subprocess.run(command, cwd=root, env=cold, check=True, stdout=subprocess.PIPE)
+            result: Record = json.loads(output.stdout)
+            return result
+
+        started = time.perf_counter()
+        report = jtemb("fit", "train", "-o", "model.jtemb")
+        seconds = time.perf_counter() - started
+        tested = jtemb("evaluate", "model.jtemb", "test.npz")
+    return {
+        "images": report["items"],
+        "fit_seconds": round(seconds),
+        "picked": report["picked"],
+        "held_out": _percent(report["held_out"]["accuracy"]),
+        "raw_knn": _percent(report["raw_knn"]["accuracy"]),
+        "accuracy": _percent(tested["accuracy"]),
+    }
+
+
+def _descriptors(images: np.ndarray) -> dict[str, np.ndarray]:
+    """HOG on a 4x4 grid of cells, and uniform LBP histograms over the image and over that grid."""
+    from skimage.feature import hog, local_binary_pattern
+
+    def histograms(image: np.ndarray, grid: int) -> np.ndarray:
+        codes = local_binary_pattern(image, 8, 1, "nri_uniform").astype(int)
+        cells = [c for band in np.array_split(codes, grid) for c in np.array_split(band, grid, 1)]
+        return np.sqrt(
+            np.concatenate([np.bincount(c.ravel(), minlength=59) / c.size for c in cells])
+        )
+
+    grey = images.mean(axis=-1).astype(np.uint8)
+    cell = (grey.shape[1] // 4, grey.shape[2] // 4)
+    return {
+        "hog": np.array(
+            [hog(image, pixels_per_cell=cell, cells_per_block=(2, 2)) for image in grey]
+        ),
+        **{f"lbp_{g}x{g}": np.array([histograms(image, g) for image in grey]) for g in (1, 4)},
+    }
+
+
+def few_shot(run: Run, name: str) -> Record:
+    items = read_arrays((run.args.data_dir or default_data_dir()) / f"{name}.npz")
+    descriptors = _descriptors(items.values)
+    grid = {"kernel": ["linear", "rbf"], "C": [0.1, 1, 10, 100, 1000]}
+    scores: dict[str, list[float]] = {method: [] for method in ("jtemb", *descriptors)}
+    picked = []
+    first = run.args.first_split or 0
+    for split in range(first, first + (5 if run.args.preset == "full" else 1)):
+        order = np.random.default_rng(split).permutation(len(items))
+        train = np.concatenate(
+            [order[items.labels[order] == c][:_SHOTS] for c in np.unique(items.labels)]
+        )
+        test, labels = np.setdiff1d(order, train), items.labels
+        shown = replace(
+            items,
+            values=items.values[train],
+            names=items.names[train],
+            labels=labels[train],
+            thumbnails=None,
+        )
+        model, catalog = autofit(shown, Choices(), Budget(), run.progress)
+        scores["jtemb"].append(model.score(items.values[test], labels[test]))
+        picked.append(catalog.report["picked"])
+        for method, values in descriptors.items():
+            svm = GridSearchCV(SVC(), grid, cv=_SHOTS).fit(values[train], labels[train])
+            scores[method].append(svm.score(values[test], labels[test]))
+    return {"accuracy": {method: _percent(v) for method, v in scores.items()}, "picked": picked}
+
+
+def table(run: Run, name: str) -> Record:
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    folds = StratifiedKFold(
+        2 if run.tiny else 5, shuffle=True, random_state=run.args.first_split or 0
+    )
+
+    def score(*steps: Any) -> float:
+        return _percent(
+            cross_val_score(make_pipeline(*steps, KNeighborsClassifier(5)), x, y, cv=folds)
+        )
+
+    return {
+        f"{d}-D": {
+            "jtemb": score(TEmbedding(d, random_state=0)),
+            "lda": score(
+                StandardScaler(), LinearDiscriminantAnalysis(n_components=min(d, y.max()))
+            ),
+            "nca": score(StandardScaler(), NeighborhoodComponentsAnalysis(d, random_state=0)),
+        }
+        for d in ((2,) if run.tiny else (2, 10))
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags = parser(__doc__, sizes=False)
+    flags.add_argument("--sets", nargs="+", default=SETS, metavar="NAME", help="small image sets")
+    flags.add_argument("--first-split", type=int, help="other splits, for developing the defaults")
+    args = flags.parse_args(argv)
+    cells: dict[str, Callable[[Run], Record]] = {
+        **{f"table-{name}": partial(table, name=name) for name in TABLES},
+        **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
+        "cifar10-folder": folder,
+    }
+    with start("own_data", args, first_split=args.first_split) as run:
+        for cell in filter(run.wants, cells):
+            result = cells[cell](run)
+            settings = {"size": args.preset, "first_split": args.first_split or 0}
+            run.record(cell, settings, [{"result": result, **provenance()}], json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

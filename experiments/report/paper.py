@@ -1,0 +1,159 @@
+"""The 2012 paper's tables, with its published figures in brackets beside ours."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from experiments.harness.cells import mean_and_deviation
+from experiments.harness.run import Record
+from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of, values
+
+# Kiros and Szepesvári (2012), Tables 1 to 6. Columns are the dictionaries P, RP and D.
+PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
+    "cifar10": {
+        "cmm-1": (49.18, 47.27, 49.75),
+        "mcml-1": (50.25, 48.40, 50.46),
+        "cmm-5": (61.84, 60.95, 62.17),
+        "mcml-5": (64.01, 63.14, 64.31),
+        "cmm-10": (67.01, 66.39, 68.09),
+        "mcml-10": (68.72, 67.66, 69.68),
+        "cmm-100": (79.44, 78.21, 79.78),
+        "mcml-100": (78.69, 78.69, 80.12),
+        "svm": (80.0,),
+    },
+    "stl10": {"cmm": (53.77, 52.88, 54.23), "mcml": (51.82, 44.84, 49.18), "svm": (58.0,)},
+    "mnist": {
+        "cmm-1": (2.51, 2.98),
+        "mcml-1": (2.60, 2.74),
+        "cmm-5": (1.05, 1.23),
+        "mcml-5": (1.06, 1.06),
+        "cmm-10": (0.79, 0.87),
+        "mcml-10": (0.93, 0.80),
+        "cmm-100": (0.46, 0.52),
+        "mcml-100": (0.44, 0.51),
+        "svm": (0.40,),
+    },
+}
+MAIN_JOB = "mnist/P-mcml-100,epochs=10,neighbors=10,schedule=paper"
+CHECK = ",train_images=6000,atoms=400,epochs=3,batch_size=1500,schedule=paper"
+
+
+def _figure(record: Record | None, as_error: bool = False) -> str:
+    if record is None:
+        return NOT_RUN
+    figures = [100 - value if as_error else value for value in values(record, "accuracy")]
+    pooled = record["settings"].get("fit", {}).get("precondition")
+    return mean_and_deviation(figures) + ("†" if pooled else "")
+
+
+def published_table(data: str) -> str:
+    rows = []
+    for cell, figures in PUBLISHED[data].items():
+        method, _, share = cell.partition("-")
+        label = "L2-SVM" if method == "svm" else f"t-{method.upper()}"
+        ours = [
+            _figure(read(f"{data}/{name}-{cell}"), data == "mnist") for name in ("P", "RP", "D")
+        ]
+        cells = [f"{mine} ({theirs:.2f})" for mine, theirs in zip(ours, figures, strict=False)]
+        rows.append([f"{label}, {share}% of the labels" if share else label, *cells])
+    return markdown(["Method", "P", "RP", "D"][: len(rows[0])], rows)
+
+
+def main_job() -> str:
+    record = read(MAIN_JOB)
+    if record is None:
+        return NOT_RUN + "\n"
+    (run,), stages = record["runs"], record["settings"]["feature_seconds"]
+    seconds = (stages["dictionary"], stages["encoding"], run["seconds"])
+    minutes = [f"{value / 60:.1f} min" for value in (*seconds, sum(seconds))]
+    header = [
+        "Test error",
+        "Dictionary",
+        "Encoding",
+        "Fit and k-NN",
+        "In all",
+        "Peak memory",
+        "Hardware",
+    ]
+    return markdown(
+        header, [[f"{_figure(record, True)}%", *minutes, f"{run['peak_gib']} GiB", run["host"]]]
+    )
+
+
+def check_values() -> str:
+    cells = [_figure(read(f"cifar10/P-{cell}{CHECK}")) for cell in ("svm", "mcml-100")]
+    return markdown(["L2-SVM", "t-MCML"], [cells])
+
+
+def variants(experiment: str, labels: dict[str, str]) -> str:
+    def row(cell: str) -> Sequence[str]:
+        if (record := read(f"{experiment}/{cell}")) is None:
+            return [NOT_RUN]
+        return [
+            mean_and_deviation(values(record, "accuracy")),
+            f"{np.median(values(record, 'fit_seconds')):.0f}",
+        ]
+
+    rows = [[label, *row(cell)] for cell, label in labels.items()]
+    return markdown(["Setting", "Validation accuracy, %", "Median fit, s"], rows)
+
+
+def gradients() -> str:
+    cells = row_of("all", "gradients/errors", lambda r: [len(r["errors"]), f"{r['worst']:.1e}"])
+    return markdown(["Losses", "Number checked", "Largest relative error"], [cells])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    **{data: partial(published_table, data) for data in PUBLISHED},
+    "main-job": main_job,
+    "check-values": check_values,
+    "gradients": gradients,
+    "results-hardware": partial(hardware, *PUBLISHED, "optimisers", "ablations", "two_step"),
+    "optimisers": partial(
+        variants,
+        "optimisers",
+        {
+            "base": "L-BFGS, 10 iterations, minibatches of 1,500, 5 epochs",
+            "batch-third": "minibatches of 500",
+            "batch-double": "minibatches of 3,000",
+            "iterations-third": "3 iterations",
+            "iterations-double": "20 iterations",
+            "cg": "conjugate gradients",
+        },
+    ),
+    "speed-ups": partial(
+        variants,
+        "optimisers",
+        {
+            "paper": "6,000 rows, the paper's schedule (50 epochs)",
+            "pooled": "6,000 rows, the pooled schedule (2 epochs)",
+            "few-rows-plain": "500 rows, plain variables",
+            "few-rows-span": "500 rows, span variables",
+        },
+    ),
+    "ablations": partial(
+        variants,
+        "ablations",
+        {
+            "base": "400 atoms, 50 dimensions, Student-t, learned alpha, beta 0.01",
+            "no-contrast-step": "no contrast step",
+            "gaussian": "Gaussian kernel",
+            "fixed-alpha": "fixed alpha",
+            "atoms-quarter": "100 atoms",
+            "atoms-double": "800 atoms",
+            "dimensions-10": "10 dimensions",
+            "dimensions-2": "2 dimensions",
+            "dimensions-2-gaussian": "2 dimensions, Gaussian kernel",
+            **{f"beta-{beta}": f"beta {beta}" for beta in ("0", "0.001", "0.1")},
+        },
+    ),
+    "transfer": partial(
+        variants,
+        "two_step",
+        {
+            "own-dictionary": "CIFAR-10's own dictionary",
+            "transferred-dictionary": "STL-10's dictionary",
+        },
+    ),
+}

@@ -1,0 +1,89 @@
+"""Section 2.3 of the 2012 paper: a representation, then a linear embedding.
+
+Kernel PCA and maximum variance unfolding (MVU) each make a kernel matrix of a Swiss roll, and then
+take the same linear step. Patch features are a third representation, whose dictionary may come
+from other images: the transfer cells use STL-10's on CIFAR-10. MVU needs `jtemb[experiments]`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import spearmanr
+from sklearn.datasets import make_swiss_roll
+from sklearn.decomposition import KernelPCA
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import kneighbors_graph
+
+from experiments.harness.features import dictionary_images, features_at_size
+from experiments.harness.protocol import paper_settings
+from experiments.harness.reduced import REDUCED, reduced_data, validation_cell
+from experiments.harness.run import Record, Run, parser, start
+from experiments.stl10 import load_stl10
+from jtemb import plots
+from jtemb.embedding.linear import pooled
+
+_NEIGHBORS = 5
+_GAMMA = 1.0
+_SDP_TOLERANCE = 1e-3
+
+
+def unfolded_kernel(points: np.ndarray) -> np.ndarray:
+    """The centred kernel of greatest trace that keeps the distances between neighbours."""
+    import cvxpy as cp
+
+    graph = kneighbors_graph(points, _NEIGHBORS)
+    i, j = np.nonzero(np.triu((graph + graph.T).toarray()))
+    kernel = cp.Variable((len(points),) * 2, PSD=True)
+    lengths = np.sum((points[i] - points[j]) ** 2, axis=1)
+    kept = kernel[i, i] + kernel[j, j] - 2 * kernel[i, j] == lengths
+    problem = cp.Problem(cp.Maximize(cp.trace(kernel) / len(points)), [kept, cp.sum(kernel) == 0])
+    problem.solve(solver=cp.SCS, eps=_SDP_TOLERANCE)
+    if kernel.value is None:
+        raise ValueError(f"MVU's program is {problem.status}; the neighbours may be disconnected.")
+    return np.asarray(kernel.value)
+
+
+def swiss_roll(run: Run) -> None:
+    n_points = {"full": 300, "quick": 150, "tiny": 40}[run.args.preset]
+    points, angle = make_swiss_roll(n_points, random_state=0)
+    # A narrow roll keeps a few hundred points' neighbours on their own layer.
+    points = points * [0.1, 0.05, 0.1]
+    settings = {"points": n_points, "neighbors": _NEIGHBORS, "gamma": _GAMMA, "eps": _SDP_TOLERANCE}
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    roll = figure.add_subplot(1, 3, 1, projection="3d", title="Swiss roll", elev=10, azim=-75)
+    roll.scatter(*points.T, c=angle)
+    representations = {"kernel PCA": lambda x: rbf_kernel(x, gamma=_GAMMA), "MVU": unfolded_kernel}
+    results = {}
+    for place, (name, represent) in enumerate(representations.items()):
+        stored = run.cache.arrays(
+            "kernels",
+            {**settings, "method": name},
+            lambda f=represent: {"kernel": f(points)},  # type: ignore[misc]
+        )
+        flat = KernelPCA(2, kernel="precomputed").fit_transform(stored["kernel"])
+        results[name] = round(abs(float(spearmanr(flat[:, 0], angle).statistic)), 3)
+        axes = figure.add_subplot(1, 3, place + 2)
+        axes.scatter(flat[:, 0], flat[:, 1], c=angle, s=14)
+        plots.finish_map(axes, f"{name}: rank correlation {results[name]:.2f} with the roll")
+    plots.save_figure(figure, run.figure("swiss-roll"))
+    record: Record = run.measured({**settings, "swiss_roll": results}, lambda: results)
+    run.record("swiss-roll", settings, [record], str(results))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with start("two_step", parser(__doc__).parse_args(argv), REDUCED) as run:
+        if run.wants("swiss-roll"):
+            swiss_roll(run)
+        for cell in filter(run.wants, ("own-dictionary", "transferred-dictionary")):
+            data = reduced_data(run)
+            source = data if cell == "own-dictionary" else load_stl10(run)
+            features = features_at_size(run, data, dictionary_images(source))
+            settings = pooled(
+                paper_settings(run, "mcml"), features.train.width, run.size.pooled_epochs
+            )
+            validation_cell(run, cell, features, settings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from jtemb.cli import main
+
+main()

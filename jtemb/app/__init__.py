@@ -1,0 +1,1 @@
+"""What the `jtemb` command does: choosing settings, fitting, reporting and drawing."""

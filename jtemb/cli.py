@@ -1,0 +1,206 @@
+"""The `jtemb` command. Each verb imports its work when it runs, so that `--help` is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from jtemb import __version__
+from jtemb.app.budget import Budget
+from jtemb.app.output import note
+
+if TYPE_CHECKING:
+    from jtemb.app.verbs import Job
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `jtemb fit`.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A folder of images, an image, a table or an .npz file.")
+]
+Json = Annotated[bool, Option("--json", help="Give the result as JSON.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="A table's column of labels.")]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, if in doubt.")]
+Target = Annotated[Path | None, Option("--output", "-o", help="Write here, not to the terminal.")]
+Sheet = Annotated[Path | None, Option(metavar="PNG", help="Also draw a sheet of thumbnails.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jtemb {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    """Turn labelled images or tables into a classifier, a map and a search."""
+
+
+def _open(
+    model: Path, data: Path, targets: dict[Path | None, Sequence[str]], **reading: Any
+) -> "Job":
+    from jtemb.app import verbs
+
+    for target, suffixes in targets.items():
+        verbs.check_target(target, [model, data], suffixes)
+    return verbs.Job.open(model, data, **reading)
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="The picture.")] = Path("jtemb-demo.png"),
+    as_json: Json = False,
+) -> None:
+    """Run the whole method on bundled digits, and draw their map."""
+    from jtemb.app import demo, verbs
+
+    verbs.check_target(output, [], [".png"])
+    demo.demo(output, as_json)
+
+
+@app.command()
+def fit(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    label: Label = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
+    ] = None,
+    decimal: Decimal = None,
+    unlabeled: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="More images for the dictionary.")
+    ] = None,
+    dictionary_from: Annotated[
+        Path | None, Option(metavar="MODEL", help="Reuse that model's dictionary.")
+    ] = None,
+    image_size: Annotated[int | None, Option(min=2, max=1024, help="Mean side, in pixels.")] = None,
+    patch_size: Annotated[int | None, Option(min=1, help="Side of a patch.")] = None,
+    contrast: Annotated[bool | None, Option(help="Normalise each patch's contrast.")] = None,
+    pool_grid: Annotated[int | None, Option(min=1, max=16, help="Regions along a side.")] = None,
+    atoms: Annotated[int | None, Option(min=2, help="Size of the dictionary.")] = None,
+    dimensions: Annotated[int | None, Option(min=1, help="Of the embedding.")] = None,
+    beta: Annotated[float | None, Option(min=0, help="Weight of the penalty.")] = None,
+    neighbors: Annotated[int | None, Option("--neighbors", "-k", min=1, help="k of k-NN.")] = None,
+    time_limit: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="Then finish with the best so far.")
+    ] = None,
+    store_items: Annotated[bool, Option(help="Keep names and thumbnails in the model.")] = True,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the split and the fit.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Fit a model, and measure it on held-out items. Settings not given are picked."""
+    budget = Budget(time_limit)
+    from jtemb.app import scouting, verbs
+
+    verbs.fit(
+        data,
+        output,
+        scouting.Choices(patch_size, contrast, pool_grid, atoms, dimensions, beta, neighbors, seed),
+        budget,
+        unlabeled=unlabeled or [],
+        dictionary_from=dictionary_from,
+        keep_items=store_items,
+        as_json=as_json,
+        side=image_size,
+        label=label,
+        ignore=ignore or [],
+        decimal=decimal,
+    )
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    sheet: Sheet = None,
+    label: Label = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """Accuracy for each class, a confusion matrix, and a sheet of the mistakes."""
+    from jtemb.app import verbs
+
+    job = _open(model, data, {sheet: [".png"]}, label=label, decimal=decimal)
+    verbs.evaluate(job, sheet, as_json)
+
+
+@app.command()
+def predict(
+    model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
+) -> None:
+    """A CSV of each item's name, label and confidence."""
+    from jtemb.app import verbs
+
+    verbs.predict(_open(model, data, {output: []}, decimal=decimal), output, as_json)
+
+
+@app.command()
+def embed(
+    model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
+) -> None:
+    """Each item's coordinates, as CSV or as an .npy file."""
+    from jtemb.app import verbs
+
+    verbs.embed(_open(model, data, {output: []}, decimal=decimal), output, as_json)
+
+
+@app.command()
+def search(
+    model: Model,
+    query: Annotated[Path, Argument(metavar="QUERY", help="An image, or any DATA.")],
+    k: Annotated[int, Option("--neighbors", "-k", min=1, help="Matches for each query.")] = 5,
+    output: Target = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """The stored items nearest to each query."""
+    from jtemb.app import verbs
+
+    job = _open(model, query, {output: [], sheet: [".png"]}, decimal=decimal)
+    verbs.search(job, k, output, sheet, as_json)
+
+
+@app.command()
+def plot(
+    model: Model,
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="A .png or .html.")] = Path("map.png"),
+    label: Label = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """Place items on the model's 2-D map, as a picture or an interactive page."""
+    from jtemb.app import verbs
+
+    job = _open(model, data, {output: [".png", ".html"]}, label=label, decimal=decimal)
+    verbs.plot(job, output, as_json)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status. A user's mistake is one line, not a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"jtemb: warning: {message}")
+            return int(app(list(arguments) or ["--help"], "jtemb", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        note(f"jtemb: {error.format_message()}")
+        return 2
+    except (OSError, ValueError, MemoryError) as error:
+        note(f"jtemb: {error}")
+        return 1
+
+
+def main() -> None:
+    # Compiling is most of a small job's time, so it is kept between runs.
+    cache = Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")).expanduser()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,61 @@
+"""What the estimators share in reading their arguments."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+from jax.experimental import multihost_utils
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+# Finite values are checked block by block in the core, which never copies a memory map.
+LAZY = {"dtype": "numeric", "accept_sparse": "csr", "ensure_all_finite": False}
+
+
+def make_key(random_state: Any) -> Array:
+    """A JAX key from scikit-learn's `random_state`. Every host gets the first host's."""
+    seed = np.int32(check_random_state(random_state).randint(2**31 - 1))
+    if jax.process_count() > 1:
+        seed = multihost_utils.broadcast_one_to_all(seed)
+    return jax.random.key(int(seed))
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_labels_given(y: Any, n_rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    # A list that mixes names with a marker such as -1 must not become all text.
+    mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
+    labels = np.asarray(y, dtype=object if mixed else None)
+    if labels.ndim == 0 or len(labels) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has shape {labels.shape}.")
+    return labels
+
+
+def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The numbers of the labelled rows, the classes, and each labelled row's class from 0."""
+    labels = column_or_1d(y, warn=True) if y.ndim != 1 else y
+    missing = pd.isna(labels)
+    if unlabeled is not None and pd.isna(unlabeled):
+        kept = ~missing
+    elif missing.any():
+        raise ValueError(
+            f"y holds NaN or None at row {missing.argmax()}. To leave such rows unlabelled, "
+            "set unlabeled=float('nan')."
+        )
+    else:
+        kept = labels.astype(object) != unlabeled
+    rows = np.flatnonzero(kept)
+    if len(rows) == 0:
+        raise ValueError(f"No row has a label: every label equals unlabeled={unlabeled!r}.")
+    labels = labels[rows]
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise ValueError("y holds infinity.")
+    check_classification_targets(np.unique(labels))
+    classes, codes = np.unique(labels, return_inverse=True)
+    return rows, classes, codes.astype(np.int32)

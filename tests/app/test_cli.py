@@ -1,0 +1,210 @@
+import csv
+import io
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import jtemb
+from jtemb.app import autofit
+from jtemb.app.scouting import leave_one_out_error
+from jtemb.cli import run
+
+CLASSES = ["$\\frac$", "<script>alert(1)<b>", "=1+1"]
+SMALL = ("--atoms", 16, "--patch-size", 4, "--no-contrast", "--pool-grid", 2)
+
+
+@pytest.fixture
+def command(capsys):
+    def call(*arguments, status=0):
+        code = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert code == status, err
+        if status:
+            assert out == "" and err.splitlines()[-1].startswith("jtemb: ")
+            return err
+        return json.loads(out) if "--json" in arguments else out
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, digits):
+    root = tmp_path_factory.mktemp("pictures")
+    for number, (image, label) in enumerate(zip(*digits, strict=True)):
+        if label < 3:
+            (root / CLASSES[label]).mkdir(exist_ok=True)
+            Image.fromarray(image * 15).save(root / CLASSES[label] / f"{number:03}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def model(folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.jtemb"
+    assert run(["fit", str(folder), "-o", str(path), "--atoms", "16", "--patch-size", "4"]) == 0
+    return path
+
+
+def test_fit_reports_a_held_out_accuracy_and_then_uses_everything(model):
+    loaded = jtemb.load(model)
+    catalog = loaded.catalog_
+    report, held = catalog["report"], catalog["held_out"]
+    assert (
+        report["held_out"]["n"]
+        == report["raw_knn"]["n"]
+        == held.sum()
+        == pytest.approx(len(held) / 5, abs=1)
+    )
+    low, high = report["held_out"]["interval"]
+    assert 0.5 < low < report["held_out"]["accuracy"] <= high
+    assert (
+        len(loaded[-1].points_) == len(held)
+        and len(catalog["flat_map"][-1].points_) == (~held).sum()
+    )
+
+
+def test_evaluate(command, model, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "data")
+    stray = next((tmp_path / "data" / CLASSES[0]).iterdir())
+    stray.rename(tmp_path / "data" / CLASSES[1] / stray.name)
+    result = command("evaluate", model, tmp_path / "data", "--json", "--sheet", tmp_path / "s.png")
+    assert result["classes"] == CLASSES and result["confusion"][1][0] == 1
+    assert np.sum(result["confusion"]) == result["n"] == result["given_to_fit"]
+    assert result["mistakes"] == [
+        {"name": f"{CLASSES[1]}/{stray.name}", "label": CLASSES[1], "predicted": CLASSES[0]}
+    ]
+    assert Image.open(tmp_path / "s.png").width > 400
+    assert "Confusion matrix" in command("evaluate", model, folder)
+
+
+def test_predictions_stay_text_in_a_spreadsheet(command, model, folder):
+    header, *rows = csv.reader(io.StringIO(command("predict", model, folder)))
+    assert header == ["file", "label", "confidence"]
+    assert rows[-1][0].startswith("'=1+1/") and rows[-1][1] == "'=1+1"
+    assert command("predict", model, folder, "--json")[-1]["label"] == "=1+1"
+
+
+def test_embed_gives_the_same_points_as_csv_and_npy(command, model, folder, tmp_path):
+    command("embed", model, folder, "-o", tmp_path / "z.npy")
+    table = pd.read_csv(io.StringIO(command("embed", model, folder)))
+    np.testing.assert_allclose(table.iloc[:, 1:], np.load(tmp_path / "z.npy"), rtol=1e-5)
+
+
+def test_search_finds_a_stored_image_first(command, model, folder, tmp_path):
+    query = next((folder / CLASSES[0]).iterdir())
+    found = command("search", model, query, "-k", 3, "--json", "--sheet", tmp_path / "s.png")
+    assert found[0]["match"] == f"{CLASSES[0]}/{query.name}" and found[0]["distance"] < 1e-3
+    assert [match["label"] for match in found] == CLASSES[:1] * 3 and (tmp_path / "s.png").exists()
+
+
+def test_plot_scores_only_held_out_points(command, model, folder, tmp_path):
+    result = command("plot", model, folder, "-o", tmp_path / "map.png", "--json")
+    assert result["held_out"]["n"] == jtemb.load(model).catalog_["held_out"].sum()
+    assert result["held_out"]["accuracy"] > 0.8 and Image.open(tmp_path / "map.png").width > 400
+    command("plot", model, folder, "-o", tmp_path / "map.html")
+    assert "<script>alert" not in (tmp_path / "map.html").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_page_in_a_browser(command, model, folder, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    command("plot", model, folder, "-o", tmp_path / "map.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            offline=True
+        )
+        faults = []
+        for event in ("pageerror", "dialog", "requestfailed"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.goto((tmp_path / "map.html").as_uri())
+        page.wait_for_selector(".scatterlayer .point")
+        assert page.locator(".legendtext").all_text_contents() == CLASSES
+        page.locator(".scatterlayer .point").first.hover(force=True)
+        page.wait_for_function("document.getElementById('thumbnail').naturalWidth === 8")
+        assert page.locator("#thumbnail").is_visible()
+        span = "(([a, b]) => b - a)(document.querySelector('.js-plotly-plot').layout.xaxis.range)"
+        before = page.evaluate(span)
+        page.mouse.wheel(0, -300)
+        page.wait_for_function(f"{span} < {before}")
+        page.locator(".legendtoggle").first.click()
+        page.wait_for_function("document.querySelectorAll('.scatterlayer .trace').length === 2")
+        assert not faults
+
+
+def test_a_time_limit_leaves_a_working_private_model(command, folder, tmp_path):
+    path = tmp_path / "m"
+    report = command(
+        "fit", folder, "-o", path, *SMALL, "--time-limit", 0, "--no-store-items", "--json"
+    )
+    assert report["cut_short"] and not report["refitted_on_everything"]
+    assert command("search", path, folder, "--json")[0]["match"] == "item 1"
+    assert b".png" not in path.read_bytes() and b"JFIF" not in path.read_bytes()
+
+
+def test_ctrl_c_leaves_a_working_model(command, folder, tmp_path, monkeypatch):
+    def interrupted_here(*_):
+        os.kill(os.getpid(), signal.SIGINT)
+        return 0.01
+
+    monkeypatch.setattr(autofit, "_choose_beta", interrupted_here)
+    assert "Stopped early" in command("fit", folder, "-o", tmp_path / "m", *SMALL)
+    assert command("evaluate", tmp_path / "m", folder, "--json")["accuracy"] > 0.9
+
+
+def test_a_dictionary_is_reused_or_sees_more_images(command, model, folder, tmp_path, rng):
+    grid = jtemb.load(model)[0].pool_grid
+    command("fit", folder, "-o", tmp_path / "a", "--dictionary-from", model, "--pool-grid", grid)
+    np.testing.assert_array_equal(jtemb.load(tmp_path / "a")[0].atoms_, jtemb.load(model)[0].atoms_)
+    np.savez(tmp_path / "more.npz", images=np.full((900, 8, 8), 240, np.uint8))
+    command("fit", folder, "-o", tmp_path / "b", *SMALL, "--unlabeled", tmp_path / "more.npz")
+    assert jtemb.load(tmp_path / "b")[0].whitening_mean_.min() > 0.9
+
+
+def test_a_table_with_unlabelled_rows_and_reordered_columns(command, blobs, tmp_path):
+    table = pd.DataFrame(blobs[0], columns=list("abcdef")).assign(kind=blobs[1].astype(str))
+    table.loc[:9, "kind"] = ""
+    table.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    table[list("fedcba")].to_csv(tmp_path / "new.csv", index=False)
+    report = command("fit", tmp_path / "t.csv", "--label", "kind", "-o", tmp_path / "m", "--json")
+    assert (
+        report["unlabelled"] == 10
+        and report["held_out"]["accuracy"] > report["raw_knn"]["accuracy"]
+    )
+    predicted = command("predict", tmp_path / "m", tmp_path / "new.csv", "--json")
+    assert [row["row"] for row in predicted[:2]] == [1, 2]
+    assert np.mean([int(row["label"]) for row in predicted] == blobs[1]) > 0.95
+
+
+def test_mistakes_are_one_line(command, model, folder, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    mistakes = {
+        ("fit", tmp_path / "nowhere", "-o", tmp_path / "m"): "does not exist",
+        ("fit", folder, "-o", tmp_path): "is a folder",
+        ("fit", tmp_path / "t.csv", "-o", tmp_path / "m"): "--label",
+        ("fit", tmp_path / "t.csv", "-o", tmp_path / "t.csv"): "is an input",
+        ("predict", model, tmp_path / "t.csv"): "reads images",
+        ("predict", tmp_path / "t.csv", folder): "not a jtemb model",
+        ("plot", model, folder, "-o", "map.gif"): ".png or .html",
+    }
+    for arguments, cause in mistakes.items():
+        message = command(*arguments, status=1)
+        assert cause in message and message.count("\n") == 1
+    assert "two or more" in command("fit", folder / CLASSES[0], "-o", tmp_path / "m", status=1)
+    assert "--bogus" in command("fit", "--bogus", status=2)
+
+
+def test_the_closed_form_trial_equals_refitting(rng):
+    from sklearn.linear_model import RidgeCV
+
+    x, y = rng.normal(size=(30, 50)), np.arange(30) % 3
+    x[:, :3] += 2 * np.eye(3)[y]
+    ridges = np.array([0.03, 0.1, 0.3, 1, 3]) * x.var(axis=0).sum()
+    assert leave_one_out_error(x, y) == pytest.approx(
+        -RidgeCV(ridges).fit(x, np.eye(3)[y]).best_score_
+    )

@@ -1,0 +1,37 @@
+import os
+import tempfile
+
+import numpy as np
+import pytest
+
+# Compiling is most of the suite's time, so its workers and subprocesses share what they compile.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _compiled = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Three classes that differ in two of six columns. Tests share this shape's compilation."""
+    rng = np.random.default_rng(1)
+    y = np.arange(120) % 3
+    x = rng.normal(size=(120, 6))
+    x[:, :2] += 6 * np.array([[0, 0], [1, 0], [0, 1]])[y]
+    x[:, 2:] *= 10
+    x.flags.writeable = y.flags.writeable = False
+    return x, y
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from jtemb.data import load_dataset
+
+    data = load_dataset("digits")
+    return data.train_images[:256, ..., 0], data.train_labels[:256]

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from jtemb.data import images
+from jtemb.data.own import read_items
+
+GREY = np.add.outer(np.arange(12) * 10, np.arange(20) * 6).astype(np.uint8)
+
+
+def put(folder, name, image, **options):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    image.save(folder / name, **options)
+
+
+def test_one_picture_saved_in_many_ways_reads_the_same(tmp_path):
+    grey, exif = Image.fromarray(GREY), Image.Exif()
+    exif[0x0112] = 6
+    turned = grey.transpose(Image.Transpose.ROTATE_90)
+    put(tmp_path, "a/grey.png", grey)
+    put(tmp_path, "a/rgb.BMP", grey.convert("RGB"))
+    put(tmp_path, "a/rgba.png", grey.convert("RGBA"))
+    put(tmp_path, "a/palette.gif", grey.convert("P"))
+    put(tmp_path, "a/deeper/cmyk.tif", grey.convert("CMYK"))
+    put(tmp_path, "cafe\u0301 b/sixteen bits.png", Image.fromarray(GREY.astype(np.uint16) * 257))
+    put(tmp_path, "cafe\u0301 b/turned.JPG", turned, exif=exif, quality=100)
+    put(tmp_path, "cafe\u0301 b/turned.tif", turned, exif=exif)
+    put(tmp_path, "cafe\u0301 b/large.png", grey.resize((40, 24)))
+    for junk in (".DS_Store", "a/Thumbs.db", "a/._grey.png", "a/notes.txt", "__MACOSX/a/x.png"):
+        (tmp_path / junk).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / junk).write_bytes(b"junk")
+    items = read_items(tmp_path)
+    assert items.values.shape == (9, 12, 20, 1)
+    np.testing.assert_allclose(items.values[..., 0], np.broadcast_to(GREY, (9, 12, 20)), atol=2)
+    assert list(items.labels) == ["a"] * 5 + ["caf\u00e9 b"] * 4
+    for name in ("turned.JPG", "turned.tif"):
+        assert read_items(tmp_path / "cafe\u0301 b" / name).values.shape == (1, 12, 20, 1)
+
+
+def test_transparent_pixels_are_white_and_loose_images_unlabelled(tmp_path):
+    put(tmp_path, "clear.png", Image.new("RGBA", (4, 4), (9, 0, 0, 0)))
+    put(tmp_path, "a/red.png", Image.new("RGB", (4, 4), "red"))
+    items = read_items(tmp_path)
+    assert items.values[:, 0, 0].tolist() == [[255, 255, 255], [255, 0, 0]]
+    assert items.labelled.tolist() == [False, True]
+
+
+def test_dim_sixteen_bit_images_keep_their_levels(tmp_path):
+    put(tmp_path, "dim.png", Image.fromarray(GREY.astype(np.uint16)))
+    np.testing.assert_allclose(read_items(tmp_path).values[0, ..., 0] * 257, GREY, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cut.png", "cut.jpg", "photo.heic"])
+def test_an_unreadable_image_is_named(tmp_path, rng, name):
+    whole = tmp_path / ("whole.jpg" if name.endswith("jpg") else "whole.png")
+    Image.fromarray(rng.integers(256, size=(64, 64), dtype=np.uint8)).save(whole)
+    (tmp_path / name).write_bytes(b"ftypheic" if "heic" in name else whole.read_bytes()[:1500])
+    with pytest.raises(ValueError, match=name):
+        read_items(tmp_path)
+
+
+def test_an_image_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    put(tmp_path, "big.png", Image.fromarray(GREY))
+    with pytest.raises(ValueError, match=r"big\.png.*limit of 100 pixels"):
+        read_items(tmp_path)
+
+
+def test_arrays_are_read_as_the_models_images_were(tmp_path):
+    np.savez(tmp_path / "set.npz", images=np.stack([GREY, GREY]), labels=[1.0, np.nan])
+    items = read_items(tmp_path / "set.npz", {"kind": "images", "shape": [6, 10, 3]})
+    assert items.values.shape == (2, 6, 10, 3) and list(items.labels) == ["1", ""]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"pixels": GREY}, "It holds: pixels"),
+        ({"X": GREY, "y": [1, 2]}, "12 items"),
+        ({"X": np.array([[np.nan]])}, "NaN"),
+        ({"X": np.array([[print]])}, "allow_pickle"),
+    ],
+)
+def test_bad_arrays_are_explained(tmp_path, arrays, cause):
+    np.savez(tmp_path / "set.npz", **arrays)
+    with pytest.raises(ValueError, match=cause):
+        read_items(tmp_path / "set.npz")

@@ -1,0 +1,50 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.datasets import make_circles
+from sklearn.neighbors import KNeighborsClassifier
+
+from jtemb import TEmbedding, load, save
+from jtemb.embedding.network import Layer
+from jtemb.embedding.rbm import RBM, Units, contrastive_loss, pretrain
+from jtemb.rows import Rows
+
+
+@pytest.mark.parametrize("units", [Units(False, False), Units(True, False), Units(False, True)])
+def test_autodiff_gives_the_contrastive_divergence_update(rng, units):
+    weights, (real, dreamed) = rng.normal(size=(4, 3)), rng.random((2, 10, 4))
+    rbm = RBM(Layer(weights, rng.normal(size=3)), rng.normal(size=4))
+    up = np.asarray if units.gaussian_hidden else expit
+    on, off = (up(visible @ weights + rbm.up.bias) for visible in (real, dreamed))
+    gradient = jax.jit(jax.grad(contrastive_loss), static_argnums=4)(
+        rbm, real, dreamed, np.ones(10, bool), units
+    )
+    expected = (dreamed.T @ off - real.T @ on) / 10 + 2e-4 * weights
+    np.testing.assert_allclose(gradient.up.weights, expected, atol=1e-5)
+    np.testing.assert_allclose(gradient.up.bias, (off - on).mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(gradient.visible_bias, (dreamed - real).mean(axis=0), atol=1e-5)
+
+
+def test_an_rbm_learns_to_reconstruct_digits(digits):
+    x = digits[0].reshape(256, -1) / 16
+    first, top = pretrain(
+        jax.random.key(0), Rows.of(x), [32, 2], gaussian_inputs=False, n_epochs=80
+    )
+    rebuilt = expit(first.down(expit(first.up(x))))
+    assert np.mean((rebuilt - x) ** 2) < 0.5 * x.var(axis=0).mean()
+    assert top.up.weights.shape == (32, 2)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"max_epochs": 400}, {"solver": "lbfgs", "pretrain": True, "max_epochs": 60}]
+)
+def test_the_deep_map_separates_rings_in_any_units(arguments, tmp_path):
+    x, y = make_circles(256, noise=0.05, factor=0.4, random_state=0)
+    x = x * [1000, 1] - 50
+    model = TEmbedding(2, hidden_layers=(32,), random_state=0, **arguments).fit(x[:128], y[:128])
+    z = model.transform(x)
+    assert KNeighborsClassifier().fit(z[:128], y[:128]).score(z[128:], y[128:]) > 0.95
+    assert model.history_[-1]["loss"] < 0.6 * model.history_[0]["loss"]
+    save(model, tmp_path / "deep")
+    np.testing.assert_array_equal(load(tmp_path / "deep").transform(x), z)

@@ -1,0 +1,89 @@
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from jtemb import NeighborClassifier, load, save
+
+RELEASED = Path(__file__).parent / "version-1.jtemb"
+
+
+def test_a_version_1_file_opens_whole(digits):
+    model = load(RELEASED)
+    expected = json.loads(RELEASED.with_suffix(".json").read_text())
+    images = digits[0][:8, ..., None]
+    assert model.predict(images).tolist() == expected["labels"]
+    np.testing.assert_allclose(model[:-1].transform(images), expected["points"], atol=1e-3)
+    features = model[0].transform(images)
+    flat = model.catalog_["flat_map"][:-1].transform(features)
+    np.testing.assert_allclose(flat, expected["flat"], atol=1e-2)
+    assert model.catalog_["names"][0] == "1" and model[1].history_
+
+
+def test_saving_again_loses_nothing(tmp_path):
+    save(load(RELEASED), tmp_path / "again")
+    with zipfile.ZipFile(RELEASED) as old, zipfile.ZipFile(tmp_path / "again") as new:
+        assert len(old.namelist()) == len(new.namelist())
+    assert load(tmp_path / "again").catalog_["report"] == load(RELEASED).catalog_["report"]
+
+
+def test_labels_column_names_and_arguments_survive(tmp_path):
+    x = pd.DataFrame({"größe": [0.0, 1.0, 2.0]})
+    model = NeighborClassifier(1, unlabeled=np.nan).fit(x, pd.Series(["=1", None, "b"]))
+    save(model, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.predict(x.iloc[[0, 2]]).tolist() == ["=1", "b"]
+    assert np.isnan(loaded.unlabeled) and list(loaded.feature_names_in_) == ["größe"]
+
+
+def test_foreign_and_truncated_files_give_one_line_and_run_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    np.savez(tmp_path / "arrays.npz", x=np.array([Trap()]))
+    with zipfile.ZipFile(tmp_path / "arrays.npz", "a") as archive:
+        manifest = {"format": "jtemb", "version": 1, "model": {"array": "x"}}
+        archive.writestr("model.json", json.dumps(manifest))
+    whole = RELEASED.read_bytes()
+    for content in (
+        b"",
+        pickle.dumps(Trap()),
+        whole[:-100],
+        (tmp_path / "arrays.npz").read_bytes(),
+    ):
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(ValueError, match=r"^\S+ is not a jtemb model file, or is damaged\.$"):
+            load(tmp_path / "bad")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+        archive.writestr("model.json", json.dumps({"format": "jtemb", "version": 2}))
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        load(tmp_path / "new")
+
+
+@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch, fault):
+    def fail(_):
+        raise fault
+
+    save(NeighborClassifier(3), tmp_path / "model")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(fault)):
+        save(NeighborClassifier(5), tmp_path / "model")
+    assert load(tmp_path / "model").n_neighbors == 3 and len(list(tmp_path.iterdir())) == 1
+
+
+def test_other_estimators_are_refused_by_name(tmp_path):
+    with pytest.raises(TypeError, match="StandardScaler"):
+        save(make_pipeline(StandardScaler(), NeighborClassifier()), tmp_path / "model")
