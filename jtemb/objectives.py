@@ -67,12 +67,14 @@ def mcml(
     z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
     chex.assert_rank(y, 1, exception_type=ValueError)
 
-    def summarize(tile: Tile, axis: int | None) -> tuple[Array, ...]:
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
         log_k, alike = log_kernel(tile.squared_distance, alpha), tile.valid & tile.similarity
         peak, k = _below_peak(log_k, tile.valid, axis)
         return peak, k.sum(axis), jnp.where(alike, log_k, 0).sum(axis), alike.sum(axis, log_k.dtype)
 
-    peak, total, pull, count = summarize_pairs(summarize, z, y, mask, by_row=normalization == "row")
+    peak, total, pull, count = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row"
+    )
     log_total = peak.max(axis=0) + safe_log(jnp.sum(total * _to_common_peak(peak), axis=0))
     count = count.sum(axis=0)
     divergence = log_total - safe_log(count) - safe_divide(pull.sum(axis=0), count)
@@ -95,11 +97,13 @@ def nca(
     z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
     chex.assert_rank(y, 1, exception_type=ValueError)
 
-    def summarize(tile: Tile, axis: int | None) -> tuple[Array, ...]:
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
         peak, k = _below_peak(log_kernel(tile.squared_distance, alpha), tile.valid, axis)
         return peak, k.sum(axis), jnp.where(tile.similarity, k, 0).sum(axis)
 
-    peak, total, alike = summarize_pairs(summarize, z, y, mask, by_row=normalization == "row")
+    peak, total, alike = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row"
+    )
     total, alike = (jnp.sum(sums * _to_common_peak(peak), axis=0) for sums in (total, alike))
     return -safe_divide(safe_divide(alike, total).sum(), jnp.sum(total > 0, dtype=z.dtype))
 
@@ -163,14 +167,18 @@ def cmm(
     tight = depth < 1
     unit = jnp.where(tight, jnp.maximum(depth, 1e-20), 1)
 
-    def summarize(tile: Tile, axis: int | None) -> tuple[Array, _Moments]:
+    def summarize(
+        tile: Tile, axis: int | None, alpha: Array | None, tight: Array, unit: Array
+    ) -> tuple[Array, _Moments]:
         log_k = log_kernel(tile.squared_distance, alpha)
         peak, k = _below_peak(log_k, tile.valid, axis)
         k = jnp.where(tight, jnp.expm1(log_k) * (1 / unit), k)
         similarity, weight = tile.similarity.astype(k.dtype), tile.valid.astype(k.dtype)
         return jnp.where(tight, 0, peak), _moments(k, similarity, weight, axis)
 
-    peak, pieces = summarize_pairs(summarize, z, y, mask, by_row=normalization == "row")
+    peak, pieces = summarize_pairs(
+        summarize, z, y, mask, alpha, tight, unit, by_row=normalization == "row"
+    )
     rows = _merge(pieces.scale_k(_to_common_peak(peak)))
     # Normalising divides each row by its mean, after which the rows' means are all equal.
     rows = rows.scale_k(safe_divide(1, tight.astype(z.dtype) + unit * rows.mean_k))

@@ -21,6 +21,8 @@ from jtemb.rows import Rows
 ADAM_SCHEDULE = Schedule("adam", batch_size=250, max_epochs=40)
 SLIDES_SCHEDULE = Schedule("cg", batch_size=5000, n_iterations=3, max_epochs=30)
 
+_LEAST_SPREAD = 0.1
+
 _forward = jax.jit(forward, static_argnames="activation")
 
 
@@ -75,7 +77,12 @@ def start_layers(key: Array, rows: Rows, settings: DeepSettings, hooks: Hooks) -
         n_epochs=settings.pretrain_epochs,
         progress=hooks.progress,
     )
-    return [rbm.up for rbm in stack]
+    *lower, top = (rbm.up for rbm in stack)
+    # RBMs that saw few rows put all points at one place, where the objective is flat.
+    sample = rows.subset(np.linspace(0, len(rows) - 1, min(len(rows), 256), dtype=int))
+    spread = embed_deep(sample, [*lower, top], settings.activation).std(axis=0).mean()
+    gain = max(1, _LEAST_SPREAD / spread) if spread > 0 else 1
+    return [*lower, Layer(top.weights * float(gain), top.bias)]
 
 
 def fit_deep(

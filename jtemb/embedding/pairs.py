@@ -57,18 +57,19 @@ def _tile(left: _Points, right: _Points, offset: Array) -> Tile:
 
 
 def summarize_pairs(
-    summarize: Callable[[Tile, int | None], Summary],
+    summarize: Callable[..., Summary],
     z: Array,
     labels: Array,
     mask: Array,
-    *,
+    *shared: Array | None,
     by_row: bool,
 ) -> Summary:
-    """Apply `summarize(tile, axis)` to every tile, and stack the summaries for merging.
+    """Apply `summarize(tile, axis, *shared)` to every tile, and stack the summaries for merging.
 
     `z` is (n, d) and centred. `labels` is (n,), or (n, classes) with unit rows. Each array in
     the result is (pieces, 1), and covers every unordered pair once. With `by_row` it is
-    (pieces, n), and column i covers the pairs of point i.
+    (pieces, n), and column i covers the pairs of point i. `summarize` must get its arrays
+    through `shared`, since `shard_map` cannot differentiate one that it closes over.
     """
     n, n_devices = len(z), _dividing_devices()
     largest_tile = 512 if devices.on_cpu() else 4096
@@ -84,10 +85,12 @@ def summarize_pairs(
         for factor in distance_factors(z, z)
     )
 
-    def at_offset(offset: Array, left: _Points, right: _Points) -> Any:
+    def at_offset(offset: Array, left: _Points, right: _Points, shared: Any) -> Any:
         def one_tile(blocks: tuple[_Points, _Points]) -> Any:
             tile = _tile(*blocks, offset)
-            return (summarize(tile, 1), summarize(tile, 0)) if by_row else summarize(tile, None)
+            if by_row:
+                return summarize(tile, 1, *shared), summarize(tile, 0, *shared)
+            return summarize(tile, None, *shared)
 
         shifted = jax.tree.map(lambda x: jnp.roll(x, offset, axis=0), right)
         summaries = lax.map(jax.checkpoint(one_tile, prevent_cse=False), (left, shifted))
@@ -100,15 +103,15 @@ def summarize_pairs(
             *summaries,
         )
 
-    def at_offsets(offsets: Array, left: _Points, right: _Points) -> Any:
+    def at_offsets(offsets: Array, left: _Points, right: _Points, shared: Any) -> Any:
         # Keeping each offset's shifted copy of the points costs more memory than it is worth.
         step = jax.checkpoint(at_offset, prevent_cse=False) if n_offsets > 8 else at_offset
-        return lax.map(lambda offset: step(offset, left, right), offsets)
+        return lax.map(lambda offset: step(offset, left, right, shared), offsets)
 
     run = at_offsets
     if n_devices > 1:
-        specs = (devices.DIVIDED, devices.COPIED, devices.COPIED)
+        specs = (devices.DIVIDED, *[devices.COPIED] * 3)
         run = jax.shard_map(at_offsets, in_specs=specs, out_specs=devices.DIVIDED, check_vma=False)
-    stacked = run(jnp.arange(n_offsets), *sides)
+    stacked = run(jnp.arange(n_offsets), *sides, shared)
     result: Summary = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), stacked)
     return result

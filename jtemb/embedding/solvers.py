@@ -18,6 +18,8 @@ with warnings.catch_warnings():
     from jaxopt._src.base import IterativeLineSearch
 
 _FIRST_STEP = 0.1
+# jaxopt's CG turns into steepest descent once the gradient's norm is under 0.001.
+_CG_GRADIENT_NORM = 1e4
 
 
 class Descent(NamedTuple):
@@ -89,6 +91,8 @@ def minimize(
     length = jnp.asarray(optax.tree.norm(params)) if length is None else length
     first_step = _FIRST_STEP * jnp.where(length > 0, length, 1)
 
+    first_norm = first_step if method == "lbfgs" else _CG_GRADIENT_NORM
+
     def scaled(point: Any, scale: Array) -> tuple[Array, Any]:
         value, grad = optax.tree.scale(scale, value_and_grad(point))
         return value, grad
@@ -110,7 +114,7 @@ def minimize(
         value = state.value / run.scale
         norm = optax.tree.norm(state.grad) / run.scale
         opening = run.n_steps < 0
-        rescale = jnp.where(opening & (norm > 0), first_step / norm, 1)
+        rescale = jnp.where(opening & (norm > 0), first_norm / norm, 1)
         state = state._replace(
             value=rescale * state.value, grad=optax.tree.scale(rescale, state.grad)
         )
@@ -121,7 +125,8 @@ def minimize(
             downhill = optax.tree.vdot(direction, state.grad) < 0
             steepest = optax.tree.scale(-1, state.grad)
             state = state._replace(
-                descent_direction=optax.tree.where(downhill, direction, steepest)
+                descent_direction=optax.tree.where(downhill, direction, steepest),
+                stepsize=jnp.where(opening, first_step / first_norm, state.stepsize),
             )
         fell = (value < run.loss) & jnp.isfinite(value + norm)
         before = (run.params, run.loss, run.gradient_norm)

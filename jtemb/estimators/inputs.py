@@ -8,7 +8,6 @@ import pandas as pd
 from jax import Array
 from jax.experimental import multihost_utils
 from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
 # Finite values are checked block by block in the core, which never copies a memory map.
 LAZY = {"dtype": "numeric", "accept_sparse": "csr", "ensure_all_finite": False}
@@ -54,8 +53,12 @@ def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray
     if len(rows) == 0:
         raise ValueError(f"No row has a label: every label equals unlabeled={unlabeled!r}.")
     labels = labels[rows]
-    if labels.dtype.kind == "f" and np.isinf(labels).any():
-        raise ValueError("y holds infinity.")
-    check_classification_targets(np.unique(labels))
+    kind = pd.api.types.infer_dtype(labels)
+    if kind in ("floating", "mixed-integer-float"):
+        numbers = labels.astype(float)
+        if not (np.isfinite(numbers) & (numbers == numbers.round())).all():
+            raise ValueError("Unknown label type: y is continuous or holds infinity; give classes.")
+    elif kind not in ("string", "bytes", "integer", "boolean"):
+        raise ValueError(f"Unknown label type: {kind}. Labels must be all text or all numbers.")
     classes, codes = np.unique(labels, return_inverse=True)
     return rows, classes, codes.astype(np.int32)

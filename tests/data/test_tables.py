@@ -71,7 +71,7 @@ def test_an_ambiguous_mark_is_asked_about(read):
         (CLEAN.replace("1.5", '"1,234.5"'), "line 2"),
         (CLEAN.replace("width", "height"), "two columns named 'height'"),
         (CLEAN.replace("kind", "sort"), "no column 'kind'"),
-        ("Trees of 2026\n" + CLEAN, "first line must name"),
+        ("Trees of 2026\n" + CLEAN, "first line names: 'Trees"),
         ("Trees of 2026,,\n" + CLEAN, "remove any title"),
         ("height,kind\n", "no rows"),
         ("", "Cannot read"),

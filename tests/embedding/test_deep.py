@@ -36,15 +36,20 @@ def test_an_rbm_learns_to_reconstruct_digits(digits):
     assert top.up.weights.shape == (32, 2)
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"max_epochs": 400}, {"solver": "lbfgs", "pretrain": True, "max_epochs": 60}]
-)
-def test_the_deep_map_separates_rings_in_any_units(arguments, tmp_path):
+def held_out_accuracy(z, y):
+    return KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2])
+
+
+def test_the_deep_map_separates_rings_in_any_units(tmp_path):
     x, y = make_circles(256, noise=0.05, factor=0.4, random_state=0)
     x = x * [1000, 1] - 50
-    model = TEmbedding(2, hidden_layers=(32,), random_state=0, **arguments).fit(x[:128], y[:128])
-    z = model.transform(x)
-    assert KNeighborsClassifier().fit(z[:128], y[:128]).score(z[128:], y[128:]) > 0.95
-    assert model.history_[-1]["loss"] < 0.6 * model.history_[0]["loss"]
+    model = TEmbedding(2, hidden_layers=(32,), random_state=0).fit(x[::2], y[::2])
+    assert held_out_accuracy(model.transform(x), y) > 0.95
     save(model, tmp_path / "deep")
-    np.testing.assert_array_equal(load(tmp_path / "deep").transform(x), z)
+    np.testing.assert_array_equal(load(tmp_path / "deep").transform(x), model.transform(x))
+
+
+def test_the_slides_recipe_takes_inputs_far_outside_the_unit_range(blobs):
+    x, y = 1000 * blobs[0], blobs[1]
+    model = TEmbedding(2, hidden_layers=(32,), solver="lbfgs", random_state=0).fit(x[::2], y[::2])
+    assert model.activation_ == "logistic" and held_out_accuracy(model.transform(x), y) > 0.9

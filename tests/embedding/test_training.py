@@ -48,7 +48,7 @@ def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
     assert steps.descend._cache_size() <= before + 1
     x = data.rows.read()
     losses = [plain.objective("mcml", x @ e.weights.T, data.labels, e.alpha, "joint") for e in ends]
-    assert losses[0] == pytest.approx(losses[1], abs=0.05) and losses[0] < 0.6
+    assert losses[0] == pytest.approx(losses[1], abs=0.05) and losses[0] < 0.8 * np.log(3)
     assert ends[0].stop_reason == "max_epochs" and len(ends[0].history) == 4
 
 

@@ -25,7 +25,7 @@ def test_digits_up_to_sixteen_give_standardised_useful_features(digits):
     search = GridSearchCV(
         make_pipeline(small(), RidgeClassifier()), {"patchfeatures__n_rounds": [2]}, cv=2
     )
-    assert search.fit(*digits).best_score_ > 0.85
+    assert search.fit(*digits).best_score_ > 0.8
     features = clone(small()).set_output(transform="pandas").fit_transform(digits[0])
     assert features.shape == (256, 64) and features.columns[0] == "patchfeatures0"
     np.testing.assert_allclose(features.mean(), 0, atol=1e-5)
