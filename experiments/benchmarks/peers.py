@@ -20,7 +20,12 @@ _LMNN_ITERATIONS = 10
 
 def _jtemb() -> TEmbedding:
     return TEmbedding(
-        _DIMENSIONS, objective="nca", schedule="pooled", standardize=False, random_state=0
+        _DIMENSIONS,
+        objective="nca",
+        beta=0.001,
+        schedule="pooled",
+        standardize=False,
+        random_state=0,
     )
 
 

@@ -1,11 +1,12 @@
 """Choosing feature settings for a set of images, by cheap trials on a sample of them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from scipy.special import softmax
 
 from jtemb import devices, memory
 from jtemb.app.budget import Budget
@@ -16,6 +17,7 @@ _TRIAL_ATOMS = 256
 _TRIAL_PIXELS = 2**20
 _GRIDS = (1, 2, 4)
 _RIDGES = (0.03, 0.1, 0.3, 1, 3)
+_SHARPNESS = 3
 _ROUNDS = 10
 _MOST_FEATURES = 16_384
 _ATOM_COUNTS = (64, 128, 256, 512, 1024, 2048)
@@ -38,23 +40,27 @@ class Choices:
     seed: int = 0
 
 
-def leave_one_out_error(features: np.ndarray, labels: np.ndarray) -> float:
-    """The squared error of ridge regression onto the classes, at its best penalty.
-
-    It has a closed form and, unlike an accuracy, tells settings apart on a few dozen images.
-    """
+def leave_one_out_scores(features: np.ndarray, targets: np.ndarray) -> Iterator[np.ndarray]:
+    """For each ridge, every row's targets as a regression on the other rows predicts them."""
     centred = features - features.mean(axis=0)
     gram = (centred @ centred.T).astype(np.float64)
     energy, axes = np.linalg.eigh(gram / (gram.diagonal().mean() + 1e-30))
-    targets = labels[:, None] == np.unique(labels)
     along = axes.T @ (targets - targets.mean(axis=0))
-    errors = []
     for ridge in _RIDGES:
         left = ridge / (energy + ridge)
         # The intercept's leverage, 1 / n, lies in the direction that centring emptied.
-        residuals = axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(labels))[:, None]
-        errors.append(np.mean(residuals**2))
-    return float(min(errors))
+        yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
+
+
+def soft_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
+    """A smoothed leave-one-out accuracy, which tells settings apart on a few dozen images."""
+    targets = (labels[:, None] == np.unique(labels)).astype(float)
+    # Leaving a row out makes its own class rarer, which would count against the right answer.
+    prior = (targets.sum(axis=0) - targets) / (len(labels) - 1)
+    return max(
+        float(softmax(_SHARPNESS * lift / (lift.std() + 1e-30), axis=1)[targets > 0].mean())
+        for lift in (scores - prior for scores in leave_one_out_scores(features, targets))
+    )
 
 
 def _patch_sizes(shape: Sequence[int]) -> list[int]:
@@ -110,7 +116,7 @@ def scout(
         for grid in grids:
             trial = copy.copy(candidate).set_params(pool_grid=grid)
             features = trial._fit_standardizer(sample, silent)
-            trials.append((leave_one_out_error(features, sample_labels), len(trials), trial))
+            trials.append((-soft_accuracy(features, sample_labels), len(trials), trial))
         if done + 1 < len(candidates) and budget.spent():
             break
     progress("trying settings", len(candidates), len(candidates))

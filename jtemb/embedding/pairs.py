@@ -46,14 +46,13 @@ def _dividing_devices() -> int:
     return int(mesh.shape[devices.AXIS]) if devices.AXIS in mesh.auto_axes else 1
 
 
-def _tile(left: _Points, right: _Points, offset: Array) -> Tile:
+def _tile(left: _Points, right: _Points, wanted: Array) -> Tile:
     if left.labels.ndim == 1:
         similarity = left.labels[:, None] == right.labels
     else:
         similarity = matmul(left.labels, right.labels.T)
-    once = (offset > 0) | (left.number[:, None] < right.number)
     squared_distance = jnp.maximum(matmul(left.factor, right.factor.T), 0)
-    return Tile(squared_distance, similarity, once & left.mask[:, None] & right.mask)
+    return Tile(squared_distance, similarity, wanted & left.mask[:, None] & right.mask)
 
 
 def summarize_pairs(
@@ -85,9 +84,18 @@ def summarize_pairs(
         for factor in distance_factors(z, z)
     )
 
+    if by_row and n_blocks == 1:
+        # One tile holds both orders of every pair, so its rows are all that is needed.
+        def whole(left: _Points, right: _Points) -> Summary:
+            return summarize(_tile(left, right, ~jnp.eye(n, dtype=bool)), 1, *shared)
+
+        rows: Summary = jax.vmap(jax.checkpoint(whole, prevent_cse=False))(*sides)
+        return rows
+
     def at_offset(offset: Array, left: _Points, right: _Points, shared: Any) -> Any:
         def one_tile(blocks: tuple[_Points, _Points]) -> Any:
-            tile = _tile(*blocks, offset)
+            once = (offset > 0) | (blocks[0].number[:, None] < blocks[1].number)
+            tile = _tile(*blocks, once)
             if by_row:
                 return summarize(tile, 1, *shared), summarize(tile, 0, *shared)
             return summarize(tile, None, *shared)

@@ -12,7 +12,6 @@ from PIL import Image
 
 import jtemb
 from jtemb.app import autofit
-from jtemb.app.scouting import leave_one_out_error
 from jtemb.cli import run
 
 CLASSES = ["$\\frac$", "<script>alert(1)<b>", "=1+1"]
@@ -197,14 +196,3 @@ def test_mistakes_are_one_line(command, model, folder, tmp_path):
         assert cause in message and message.count("\n") == 1
     assert "two or more" in command("fit", folder / CLASSES[0], "-o", tmp_path / "m", status=1)
     assert "--bogus" in command("fit", "--bogus", status=2)
-
-
-def test_the_closed_form_trial_equals_refitting(rng):
-    from sklearn.linear_model import RidgeCV
-
-    x, y = rng.normal(size=(30, 50)), np.arange(30) % 3
-    x[:, :3] += 2 * np.eye(3)[y]
-    ridges = np.array([0.03, 0.1, 0.3, 1, 3]) * x.var(axis=0).sum()
-    assert leave_one_out_error(x, y) == pytest.approx(
-        -RidgeCV(ridges).fit(x, np.eye(3)[y]).best_score_
-    )
