@@ -34,6 +34,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             "iterations-third": (changed(n_iterations=max(1, size.iterations // 3)), None),
             "iterations-double": (changed(n_iterations=2 * size.iterations), None),
             "cg": (changed(solver="cg"), None),
+            "preconditioned": (
+                replace(changed(n_iterations=max(1, size.iterations // 3)), precondition=True),
+                None,
+            ),
             "pooled": (pooled(base, features.train.width, size.pooled_epochs), None),
             "few-rows-span": (long, _FEW_ROWS),
             "few-rows-plain": (replace(long, use_span=False), _FEW_ROWS),

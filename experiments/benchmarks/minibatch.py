@@ -17,6 +17,7 @@ from jtemb.embedding.linear import PAPER_START_SCALE, LinearMap
 from jtemb.embedding.loss import Batch, PairLoss, Params
 from jtemb.embedding.solvers import jaxopt
 from jtemb.embedding.steps import descend
+from jtemb.embedding.variables import fit_preconditioner
 from jtemb.objectives import OBJECTIVES
 
 _BETA = 0.01
@@ -43,7 +44,7 @@ def dense_loss(params: Params, x: Array, y: Array, objective: str) -> Array:
 
 def minibatch(run: Run, objective: str) -> Record:
     n_rows = min(run.size.batch_size, run.size.train_images or run.size.batch_size)
-    sized = replace(run, size=replace(run.size, train_images=n_rows, test_images=1))
+    sized = replace(run, size=replace(run.size, train_images=n_rows, test_images=n_rows))
     features = features_at_size(sized, sized.dataset("cifar10"), method="random")
     x, y = jnp.asarray(features.train.read()), jnp.asarray(features.data.train_labels)
     shape = (run.size.dimensions, x.shape[1])
@@ -55,34 +56,45 @@ def minibatch(run: Run, objective: str) -> Record:
     target = float(baseline.value.state.value)
 
     loss, batch = PairLoss(OBJECTIVES[objective]), Batch(x, y, jnp.ones(n_rows, bool))
-    map_ = LinearMap(np.array(_BETA, np.float32))
-    ours = partial(descend, first, map_, batch, loss=loss, solver="lbfgs", mesh=devices.row_mesh())
-    compiling = once(partial(ours, 1)).compile_seconds
-    n_iterations = next(
-        (n for n in range(1, _MOST_ITERATIONS) if ours(n)[1][0] <= target), _MOST_ITERATIONS
-    )
+    plain = LinearMap(np.array(_BETA, np.float32))
+    # A fit makes its preconditioner once, from rows that are mostly not the minibatch's.
+    setup = once(lambda: fit_preconditioner(jax.random.key(0), features.test))
+    conditioned = plain._replace(preconditioner=setup.value)
+    inverse = setup.value._replace(shrink=setup.value.shrink / (setup.value.shrink - 1))
+    starts = {
+        "jtemb": (first._replace(weights=inverse.apply(first.weights)), conditioned),
+        "unconditioned": (first, plain),
+    }
+    works, iterations, compiling = {}, {}, {}
+    for name, (params, map_) in jax.device_put(starts).items():
+        solve = partial(
+            descend, params, map_, batch, loss=loss, solver="lbfgs", mesh=devices.row_mesh()
+        )
+        compiling[name] = once(partial(solve, 1)).compile_seconds
+        enough = (n for n in range(1, _MOST_ITERATIONS) if solve(n)[1][0] <= target)
+        iterations[name] = next(enough, _MOST_ITERATIONS)
+        works[name] = partial(solve, iterations[name])
+
     product, product_flops = square_product()
-    z, gradient = (
-        x @ weights.T,
-        jax.jit(jax.grad(lambda z: loss.of_points(z, y, batch.mask, first.alpha))),
-    )
-    products = jax.jit(jax.grad(lambda w, x: jnp.sum(map_.embed(w, x, None) ** 2)))
+    z = x @ weights.T
+    pairs = jax.jit(jax.grad(lambda z: loss.of_points(z, y, batch.mask, first.alpha)))
+    products = jax.jit(jax.grad(lambda w, x: jnp.sum(plain.embed(w, x, None) ** 2)))
     timings = side_by_side(
         2,
         product=product,
-        jtemb=partial(ours, n_iterations),
-        ten_iterations=partial(ours, 10),
-        pairs_once=lambda: gradient(z),
+        **works,
+        pairs_once=lambda: pairs(z),
         products_once=lambda: products(first.weights, x),
     )
-    timings["jtemb"] = timings["jtemb"]._replace(compile_seconds=compiling)
-    reached, n_evaluations, _ = timings["jtemb"].value[1].tolist()
+    timings["jtemb"] = timings["jtemb"]._replace(compile_seconds=compiling["jtemb"])
+    reports = {name: timings[name].value[1].tolist() for name in works}
+    reports["dense"] = [target, baseline.value.state.num_fun_eval]
     return stage_record(
-        timings | {"dense": baseline},
-        4.0 * n_evaluations * x.size * shape[0],
+        timings | {"dense": baseline, "preconditioner": setup},
+        4.0 * reports["jtemb"][1] * x.size * shape[0],
         product_flops,
         shape=[n_rows, *shape[::-1]],
-        iterations=n_iterations,
-        evaluations={"jtemb": int(n_evaluations), "dense": int(baseline.value.state.num_fun_eval)},
-        loss={"jtemb": round(reached, 4), "dense": round(target, 4)},
+        iterations=iterations,
+        evaluations={name: int(report[1]) for name, report in reports.items()},
+        loss={name: round(report[0], 4) for name, report in reports.items()},
     )
