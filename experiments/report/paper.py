@@ -43,7 +43,7 @@ def _figure(record: Record | None, as_error: bool = False) -> str:
     if record is None:
         return NOT_RUN
     figures = [100 - value if as_error else value for value in values(record, "accuracy")]
-    pooled = record["settings"].get("fit", {}).get("precondition")
+    pooled = record["settings"].get("fit", {}).get("schedule", {}).get("group_size")
     return mean_and_deviation(figures) + ("†" if pooled else "")
 
 
@@ -126,7 +126,8 @@ TABLES: dict[str, Callable[[], str]] = {
         variants,
         "optimisers",
         {
-            "paper": "6,000 rows, the paper's schedule (50 epochs)",
+            "paper": "6,000 rows, the paper's schedule (20 epochs)",
+            "preconditioned": "6,000 rows, preconditioned (20 epochs)",
             "pooled": "6,000 rows, the pooled schedule (2 epochs)",
             "few-rows-plain": "500 rows, plain variables",
             "few-rows-span": "500 rows, span variables",

@@ -10,8 +10,16 @@ from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of
 _STAGES = {
     "encoding": ("Encoding CIFAR-10, 4,000 atoms", "plain", "the steps one by one"),
     "dictionary": ("OMP-1, 4,000 atoms, 5 rounds", "kmeans", "scikit-learn's KMeans"),
-    "minibatch-mcml": ("A t-MCML minibatch, to the same loss", "dense", "dense, jaxopt's defaults"),
-    "minibatch-cmm": ("A t-CMM minibatch, to the same loss", "dense", "dense, jaxopt's defaults"),
+    "minibatch-mcml": (
+        "A t-MCML minibatch, preconditioned, to the same loss",
+        "dense",
+        "dense, jaxopt's defaults",
+    ),
+    "minibatch-cmm": (
+        "A t-CMM minibatch, preconditioned, to the same loss",
+        "dense",
+        "dense, jaxopt's defaults",
+    ),
     "knn": ("25-NN, 10,000 queries in 50,000 x 50", "scikit_learn", "scikit-learn's brute force"),
 }
 _PEERS = {

@@ -62,6 +62,11 @@ class LinearSettings:
         check_number("beta", self.beta, positive=False)
 
 
+def preconditioned(settings: LinearSettings) -> LinearSettings:
+    """The paper's minibatches in preconditioned variables, where 3 iterations do the work of 10."""
+    return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)
+
+
 def pooled(settings: LinearSettings, width: int, max_epochs: int = 2) -> LinearSettings:
     """The same problem on the fast schedule, for rows of `width` features.
 

@@ -49,7 +49,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         batch_size: the most rows in a minibatch.
         max_epochs: the most epochs.
         validation_fraction: the share of rows held out to stop early. None uses every row.
-        schedule: "paper", or "pooled", which is far quicker on thousands of rows (linear map).
+        schedule: "paper", or for the linear map the quicker "preconditioned" and "pooled".
         checkpoint_dir: a folder in which a killed fit finds its last epoch.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
@@ -155,13 +155,15 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             check_choice("objective", self.objective, OBJECTIVES)
         check_choice("standardize", self.standardize, ("auto", True, False))
         check_choice("pretrain", self.pretrain, ("auto", True, False))
-        check_choice("schedule", self.schedule, ("paper", "pooled"))
+        check_choice("schedule", self.schedule, ("paper", "preconditioned", "pooled"))
         if np.ndim(self.hidden_layers) != 1:
             raise ValueError(
                 f"hidden_layers must be a tuple of widths, got {self.hidden_layers!r}."
             )
-        if self.schedule == "pooled" and (len(self.hidden_layers) or self.solver == "adam"):
-            raise ValueError("schedule='pooled' is for the linear map, with L-BFGS or CG.")
+        if self.schedule != "paper" and (len(self.hidden_layers) or self.solver == "adam"):
+            raise ValueError(
+                f"schedule={self.schedule!r} is for the linear map, with L-BFGS or CG."
+            )
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, positive=False, below=1)
 
@@ -211,8 +213,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         schedule = _adam_schedule(len(data)) if self.solver == "adam" else Schedule()
         if self.schedule == "pooled":
             schedule = linear.pooled(linear.LinearSettings(), data.rows.width).schedule
+        elif self.schedule == "preconditioned":
+            schedule = linear.preconditioned(linear.LinearSettings()).schedule
         shared = self._shared_settings(schedule, linear.LinearSettings.beta)
-        return linear.LinearSettings(**shared, precondition=self.schedule == "pooled")
+        return linear.LinearSettings(**shared, precondition=self.schedule != "paper")
 
     def _fit_deep(
         self, key: jax.Array, rows: Rows, data: Labeled, validation: Labeled | None, hooks: Hooks

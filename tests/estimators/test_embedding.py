@@ -41,6 +41,7 @@ def test_the_linear_map_is_its_mean_and_components(model, blobs):
     "arguments",
     [
         {"objective": "cmm", "schedule": "pooled"},
+        {"objective": "cmm", "schedule": "preconditioned"},
         {"objective": "nca", "solver": "cg", "kernel": "gaussian", "validation_fraction": 0.2},
     ],
 )
