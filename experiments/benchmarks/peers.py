@@ -14,8 +14,8 @@ from jtemb import TEmbedding
 from jtemb.classify import knn_accuracies
 
 _DIMENSIONS = 30
-# LMNN's default of 1,000 iterations would take hours.
-_LMNN_ITERATIONS = 10
+# LMNN's default of 1,000 iterations would take most of an hour.
+_LMNN_ITERATIONS = 30
 
 
 def _jtemb() -> TEmbedding:

@@ -26,7 +26,7 @@ _PEERS = {
     "jtemb": "jtemb (t-NCA, pooled), compiled",
     "jtemb_cold": "the same, with compilation",
     "nca": "scikit-learn's NCA",
-    "lmnn": "metric-learn's LMNN, cut to 10 iterations",
+    "lmnn": "metric-learn's LMNN, cut to 30 iterations",
     "umap": "supervised UMAP, after a warm-up",
 }
 

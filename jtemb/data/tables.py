@@ -61,6 +61,31 @@ def _name_columns(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(list(names), axis=1)
 
 
+def _folded(cells: pd.Series) -> pd.Series:
+    """One spelling for values that differ in case, width or the form of the minus sign."""
+    return cells.str.normalize("NFKC").str.casefold().str.replace("\N{MINUS SIGN}", "-")
+
+
+def _match_names(table: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
+    """Give a wanted name to the one column that has it in another case."""
+    for name in wanted:
+        alike = [column for column in table.columns if column.casefold() == name.casefold()]
+        if len(alike) == 1 and alike[0] not in wanted:
+            table = table.rename(columns={alike[0]: name})
+    return table
+
+
+def _refuse_totals(path: Path, numbers: list[np.ndarray], line: int) -> None:
+    if (
+        len(numbers) > 1
+        and len(numbers[0]) > 4
+        and all(
+            column[-1] and np.isclose(column[-1], column[:-1].sum(), atol=0) for column in numbers
+        )
+    ):
+        raise ValueError(f"{path}, line {line} is a row of totals. Remove it.")
+
+
 def _is_number(cells: pd.Series, marks: str = "[.,]") -> pd.Series:
     return cells.str.fullmatch(_NUMBER.format(marks))
 
@@ -84,8 +109,10 @@ def _decimal_mark(path: Path, numbers: pd.DataFrame, separator: str) -> str:
 
 
 def _numbers(path: Path, cells: pd.Series, mark: str) -> np.ndarray:
-    readable = _is_number(cells, _MARKS[mark])
-    values = cells.where(readable, "nan").str.replace(",", ".").to_numpy(float)
+    plain = _folded(cells)
+    values = (
+        plain.where(_is_number(plain, _MARKS[mark]), "nan").str.replace(",", ".").to_numpy(float)
+    )
     if not np.isfinite(values).all():
         line = cells.index[np.isfinite(values).argmin()]
         fault = f"{cells[line]!r} is not a number like 1{mark}5" if cells[line] else "it is empty"
@@ -101,10 +128,10 @@ def _choose_columns(table: pd.DataFrame, notes: list[str]) -> dict[str, list[str
     chosen: dict[str, list[str] | None] = {}
     counting = [[str(n + start) for n in range(len(table))] for start in (0, 1)]
     for name in sorted(table.columns):
-        cells = table[name]
+        cells = _folded(table[name])
         filled = cells[cells != ""]
-        if name == "" or filled.empty or list(cells) in counting:
-            notes.append(f"Column {name!r} is left out: it is unnamed, empty or a row number.")
+        if name == "" or cells.nunique() == 1 or list(cells) in counting:
+            notes.append(f"Column {name!r} is left out: it is unnamed, constant or a row number.")
         elif filled.str.fullmatch(r"\W{0,3}\d[\d\s.,']*(?:[eE][+-]?\d+)?\W{0,3}").mean() >= 0.5:
             chosen[name] = None
         elif cells.nunique() <= min(_MOST_CATEGORIES, len(cells) // 2):
@@ -134,6 +161,7 @@ def read_table(
     if label is None and layout is None:
         raise ValueError(f"Name the column of labels with --label. {path} has: {known}.")
     wanted = [name for name in (label, *ignore, *(layout or {}).get("columns", ())) if name]
+    table = _match_names(table, wanted)
     if missing := [name for name in wanted if name not in table]:
         raise ValueError(f"{path} has no column {missing[0]!r}. Its first line names: {known}.")
 
@@ -145,17 +173,17 @@ def read_table(
         layout = {"kind": "table", "label": label, "columns": columns}
     columns, label = layout["columns"], label or layout["label"]
     numeric = [name for name, categories in columns.items() if categories is None]
-    mark = decimal or (_decimal_mark(path, table[numeric], separator) if numeric else ".")
-
-    parts = []
-    for name, categories in columns.items():
-        if categories is None:
-            parts.append(_numbers(path, table[name], mark)[:, None])
-            continue
-        parts.append(table[name].to_numpy(object)[:, None] == np.array(categories, object))
-        if unseen := sorted(set(table[name]) - set(categories)):
+    features = table[list(columns)].apply(_folded)
+    mark = decimal or (_decimal_mark(path, features[numeric], separator) if numeric else ".")
+    parts = {name: _numbers(path, table[name], mark) for name in numeric}
+    _refuse_totals(path, list(parts.values()), table.index[-1])
+    for name in columns.keys() - parts.keys():
+        parts[name] = features[name].to_numpy(object)[:, None] == np.array(columns[name], object)
+        if unseen := sorted(set(features[name]) - set(columns[name])):
             notes.append(f"Column {name!r} has values that fit never saw, such as {unseen[0]!r}.")
     labels = texts(table[label] if label in table else [NO_LABEL] * len(table))
-    return Items(
-        np.hstack(parts, dtype=float), texts(range(1, len(table) + 1)), labels, layout, notes
-    )
+    classes = pd.Series(np.unique(labels), dtype=str)
+    if len(twins := classes[_folded(classes).duplicated(keep=False)]):
+        notes.append(f"These labels look alike, but are different classes: {list(twins)[:4]}.")
+    values = np.column_stack([parts[name] for name in columns]).astype(float)
+    return Items(values, texts(range(1, len(table) + 1)), labels, layout, notes)

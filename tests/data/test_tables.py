@@ -24,6 +24,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;\r\n"),
         "\n" + CLEAN.replace(",", "\t") + "\n\n",
         CLEAN.replace(",", " , "),
+        CLEAN.replace("kind", "KIND").replace("-3", "\N{MINUS SIGN}3"),
         CLEAN.replace("\n", ",,\n"),
         'kind,width,height\noak,20,"1,5"\nNA,-3,"2,25"\n,100,4',
         ",id,height,width,kind\n0,1,1.5,20,oak\n1,2,2.25,-3,NA\n2,3,4,100,\n",
@@ -50,9 +51,13 @@ def test_later_files_are_matched_by_column_name(read):
 
 
 def test_text_columns_become_categories_or_are_left_out_with_a_note(read):
-    items = read("name,soil,kind\na,wet,1\nb,dry,1\nc,wet,2\nd,dry,2\n")
+    items = read("name,soil,kind\na,wet,1\nb,dry,1\nc,Wet,2\nd,dry,2\n")
     assert items.values.tolist() == [[0, 1], [1, 0], [0, 1], [1, 0]]
     assert "'name' is left out" in items.notes[0] and "'soil'" in items.notes[1]
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(read):
+    assert "['Oak', 'oak']" in read(CLEAN.replace("NA", "Oak")).notes[0]
 
 
 def test_an_ambiguous_mark_is_asked_about(read):
@@ -74,6 +79,7 @@ def test_an_ambiguous_mark_is_asked_about(read):
         ("Trees of 2026\n" + CLEAN, "first line names: 'Trees"),
         ("Trees of 2026,,\n" + CLEAN, "remove any title"),
         ("height,kind\n", "no rows"),
+        (CLEAN + "1,1,oak\n8.75,118,\n", "line 6 is a row of totals"),
         ("", "Cannot read"),
     ],
 )
