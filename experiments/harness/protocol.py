@@ -19,7 +19,7 @@ from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.trainer import Epoch, Hooks, Schedule
 from jtemb.objectives import OBJECTIVES
 
-SVM_PENALTIES = (0.3, 0.1, 0.03, 0.01)
+SVM_PENALTIES = (1.0, 0.5, 0.3, 0.2, 0.1, 0.03, 0.01)
 _PAPER_SCHEDULE_ROWS_ON_CPU = 1000
 
 
