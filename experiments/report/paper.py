@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import Record
-from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of, values
+from experiments.report.records import NOT_RUN, hardware, markdown, read, values
 
 # Kiros and Szepesvári (2012), Tables 1 to 6. Columns are the dictionaries P, RP and D.
 PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
@@ -99,16 +99,10 @@ def variants(experiment: str, labels: dict[str, str]) -> str:
     return markdown(["Setting", "Validation accuracy, %", "Median fit, s"], rows)
 
 
-def gradients() -> str:
-    cells = row_of("all", "gradients/errors", lambda r: [len(r["errors"]), f"{r['worst']:.1e}"])
-    return markdown(["Losses", "Number checked", "Largest relative error"], [cells])
-
-
 TABLES: dict[str, Callable[[], str]] = {
     **{data: partial(published_table, data) for data in PUBLISHED},
     "main-job": main_job,
     "check-values": check_values,
-    "gradients": gradients,
     "results-hardware": partial(hardware, *PUBLISHED, "optimisers", "ablations", "two_step"),
     "optimisers": partial(
         variants,
