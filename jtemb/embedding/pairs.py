@@ -120,6 +120,6 @@ def summarize_pairs(
     if n_devices > 1:
         specs = (devices.DIVIDED, *[devices.COPIED] * 3)
         run = jax.shard_map(at_offsets, in_specs=specs, out_specs=devices.DIVIDED, check_vma=False)
-    stacked = run(jnp.arange(n_offsets), *sides, shared)
+    stacked = run(jnp.arange(n_offsets), sides[0], sides[1], shared)
     result: Summary = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), stacked)
     return result
