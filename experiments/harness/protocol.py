@@ -170,8 +170,12 @@ def svm_run(run: Run, features: Features, rows: np.ndarray, seed: int) -> Record
 
     def compute() -> Record:
         train, held = split_validation(data, seed)
-        path = svm_path(train, SVM_PENALTIES, progress=run.progress)
-        scores = [float(np.mean(svm.predict(held.rows) == held.labels)) for svm in path]
+        scores: list[float] = []
+        for svm in svm_path(train, SVM_PENALTIES, progress=run.progress):
+            scores.append(float(np.mean(svm.predict(held.rows) == held.labels)))
+            # Weaker penalties take the longest to solve, so the path ends once it is past its peak.
+            if len(scores) > 2 and max(scores[-2:]) < max(scores):
+                break
         penalty = SVM_PENALTIES[int(np.argmax(scores))]
         svm = next(svm_path(data, [penalty]))
         accuracy = np.mean(svm.predict(features.test) == features.data.test_labels)
