@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jtemb import devices
 from jtemb.embedding.loss import Batch
@@ -21,6 +23,11 @@ class Labeled:
 
     rows: Rows
     labels: np.ndarray
+
+    @classmethod
+    def blank(cls, rows: Rows) -> "Labeled":
+        """Rows for work that reads no label."""
+        return cls(rows, np.zeros(len(rows), np.int32))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,6 +57,26 @@ def hold_out(key: Array, data: Labeled, fraction: float) -> tuple[Labeled, Label
     return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
 
 
+class Batches(Protocol):
+    """A source of minibatches. With `same_problem`, every epoch is one and the same minibatch."""
+
+    n_batches: int
+    same_problem: bool
+
+    def epoch(self, key: Array) -> Iterator[Batch]: ...
+
+
+def padded_size(n_rows: int, mesh: Mesh, multiple: int = _ROW_MULTIPLE) -> int:
+    return round_up(n_rows, int(np.lcm(multiple, mesh.size)))
+
+
+def load_batch(data: Labeled, positions: np.ndarray, size: int, mesh: Mesh) -> Batch:
+    """The rows at `positions`, in that order, padded to `size` and divided among the devices."""
+    padded = np.resize(positions, size)
+    y, mask = devices.copy_to_all((data.labels[padded], np.arange(size) < len(positions)), mesh)
+    return Batch(devices.divide_rows(data.rows.read, padded, mesh), y, mask)
+
+
 class Batcher:
     """Cuts each epoch into equal minibatches of at most `batch_size` rows, and drops none."""
 
@@ -58,16 +85,14 @@ class Batcher:
         self.n_batches = ceil_div(len(data), batch_size)
         largest = ceil_div(len(data), self.n_batches)
         self.n_groups = ceil_div(largest, group_size or largest)
+        self.same_problem = self.n_batches == self.n_groups == 1
         multiple = _ROW_MULTIPLE if self.n_groups == 1 else self.n_groups
-        self.padded_size = round_up(largest, int(np.lcm(multiple, self.mesh.size)))
+        self.padded_size = padded_size(largest, self.mesh, multiple)
         # A single minibatch holds the same rows in every epoch, so it stays on the devices.
         self._resident = self._load(np.arange(len(data))) if self.n_batches == 1 else None
 
     def _load(self, positions: np.ndarray) -> Batch:
-        padded = np.resize(np.sort(positions), self.padded_size)
-        mask = np.arange(self.padded_size) < len(positions)
-        y, mask = devices.copy_to_all((self.data.labels[padded], mask), self.mesh)
-        return Batch(devices.divide_rows(self.data.rows.read, padded, self.mesh), y, mask)
+        return load_batch(self.data, np.sort(positions), self.padded_size, self.mesh)
 
     def epoch(self, key: Array) -> Iterator[Batch]:
         rng = host_generator(key)

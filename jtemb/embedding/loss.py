@@ -36,12 +36,24 @@ class Params(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Padded rows. Pairs form within each row of `groups`, or over all rows if it is None."""
+    """Padded rows. Pairs form within each row of `groups`, or over all rows if it is None.
+
+    `unlabeled` holds further rows, for the terms that need no labels.
+    """
 
     x: Array
     y: Array
     mask: Array
     groups: Array | None = None
+    unlabeled: "Batch | None" = None
+
+
+class Loss(Protocol):
+    """A hashable function of the trained values. `key` is given only where noise may be added."""
+
+    def __call__(
+        self, params: Params, map_: Any, batch: Batch, key: Array | None = None
+    ) -> Array: ...
 
 
 @dataclass(frozen=True)

@@ -43,18 +43,25 @@ def random_layers(key: Array, widths: Sequence[int]) -> list[Layer]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class DeepMap:
-    """The penalty is beta times the squared weights. `dropout` is the share of inputs dropped."""
+    """The penalty is beta times the squared weights. `dropout` is the share of inputs dropped.
+
+    With `depth`, that many layers embed, and the rest decode.
+    """
 
     beta: np.ndarray
     activation: str = field(metadata={"static": True})
     dropout: float = field(default=0.0, metadata={"static": True})
+    depth: int | None = field(default=None, metadata={"static": True})
 
     def embed(self, weights: Sequence[Layer], x: Array, key: Array | None) -> Array:
         if key is not None and self.dropout:
             x = jnp.where(
                 jax.random.bernoulli(key, self.dropout, x.shape), 0, x / (1 - self.dropout)
             )
-        return forward(weights, x, self.activation)
+        return forward(weights[: self.depth], x, self.activation)
+
+    def decode(self, weights: Sequence[Layer], z: Array) -> Array:
+        return forward(weights[self.depth :], z, self.activation)
 
     def penalty(self, weights: Sequence[Layer]) -> Array:
         return jnp.stack([jnp.sum(layer.weights**2) for layer in weights]).sum() * self.beta

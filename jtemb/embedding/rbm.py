@@ -20,6 +20,7 @@ from jtemb.rows import Rows
 
 _BATCH_SIZE = 100
 _ROWS_AT_ONCE = 10_000
+_MOST_KEPT_NUMBERS = 2**27
 _WEIGHT_DECAY = 2e-4
 _SLOW_MOMENTUM_EPOCHS = 5
 
@@ -69,15 +70,20 @@ def contrastive_loss(rbm: RBM, visible: Array, dreamed: Array, mask: Array, unit
     return jnp.where(mask, gap, 0).mean() + _WEIGHT_DECAY / 2 * jnp.sum(rbm.up.weights**2)
 
 
+@jax.jit
+def _hidden_means(below: list[Layer], x: Array) -> Array:
+    for layer in below:
+        x = jax.nn.sigmoid(layer(x))
+    return x
+
+
 @partial(jax.jit, static_argnames="units")
 def _sweep(
     key: Array, state: Any, below: list[Layer], batch: Batch, momentum: float, *, units: Units
 ) -> Any:
     """One update for every 100 rows of `batch`, in a random order."""
     order_key, noise_key = jax.random.split(key)
-    visible = batch.x
-    for layer in below:
-        visible = jax.nn.sigmoid(layer(visible))
+    visible = _hidden_means(below, batch.x)
     n_rows = round_up(len(visible), _BATCH_SIZE)
     visible, mask = pad_rows(visible, n_rows), pad_rows(batch.mask, n_rows)
     optimizer = optax.sgd(units.rate, momentum)
@@ -93,6 +99,45 @@ def _sweep(
     return lax.scan(update, state, (order, jax.random.split(noise_key, len(order))))[0]
 
 
+def train_rbm(
+    key: Array,
+    rows: Rows,
+    stack: Sequence[RBM],
+    n_hidden: int,
+    units: Units,
+    n_epochs: int,
+    progress: Progress = silent,
+) -> RBM:
+    """Train one more RBM on what `stack` makes of the rows."""
+    mesh, dtype = devices.row_mesh(), working_dtype()
+    n_visible = len(stack[-1].up.bias) if stack else rows.width
+    below = devices.copy_to_all([lower.up for lower in stack], mesh)
+    if stack and len(rows) * n_visible <= _MOST_KEPT_NUMBERS:
+        rows, below = Rows.of(rows.map(partial(_hidden_means, below), n_visible)), []
+    at_once = min(_ROWS_AT_ONCE, max(_BATCH_SIZE, 2**25 // rows.width))
+    batcher = Batcher(Labeled.blank(rows), at_once)
+    key, start_key = jax.random.split(key)
+    spread = min(0.1, n_visible**-0.5) if units.gaussian_visible else 0.1
+    weights = spread * host_generator(start_key).standard_normal((n_visible, n_hidden), dtype)
+    rbm = RBM(Layer(weights, np.zeros(n_hidden, dtype)), np.zeros(n_visible, dtype))
+    state = devices.copy_to_all((rbm, optax.sgd(units.rate, 0.5).init(rbm)), mesh)
+    for epoch in range(n_epochs):
+        epoch_key = jax.random.fold_in(key, epoch)
+        momentum = 0.5 if epoch < _SLOW_MOMENTUM_EPOCHS else 0.9
+        for number, batch in enumerate(batcher.epoch(epoch_key)):
+            sweep_key = jax.random.fold_in(epoch_key, number)
+            state = jax.block_until_ready(
+                _sweep(sweep_key, state, below, batch, momentum, units=units)
+            )
+        progress(f"RBM {len(stack) + 1}", epoch + 1, n_epochs)
+    rbm = devices.to_host(state[0])
+    if not np.isfinite(rbm.up.weights).all():
+        raise ValueError(
+            f"RBM {len(stack) + 1} diverged. Standardise the inputs, or start without pretraining."
+        )
+    return rbm
+
+
 def pretrain(
     key: Array,
     rows: Rows,
@@ -106,30 +151,9 @@ def pretrain(
 
     Inputs must lie in [0, 1] or, with `gaussian_inputs`, be standardised.
     """
-    mesh, dtype = devices.row_mesh(), working_dtype()
-    at_once = min(_ROWS_AT_ONCE, max(_BATCH_SIZE, 2**25 // rows.width))
-    batcher = Batcher(Labeled(rows, np.zeros(len(rows), np.int32)), at_once)
     stack: list[RBM] = []
-    for depth, (m, n) in enumerate(zip([rows.width, *widths], widths, strict=False)):
+    for depth, width in enumerate(widths):
         units = Units(gaussian_inputs and depth == 0, depth == len(widths) - 1)
-        key, start_key = jax.random.split(key)
-        spread = min(0.1, m**-0.5) if units.gaussian_visible else 0.1
-        weights = spread * host_generator(start_key).standard_normal((m, n), dtype)
-        rbm = RBM(Layer(weights, np.zeros(n, dtype)), np.zeros(m, dtype))
-        start = (rbm, optax.sgd(units.rate, 0.5).init(rbm))
-        state, below = devices.copy_to_all((start, [lower.up for lower in stack]), mesh)
-        for epoch in range(n_epochs):
-            key, epoch_key = jax.random.split(key)
-            momentum = 0.5 if epoch < _SLOW_MOMENTUM_EPOCHS else 0.9
-            for number, batch in enumerate(batcher.epoch(epoch_key)):
-                sweep_key = jax.random.fold_in(epoch_key, number)
-                state = jax.block_until_ready(
-                    _sweep(sweep_key, state, below, batch, momentum, units=units)
-                )
-            progress("RBMs", depth * n_epochs + epoch + 1, len(widths) * n_epochs)
-        stack.append(devices.to_host(state[0]))
-        if not np.isfinite(stack[-1].up.weights).all():
-            raise ValueError(
-                f"RBM {depth + 1} diverged. Standardise the inputs, or start without pretraining."
-            )
+        layer_key = jax.random.fold_in(key, depth)
+        stack.append(train_rbm(layer_key, rows, stack, width, units, n_epochs, progress))
     return stack

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.sharding import Mesh
 
-from jtemb.embedding.loss import Batch, Map, PairLoss, Params
+from jtemb.embedding.loss import Batch, Loss, Map, Params
 from jtemb.embedding.solvers import minimize
 
 
@@ -20,7 +20,7 @@ def descend(
     batch: Batch,
     n_iterations: int,
     *,
-    loss: PairLoss,
+    loss: Loss,
     solver: str,
     mesh: Mesh,
 ) -> tuple[Params, Array]:
@@ -50,7 +50,7 @@ def adam_step(
     rate: float,
     n_steps: int,
     *,
-    loss: PairLoss,
+    loss: Loss,
     mesh: Mesh,
 ) -> tuple[Params, Any, Array]:
     """One step of Adam, whose rate falls to zero along a cosine over `n_steps`."""

@@ -12,8 +12,8 @@ from jax import Array
 from jtemb import devices, memory
 from jtemb.callbacks import Progress, silent
 from jtemb.checks import check_choice, check_count
-from jtemb.embedding.batches import Batcher, Labeled
-from jtemb.embedding.loss import Batch, Map, PairLoss, Params
+from jtemb.embedding.batches import Batcher, Batches, Labeled
+from jtemb.embedding.loss import Batch, Loss, Map, PairLoss, Params
 from jtemb.embedding.steps import adam_moments, adam_step, descend
 from jtemb.numerics import working_dtype
 from jtemb.rows import Rows
@@ -148,17 +148,21 @@ def train(
     map_: Map,
     params: Params,
     data: Labeled,
-    loss: PairLoss,
+    loss: Loss,
     schedule: Schedule,
     *,
+    batches: Batches | None = None,
     validate: Callable[[Params], float] | None = None,
     hooks: Hooks = Hooks(),
 ) -> Trained:
-    """Train from `params`. With `validate`, stop early and return the epoch it scored lowest."""
+    """Train from `params`. With `validate`, stop early and return the epoch it scored lowest.
+
+    `batches` takes the place of the schedule's plain shuffle of `data`.
+    """
     _check_memory(params, data, schedule)
     mesh, adam = devices.row_mesh(), schedule.solver == "adam"
-    batcher = Batcher(data, schedule.batch_size, schedule.group_size)
-    same_problem = batcher.n_batches == batcher.n_groups == 1 and not adam
+    batcher = batches or Batcher(data, schedule.batch_size, schedule.group_size)
+    same_problem = batcher.same_problem and not adam
     n_steps = schedule.max_epochs * batcher.n_batches
     no_history = np.zeros((0, len(Epoch._fields)))
     state = hooks.resume(

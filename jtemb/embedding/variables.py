@@ -27,22 +27,38 @@ class Preconditioner(NamedTuple):
         return variables - matmul(along * self.shrink, self.directions)
 
 
-def fit_preconditioner(key: Array, rows: Rows) -> Preconditioner:
-    """Scale the strongest principal directions of centred rows down to the next one's size.
+class Principal(NamedTuple):
+    """Orthonormal directions, weakest first, and a sample's squared length along each.
 
-    They are estimated from a sample by a randomised range finder. An error costs only speed.
+    `weak` is the length below which a direction counts as holding no data.
     """
+
+    directions: np.ndarray
+    energy: np.ndarray
+    weak: float
+
+
+def principal_directions(key: Array, rows: Rows, rank: int) -> Principal:
+    """The strongest directions of centred rows, from a sample, by a randomised range finder."""
     rng = host_generator(key)
     x = rows.read(np.sort(rng.permutation(len(rows))[:_SAMPLE_ROWS]))
-    rank = min(_STRONG_DIRECTIONS, *x.shape)
-    sketch = x @ (rng.standard_normal((rank, len(x)), x.dtype) @ x).T
+    sketch = x @ (rng.standard_normal((min(rank, *x.shape), len(x)), x.dtype) @ x).T
     projected = (scipy.linalg.qr(sketch, mode="economic")[0].T @ x).astype(np.float64)
     energy, mixing = np.linalg.eigh(projected @ projected.T)
     weak = _WEAK_SHARE * np.einsum("ij,ij->i", x, x).sum() / x.shape[1] + np.finfo(x.dtype).tiny
     energy = np.maximum(energy, 1e-6 * weak)
     directions = mixing.T @ projected / np.sqrt(energy)[:, None]
+    return Principal(directions.astype(x.dtype), energy, weak)
+
+
+def fit_preconditioner(key: Array, rows: Rows) -> Preconditioner:
+    """Scale the strongest principal directions of centred rows down to the next one's size.
+
+    An error in their estimate costs only speed.
+    """
+    directions, energy, weak = principal_directions(key, rows, _STRONG_DIRECTIONS)
     shrink = 1 - np.sqrt((energy.min() + weak) / (energy + weak))
-    return Preconditioner(directions.astype(x.dtype), shrink.astype(x.dtype))
+    return Preconditioner(directions, shrink.astype(directions.dtype))
 
 
 class Span:

@@ -20,12 +20,18 @@ from jtemb.embedding.batches import Labeled, hold_out
 from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.network import Layer
 from jtemb.embedding.trainer import Hooks, Schedule, Trained
-from jtemb.estimators.inputs import LAZY, check_labels_given, encode_labels, is_auto, make_key
-from jtemb.numerics import ceil_div, working_dtype
+from jtemb.embedding.unlabeled import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.estimators.inputs import (
+    LAZY,
+    check_labels_given,
+    encode_labels,
+    has_label,
+    is_auto,
+    make_key,
+)
+from jtemb.numerics import working_dtype
 from jtemb.objectives import OBJECTIVES, Objective
 from jtemb.rows import Rows, column_moments
-
-_FEWEST_ADAM_STEPS = 400
 
 
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -40,7 +46,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
         hidden_layers: the widths of the deep map's layers. Empty is the linear map.
-        unlabeled: rows with this label have none; they serve standardising and pretraining.
+        unlabeled: rows with this label have none; they serve standardising and, in the deep
+            map, pretraining and the t-SNE and autoencoder terms.
         normalization: "joint" or "row". None is the objective's own default.
         beta: the weight of the squared norm of the map.
         solver: "lbfgs", "cg" or "adam".
@@ -50,6 +57,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         max_epochs: the most epochs.
         validation_fraction: the share of rows held out to stop early. None uses every row.
         schedule: "paper", or for the linear map the quicker "preconditioned" and "pooled".
+        tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows.
+        perplexity: the t-SNE term's effective number of neighbours.
         checkpoint_dir: a folder in which a killed fit finds its last epoch.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
@@ -80,6 +89,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         max_epochs: int | str = "auto",
         validation_fraction: float | None = None,
         schedule: str = "paper",
+        tsne_weight: float | str = "auto",
+        autoencoder_weight: float | str = "auto",
+        perplexity: float = Terms.perplexity,
         checkpoint_dir: str | None = None,
         verbose: bool = True,
         random_state: Any = None,
@@ -100,12 +112,18 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.max_epochs = max_epochs
         self.validation_fraction = validation_fraction
         self.schedule = schedule
+        self.tsne_weight = tsne_weight
+        self.autoencoder_weight = autoencoder_weight
+        self.perplexity = perplexity
         self.checkpoint_dir = checkpoint_dir
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """`y` holds a label for each row or, for CMM, a (rows, classes) matrix of label vectors."""
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`y` holds a label for each row or, for CMM, a (rows, classes) matrix of label vectors.
+
+        The deep map with no labels at all is parametric t-SNE.
+        """
         with progress_bars(self.verbose) as progress:
             return self._fit(X, y, Hooks(progress))
 
@@ -127,6 +145,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         source = validate_data(self, X, ensure_min_samples=2, **LAZY)
         self._check_arguments()
         labelled, labels = self._read_labels(y, source.shape[0])
+        if self.validation_fraction and len(labelled) == 0:
+            raise ValueError("validation_fraction needs labels, and no row has one.")
         rows = self._scale(Rows.of(source))
         key, split_key = jax.random.split(make_key(self.random_state))
         data, validation = Labeled(rows.subset(labelled), labels), None
@@ -137,7 +157,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             hooks = with_checkpoint(hooks, checkpoint)
 
         if len(self.hidden_layers):
-            end = self._fit_deep(key, rows, data, validation, hooks)
+            terms = self._terms(len(labelled), len(rows))
+            end = self._fit_deep(key, rows, data, terms, validation, hooks)
         else:
             settings = self._linear_settings(data)
             end = linear.fit_linear(key, data, settings, validation=validation, hooks=hooks)
@@ -164,10 +185,18 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise ValueError(
                 f"schedule={self.schedule!r} is for the linear map, with L-BFGS or CG."
             )
+        for name in ("tsne_weight", "autoencoder_weight"):
+            if not (
+                len(self.hidden_layers) or is_auto(weight := getattr(self, name)) or not weight
+            ):
+                raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, positive=False, below=1)
 
     def _read_labels(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        deep_map, nothing = len(self.hidden_layers) > 0, (np.zeros(0, int), np.zeros(0, np.int32))
+        if y is None and deep_map:
+            return nothing
         given = check_labels_given(y.toarray() if sparse.issparse(y) else y, n_rows)
         if given.ndim == 2 and given.shape[1] > 1:
             if self.objective in ("mcml", "nca"):
@@ -177,6 +206,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             if len(np.unique(vectors[rows], axis=0)) < 2:
                 raise ValueError("y needs at least two different label vectors, got one class.")
             return rows, vectors[rows]
+        if deep_map and not has_label(given.ravel(), self.unlabeled).any():
+            return nothing
         rows, classes, labels = encode_labels(given, self.unlabeled)
         if len(classes) == 1:
             raise ValueError(f"y holds one class ({classes[0]}); an embedding needs at least two.")
@@ -210,7 +241,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         }
 
     def _linear_settings(self, data: Labeled) -> linear.LinearSettings:
-        schedule = _adam_schedule(len(data)) if self.solver == "adam" else Schedule()
+        schedule = deep.adam_schedule(len(data)) if self.solver == "adam" else Schedule()
         if self.schedule == "pooled":
             schedule = linear.pooled(linear.LinearSettings(), data.rows.width).schedule
         elif self.schedule == "preconditioned":
@@ -218,20 +249,54 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         shared = self._shared_settings(schedule, linear.LinearSettings.beta)
         return linear.LinearSettings(**shared, precondition=self.schedule != "paper")
 
+    def _terms(self, n_labelled: int, n_rows: int) -> Terms:
+        """By default both terms when some rows lack a label, and t-SNE alone when all do."""
+        auto = Terms() if n_labelled == n_rows else DEFAULT_TERMS if n_labelled else Terms(tsne=1.0)
+        weights: tuple[Any, Any] = (
+            auto.tsne if is_auto(self.tsne_weight) else self.tsne_weight,
+            auto.autoencoder if is_auto(self.autoencoder_weight) else self.autoencoder_weight,
+        )
+        terms = Terms(*weights, self.perplexity)
+        if not (terms or n_labelled):
+            raise ValueError(
+                "No row has a label, so tsne_weight or autoencoder_weight must be > 0."
+            )
+        return terms
+
     def _fit_deep(
-        self, key: jax.Array, rows: Rows, data: Labeled, validation: Labeled | None, hooks: Hooks
+        self,
+        key: jax.Array,
+        rows: Rows,
+        data: Labeled,
+        terms: Terms,
+        validation: Labeled | None,
+        hooks: Hooks,
     ) -> Trained:
-        by_lines = self.solver in ("lbfgs", "cg")
-        schedule = deep.SLIDES_SCHEDULE if by_lines else _adam_schedule(len(data))
+        if self.solver in ("lbfgs", "cg"):
+            schedule = deep.SLIDES_SCHEDULE
+        elif terms:
+            schedule = deep.adam_schedule(len(rows), UNLABELED_EPOCHS)
+        else:
+            schedule = deep.adam_schedule(len(data))
+        shared = self._shared_settings(schedule, deep.DeepSettings.beta)
+        by_default = deep.pretrains_by_default(shared["loss"], schedule.solver)
         settings = deep.DeepSettings(
-            **self._shared_settings(schedule, deep.DeepSettings.beta),
+            **shared,
             hidden_layers=tuple(self.hidden_layers),
-            pretrain=by_lines if is_auto(self.pretrain) else bool(self.pretrain),
+            pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
             gaussian_inputs=not _in_unit_range(rows),
+            terms=terms,
         )
         start_key, key = jax.random.split(key)
-        start = deep.start_layers(start_key, rows, settings, hooks)
-        end = deep.fit_deep(key, data, settings, start=start, validation=validation, hooks=hooks)
+        end = deep.fit_deep(
+            key,
+            data if len(data) else None,
+            settings,
+            all_rows=rows,
+            start=deep.start_layers(start_key, rows, settings, hooks),
+            validation=validation,
+            hooks=hooks,
+        )
         self.layers_, self.activation_ = (
             [tuple(layer) for layer in end.weights],
             settings.activation,
@@ -257,17 +322,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = not np.size(self.hidden_layers)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
 def _in_unit_range(rows: Rows) -> bool:
     return all(block.min() >= 0 and block.max() <= 1 for _, block in rows.blocks())
-
-
-def _adam_schedule(n_rows: int) -> Schedule:
-    """A small table has few steps an epoch, so it gets more epochs."""
-    base = deep.ADAM_SCHEDULE
-    enough = ceil_div(_FEWEST_ADAM_STEPS, ceil_div(n_rows, base.batch_size))
-    return replace(base, max_epochs=max(base.max_epochs, enough))

@@ -36,20 +36,22 @@ def check_labels_given(y: Any, n_rows: int) -> np.ndarray:
     return labels
 
 
-def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The numbers of the labelled rows, the classes, and each labelled row's class from 0."""
-    labels = column_or_1d(y, warn=True) if y.ndim != 1 else y
+def has_label(labels: np.ndarray, unlabeled: Any) -> np.ndarray:
     missing = pd.isna(labels)
     if unlabeled is not None and pd.isna(unlabeled):
-        kept = ~missing
-    elif missing.any():
+        return np.asarray(~missing)
+    if missing.any():
         raise ValueError(
             f"y holds NaN or None at row {missing.argmax()}. To leave such rows unlabelled, "
             "set unlabeled=float('nan')."
         )
-    else:
-        kept = labels.astype(object) != unlabeled
-    rows = np.flatnonzero(kept)
+    return np.asarray(labels.astype(object) != unlabeled)
+
+
+def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The numbers of the labelled rows, the classes, and each labelled row's class from 0."""
+    labels = column_or_1d(y, warn=True) if y.ndim != 1 else y
+    rows = np.flatnonzero(has_label(labels, unlabeled))
     if len(rows) == 0:
         raise ValueError(f"No row has a label: every label equals unlabeled={unlabeled!r}.")
     labels = labels[rows]
