@@ -1,7 +1,7 @@
 """Time each stage beside its baseline. Peers are used if they are installed (`jtemb[peers]`).
 
-Cells: encoding, dictionary, minibatch-mcml, minibatch-cmm, knn, pixels, epochs, objective, and
-pipeline. On a CPU, the full-size pipeline takes hours and runs only when it is named.
+Cells: encoding, dictionary, minibatch-mcml, minibatch-cmm, knn, pixels, pixels-deep, epochs,
+objective and pipeline. On a CPU, the full-size pipeline takes hours and runs only when it is named.
 """
 
 import json
@@ -24,6 +24,7 @@ CELLS: dict[str, Callable[[Run], Record]] = {
     "minibatch-cmm": partial(minibatch.minibatch, objective="cmm"),
     "knn": stages.knn,
     "pixels": peers.pixels,
+    "pixels-deep": peers.pixels_deep,
     "epochs": scale.epochs,
     "objective": scale.objective,
     "pipeline": pipeline.pipeline,

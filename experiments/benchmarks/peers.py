@@ -13,6 +13,7 @@ from experiments.harness.run import Record, Run
 from jtemb import TEmbedding
 from jtemb.classify import knn_accuracies
 
+_N_ROWS = 10_000
 _DIMENSIONS = 30
 # LMNN's default of 1,000 iterations would take most of an hour.
 _LMNN_ITERATIONS = 30
@@ -29,6 +30,10 @@ def _jtemb() -> TEmbedding:
     )
 
 
+def _jtemb_deep() -> TEmbedding:
+    return TEmbedding(_DIMENSIONS, hidden_layers=(256,), max_epochs=25, random_state=0)
+
+
 def _lmnn() -> Any:
     from metric_learn import LMNN
 
@@ -41,8 +46,9 @@ def _umap() -> Any:
     return UMAP(n_components=_DIMENSIONS)
 
 
-def pixels(run: Run) -> Record:
-    data, n_rows = run.dataset("mnist"), 10_000
+def _measurer(run: Run) -> Callable[[Callable[[], Any], str], Record]:
+    """A function that times one fit of a model, and scores it. It is given the model's package."""
+    data, n_rows = run.dataset("mnist"), _N_ROWS
     train, test = (
         images.reshape(len(images), -1) / np.float32(data.train_images.max())
         for images in (data.train_images[:n_rows], data.test_images)
@@ -61,6 +67,11 @@ def pixels(run: Run) -> Record:
             "version": version(package)
         }
 
+    return measure
+
+
+def pixels(run: Run) -> Record:
+    measure = _measurer(run)
     results = {"jtemb_cold": measure(_jtemb, "jax"), "jtemb": measure(_jtemb, "jax")}
     results["nca"] = measure(
         lambda: NeighborhoodComponentsAnalysis(_DIMENSIONS, random_state=0), "scikit-learn"
@@ -68,6 +79,19 @@ def pixels(run: Run) -> Record:
     if find_spec("metric_learn") and not run.tiny:
         results["lmnn"] = measure(_lmnn, "metric-learn") | {"iterations": _LMNN_ITERATIONS}
     if find_spec("umap") and not run.tiny:
-        _umap().fit(train[:4200], labels[:4200])  # enough rows to compile its large-data path
+        few = np.random.default_rng(0).random((4200, 784), np.float32)
+        _umap().fit(few, np.arange(len(few)) % 10)  # enough rows to compile its large-data path
         results["umap"] = measure(_umap, "umap-learn")
-    return {"rows": len(train), "methods": results}
+    return {"methods": results}
+
+
+def pixels_deep(run: Run) -> Record:
+    """One hidden layer beside the linear map, without the ten minutes that the peers take."""
+    measure = _measurer(run)
+    models = {
+        "deep_cold": _jtemb_deep,
+        "deep": _jtemb_deep,
+        "linear_cold": _jtemb,
+        "linear": _jtemb,
+    }
+    return {"methods": {name: measure(make, "jax") for name, make in models.items()}}

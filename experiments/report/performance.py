@@ -23,8 +23,11 @@ _STAGES = {
     "knn": ("25-NN, 10,000 queries in 50,000 x 50", "scikit_learn", "scikit-learn's brute force"),
 }
 _PEERS = {
-    "jtemb": "jtemb (t-NCA, pooled), compiled",
+    "jtemb": "jtemb, linear, compiled",
     "jtemb_cold": "the same, with compilation",
+    "deep": "jtemb, one hidden layer, compiled‡",
+    "deep_cold": "the same, with compilation‡",
+    "linear": "jtemb, linear, compiled‡",
     "nca": "scikit-learn's NCA",
     "lmnn": "metric-learn's LMNN, cut to 30 iterations",
     "umap": "supervised UMAP, after a warm-up",
@@ -64,7 +67,11 @@ def _result(name: str) -> Any:
 
 
 def peers() -> str:
-    methods = _result("cpu-pixels").get("methods", {})
+    methods = {
+        name: figures
+        for cell in ("cpu-pixels", "cpu-pixels-deep")
+        for name, figures in _result(cell).get("methods", {}).items()
+    }
 
     def cells(name: str) -> list[str]:
         if name not in methods:

@@ -1,0 +1,146 @@
+"""The deep map's two recipes, and cached pretraining and fine-tuning."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from experiments.harness.cache import Settings, hash_arrays
+from experiments.harness.run import Run
+from experiments.slides.splits import Split
+from jtemb.checkpoints import with_checkpoint
+from jtemb.embedding import deep
+from jtemb.embedding.deep import DeepSettings
+from jtemb.embedding.loss import PairLoss
+from jtemb.embedding.network import Layer
+from jtemb.embedding.rbm import RBM, Units, train_rbm
+from jtemb.embedding.trainer import Hooks, Schedule, Trained
+from jtemb.embedding.unlabeled import Terms
+from jtemb.rows import Rows
+
+
+@dataclass(frozen=True)
+class NetworkSize:
+    hidden_layers: tuple[int, ...] = DeepSettings.hidden_layers
+    pretrain_epochs: int = DeepSettings.pretrain_epochs
+    most_epochs: int | None = None
+
+
+_SIZES = {
+    "full": NetworkSize(),
+    "quick": NetworkSize((100, 200), 10, 10),
+    "tiny": NetworkSize((32,), 40, 100),
+}
+
+
+class Network(NamedTuple):
+    layers: list[Layer]
+    activation: str
+    facts: dict[str, Any]
+
+    def embed(self, rows: Rows) -> np.ndarray:
+        return deep.embed_deep(rows, self.layers, self.activation)
+
+
+def sized(run: Run, n_components: int, schedule: Schedule, **settings: Any) -> DeepSettings:
+    size = _SIZES[run.args.preset]
+    epochs = min(schedule.max_epochs, size.most_epochs or schedule.max_epochs)
+    return DeepSettings(
+        n_components,
+        size.hidden_layers,
+        pretrain_epochs=size.pretrain_epochs,
+        schedule=replace(schedule, max_epochs=epochs),
+        **settings,
+    )
+
+
+def default_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
+    """What `TEmbedding(hidden_layers=...)` does unasked."""
+    pretrain = deep.pretrains_by_default(loss, "adam")
+    return sized(run, n_components, deep.adam_schedule(n_rows), loss=loss, pretrain=pretrain)
+
+
+def slides_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
+    return sized(run, n_components, deep.SLIDES_SCHEDULE, loss=loss, pretrain=True, dropout=0.0)
+
+
+def describe(settings: DeepSettings) -> Settings:
+    described = asdict(settings)
+    described["loss"]["objective"] = settings.loss.objective.__name__
+    return described
+
+
+def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple[list[RBM], float]:
+    """The stack and the seconds it took. Each RBM is cached, so networks share their lower ones."""
+    widths = [*settings.hidden_layers, settings.n_components]
+    shared = {"rows": hash_arrays(rows.read()), "epochs": settings.pretrain_epochs, "seed": seed}
+    stack: list[RBM] = []
+
+    def train_next(units: Units) -> dict[str, Any]:
+        depth, epochs = len(stack), settings.pretrain_epochs
+        key = jax.random.fold_in(jax.random.key(seed), depth)
+        rbm = train_rbm(key, rows, stack, widths[depth], units, epochs, run.progress)
+        return {**rbm.up._asdict(), "visible_bias": rbm.visible_bias}
+
+    seconds = 0.0
+    for depth in range(len(widths)):
+        units = Units(settings.gaussian_inputs and depth == 0, depth == len(widths) - 1)
+        identity = {**shared, "widths": widths[: depth + 1], "units": units}
+        stored = run.cache.arrays("rbms", identity, partial(train_next, units))
+        stack.append(RBM(Layer(stored["weights"], stored["bias"]), stored["visible_bias"]))
+        seconds += float(stored["seconds"])
+    return stack, seconds
+
+
+def tuned(
+    run: Run,
+    split: Split,
+    settings: DeepSettings,
+    seed: int,
+    identity: Settings,
+    fine_tune: Callable[[list[Layer], Hooks], Trained],
+) -> Network:
+    """Start a network, and `fine_tune` it: cached, and resumed from its last epoch if killed."""
+    rows, facts = split.train.rows, {}
+    if settings.pretrain:
+        stack, seconds = pretrained(run, rows, settings, seed)
+        start = deep.unrolled(stack, rows, decoder=settings.terms.autoencoder > 0)
+        facts["pretrain_seconds"] = round(seconds, 1)
+    else:
+        start = deep.start_layers(jax.random.key(seed), rows, settings, Hooks())
+    key = {**split.identity, **identity, "network": describe(settings), "seed": seed}
+    checkpoint = run.cache.path("checkpoints", key, ".npz")
+
+    def compute() -> dict[str, Any]:
+        end = fine_tune(start, with_checkpoint(Hooks(run.progress), checkpoint))
+        layers = {f"layer {i}": np.vstack(layer) for i, layer in enumerate(end.weights)}
+        return {**layers, "alpha": end.alpha, "loss": end.history[-1].loss}
+
+    stored = run.cache.arrays("networks", key, compute)
+    checkpoint.unlink(missing_ok=True)
+    stacked = [stored[f"layer {i}"] for i in range(len(settings.hidden_layers) + 1)]
+    facts["fit_seconds"] = round(float(stored["seconds"]), 1)
+    facts |= {name: round(float(stored[name]), 4) for name in ("alpha", "loss")}
+    return Network([Layer(both[:-1], both[-1]) for both in stacked], settings.activation, facts)
+
+
+def fitted(
+    run: Run, split: Split, settings: DeepSettings, seed: int, labelled: np.ndarray | None = None
+) -> Network:
+    """The deep map, given the labels of the `labelled` training rows: by default, of all."""
+    labelled = np.arange(len(split.train)) if labelled is None else labelled
+    data = split.train.subset(labelled) if len(labelled) else None
+
+    def fine_tune(start: list[Layer], hooks: Hooks) -> Trained:
+        key, rows = jax.random.key(seed), split.train.rows
+        return deep.fit_deep(key, data, settings, all_rows=rows, start=start, hooks=hooks)
+
+    return tuned(run, split, settings, seed, {"labelled": hash_arrays(labelled)}, fine_tune)
+
+
+def unsupervised_recipe(run: Run, n_rows: int, n_components: int, terms: Terms) -> DeepSettings:
+    schedule = deep.adam_schedule(n_rows)
+    return sized(run, n_components, schedule, pretrain=True, dropout=0.0, terms=terms)

@@ -1,0 +1,79 @@
+import argparse
+import json
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from scipy.io import savemat
+from scipy.spatial.distance import cdist
+
+from experiments import deep_mnist, deep_usps, semi_supervised
+from experiments.harness.run import Size
+from experiments.slides import margin, splits
+from jtemb.embedding.batches import Labeled
+from jtemb.embedding.linear import LinearMap
+from jtemb.embedding.loss import Batch, Params
+from jtemb.rows import Rows
+
+
+def test_the_experiments_run_at_a_tiny_size(tmp_path):
+    flags = ["--tiny", "--cache-dir", str(tmp_path / "cache"), "--output", str(tmp_path), "--only"]
+    deep_usps.main([*flags, "dt-mcml-2d", "pixels", "pca-30d", "lmnn-30d", "autoencoder-30d"])
+    deep_mnist.main([*flags, "dt-mcml-2d-few"])
+    semi_supervised.main([*flags, "both"])
+    records = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("[ds]*/*.json")}
+    results = {cell: record["runs"][0]["result"] for cell, record in records.items()}
+    assert len(results) == 7 and all(result["accuracy"] > 30 for result in results.values())
+    assert results["lmnn-30d"]["energy_accuracy"] > 80 and "pretrain_seconds" in results["both"]
+    assert [path.name for path in tmp_path.glob("*.png")] == ["deep_usps-dt-mcml-2d.png"]
+
+
+def test_usps_is_read_from_matlabs_layout_and_split_by_class(tmp_path):
+    columns = np.zeros((256, 803, 10), np.uint8)
+    columns[1] = np.arange(10) + 1  # the second pixel of the first column
+    columns[16, 800:] = 255  # marks each class's last three images
+    savemat(tmp_path / "usps_all.mat", {"data": columns})
+    images, labels = splits.read_usps(tmp_path)
+    np.testing.assert_array_equal(images[:, 1, 0, 0] % 10, labels)
+
+    args = argparse.Namespace(data_dir=tmp_path, preset="full")
+    fixed, *others = splits.usps(SimpleNamespace(args=args, size=Size(), tiny=False))
+    assert (fixed.test.rows.read()[:, 1] == 1).all() and len(others) == 5
+    assert len({split.identity["train"] for split in others}) == 5
+    for split in (fixed, *others):
+        assert np.bincount(split.train.labels).tolist() == [800] * 10 and len(split.test) == 30
+        assert not set(split.train.rows.index) & set(split.test.rows.index)
+
+
+def test_missing_usps_says_what_to_supply(tmp_path):
+    with pytest.raises(OSError, match=r"usps_all\.mat"):
+        splits.read_usps(tmp_path)
+
+
+def test_the_margin_loss_equals_its_loops(rng):
+    z, y = rng.normal(size=(14, 2)), np.repeat(np.arange(7) % 3, 2)
+    batch, d = Batch(z, y, np.arange(14) < 12), cdist(z, z, "sqeuclidean")
+    expected = [
+        0.3 * d[i, i + 1]
+        + sum(max(0, 1 + d[i, i + 1] - d[i, j]) for j in range(12) if y[j] != y[i])
+        for i in range(0, 12, 2)
+    ]
+    value = jax.jit(margin.MarginLoss(0.3))(Params(np.eye(2), 0.0), LinearMap(0.0), batch)
+    assert value == pytest.approx(np.mean(expected), rel=1e-4)
+
+
+def test_the_energy_equals_its_loops(rng):
+    stored, queries, y = rng.normal(size=(15, 2)), rng.normal(size=(3, 2)), np.arange(15) % 3
+    graph = margin.target_graph(Labeled(Rows.of(stored), y))
+    within, across = cdist(stored, stored, "sqeuclidean"), cdist(queries, stored, "sqeuclidean")
+    assert (y[graph.neighbors] == y[:, None]).all()
+
+    def energy(d, label):
+        own, others = np.sort(d[y == label])[:3], np.flatnonzero(y != label)
+        invaded = sum(max(0, 1 + t - d[i]) for t in own for i in others)
+        invading = sum(max(0, 1 + within[i, j] - d[i]) for i in others for j in graph.neighbors[i])
+        return 0.5 * own.sum() + invaded + invading
+
+    expected = [[energy(d, label) for label in range(3)] for d in across]
+    np.testing.assert_allclose(margin.energies(queries, stored, y, graph, 0.5), expected, rtol=1e-4)
