@@ -57,6 +57,9 @@ class Rows:
                 block /= self.scale.astype(dtype, copy=False)
             yield slice(start, start + len(block)), block
 
+    def in_unit_range(self) -> bool:
+        return all(block.min() >= 0 and block.max() <= 1 for _, block in self.blocks())
+
     def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
         """The rows at `positions`, or all, aligned so that a CPU device needs no copy."""
         chosen = self if positions is None else self.subset(positions)

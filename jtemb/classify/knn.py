@@ -150,11 +150,16 @@ def nearest_neighbors(
 
 
 def nearest_others(
-    stored: np.ndarray, k: int, which: np.ndarray | None = None
+    stored: np.ndarray, k: int, which: np.ndarray | None = None, among: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`nearest_neighbors` for the stored rows `which` (by default all), each leaving itself out."""
+    """`nearest_neighbors` for the stored rows `which`, each leaving itself out.
+
+    Only the rows `among` are searched. Both are all the rows by default.
+    """
     which = np.arange(len(stored)) if which is None else which
-    distances, numbers = nearest_neighbors(stored[which], stored, k + 1)
+    searched = stored if among is None else stored[among]
+    distances, numbers = nearest_neighbors(stored[which], searched, k + 1)
+    numbers = numbers if among is None else among[numbers]
     others = np.argsort(numbers == which[:, None], axis=1, kind="stable")[:, :k]
     return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)
 

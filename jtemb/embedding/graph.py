@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jtemb import devices
+from jtemb import devices, memory
 from jtemb.classify.knn import nearest_others
 from jtemb.embedding.batches import Labeled, load_batch, padded_size
 from jtemb.embedding.linear import project
@@ -19,6 +19,8 @@ from jtemb.numerics import ceil_div, host_generator, safe_divide
 from jtemb.rows import Rows, column_moments
 
 _SEARCH_DIMENSIONS = 50
+# Past this, neighbours come from a sample, so that the time stays linear in the rows.
+_MOST_SEARCHED = 100_000
 _NEIGHBORS_PER_PERPLEXITY = 3
 _LOG_PRECISION_REACH = 16.0
 _BISECTIONS = 24
@@ -61,8 +63,10 @@ def search_space(key: Array, rows: Rows) -> np.ndarray:
 
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:
     """t-SNE's affinities. With few rows, the perplexity is lowered to a third of them."""
-    k = min(int(np.ceil(_NEIGHBORS_PER_PERPLEXITY * perplexity)), len(rows) - 1)
-    distances, neighbors = nearest_others(search_space(key, rows), k)
+    among = host_generator(key).permutation(len(rows))[:_MOST_SEARCHED]
+    k = min(int(np.ceil(_NEIGHBORS_PER_PERPLEXITY * perplexity)), len(among) - 1)
+    memory.require(40 * len(rows) * k, memory.host_bytes(), "The t-SNE term", "perplexity")
+    distances, neighbors = nearest_others(search_space(key, rows), k, among=among)
     chances = gaussian_chances(distances**2, min(perplexity, k / _NEIGHBORS_PER_PERPLEXITY))
     return Graph(neighbors, np.asarray(chances))
 

@@ -109,6 +109,8 @@ def train_rbm(
     progress: Progress = silent,
 ) -> RBM:
     """Train one more RBM on what `stack` makes of the rows."""
+    if not (stack or units.gaussian_visible or rows.in_unit_range()):
+        raise ValueError("Binary units need inputs in [0, 1]. Rescale, or use Gaussian inputs.")
     mesh, dtype = devices.row_mesh(), working_dtype()
     n_visible = len(stack[-1].up.bias) if stack else rows.width
     below = devices.copy_to_all([lower.up for lower in stack], mesh)

@@ -221,7 +221,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if not variance.any():
             raise ValueError("Every feature is constant, so the rows cannot be told apart.")
         deep_map, forced = len(self.hidden_layers) > 0, not is_auto(self.standardize)
-        if deep_map and not (forced and self.standardize) and _in_unit_range(rows):
+        if deep_map and not (forced and self.standardize) and rows.in_unit_range():
             return replace(rows, mean=np.zeros_like(mean), scale=np.ones_like(mean))
         if not self.standardize:
             variance = np.full_like(variance, variance.mean() if deep_map else 1)
@@ -284,7 +284,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             **shared,
             hidden_layers=tuple(self.hidden_layers),
             pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
-            gaussian_inputs=not _in_unit_range(rows),
+            gaussian_inputs=not rows.in_unit_range(),
             terms=terms,
         )
         start_key, key = jax.random.split(key)
@@ -326,7 +326,3 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         tags.target_tags.required = not np.size(self.hidden_layers)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _in_unit_range(rows: Rows) -> bool:
-    return all(block.min() >= 0 and block.max() <= 1 for _, block in rows.blocks())

@@ -36,6 +36,11 @@ def test_an_rbm_learns_to_reconstruct_digits(digits):
     assert top.up.weights.shape == (32, 2)
 
 
+def test_binary_units_refuse_inputs_outside_the_unit_range(blobs):
+    with pytest.raises(ValueError, match=r"\[0, 1\]"):
+        pretrain(jax.random.key(0), Rows.of(blobs[0]), [4, 2], gaussian_inputs=False)
+
+
 def held_out_accuracy(z, y):
     return KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2])
 

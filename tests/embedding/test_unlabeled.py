@@ -39,6 +39,16 @@ def test_three_rows_are_enough_for_a_graph():
     np.testing.assert_allclose(graph.chances.sum(axis=1), 1, rtol=1e-5)
 
 
+def test_past_the_limit_neighbours_come_from_a_sample(monkeypatch):
+    monkeypatch.setattr("jtemb.embedding.graph._MOST_SEARCHED", 10)
+    neighbors = tsne_graph(KEY, Rows.of(np.arange(40.0)[:, None] ** 2), 1).neighbors
+    sample = np.unique(neighbors)
+    assert len(sample) == 10
+    for row in range(40):
+        others = sample[sample != row]
+        assert neighbors[row, 0] == others[np.abs(others**2 - row**2).argmin()]
+
+
 def test_every_row_is_followed_by_a_neighbour_drawn_with_its_chance():
     rows = np.arange(1000)
     graph = Graph((rows[:, None] + [1, 2, 3]) % 1000, np.tile([0.8, 0, 0.2], (1000, 1)))
