@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 sized, data, contrast_step=changes.pop("contrast_step", True)
             )
             settings = pooled(
-                replace(base, **changes), features.train.width, run.size.pooled_epochs
+                replace(base, **changes), features.train.shape, run.size.pooled_epochs
             )
             validation_cell(run, cell, features, settings)
 

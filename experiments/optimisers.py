@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "iterations-double": (changed(n_iterations=2 * size.iterations), None),
             "cg": (changed(solver="cg"), None),
             "preconditioned": (preconditioned(long), None),
-            "pooled": (pooled(base, features.train.width, size.pooled_epochs), None),
+            "pooled": (pooled(base, features.train.shape, size.pooled_epochs), None),
             "few-rows-span": (long, _FEW_ROWS),
             "few-rows-plain": (replace(long, use_span=False), _FEW_ROWS),
             "paper": (long, None),

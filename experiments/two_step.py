@@ -80,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             source = data if cell == "own-dictionary" else load_stl10(run)
             features = features_at_size(run, data, dictionary_images(source))
             settings = pooled(
-                paper_settings(run, "mcml"), features.train.width, run.size.pooled_epochs
+                paper_settings(run, "mcml"), features.train.shape, run.size.pooled_epochs
             )
             validation_cell(run, cell, features, settings)
 

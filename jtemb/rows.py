@@ -40,6 +40,10 @@ class Rows:
     def width(self) -> int:
         return int(self.source.shape[1])
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
     def subset(self, positions: np.ndarray) -> Self:
         return replace(self, index=self.index[positions])
 

@@ -47,7 +47,9 @@ def training_curves(run: Run) -> None:
         for path in sorted((run.results / run.name).glob(f"P-{objective}*.json")):
             record = json.loads(path.read_text())
             result, rows = record["runs"][0]["result"], record["settings"]["labelled_rows"]
-            schedule = "pooled" if record["settings"]["fit"]["precondition"] else "paper's"
+            schedule = (
+                "pooled" if record["settings"]["fit"]["schedule"]["group_size"] else "paper's"
+            )
             epochs = np.arange(1, len(result["loss"]) + 1)
             (line,) = axes.plot(epochs, result["loss"], ".-", label=f"{rows:,} labels, {schedule}")
             if held := result.get("validation_loss"):

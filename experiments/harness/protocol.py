@@ -61,7 +61,7 @@ def scheduled_settings(run: Run, objective: str, n_rows: int, width: int) -> Lin
     slow = on_cpu() and n_rows > _PAPER_SCHEDULE_ROWS_ON_CPU
     settings = paper_settings(run, objective)
     if schedule == "pooled" or (schedule == "auto" and slow):
-        return pooled(settings, width, run.size.pooled_epochs)
+        return pooled(settings, (n_rows, width), run.size.pooled_epochs)
     return settings
 
 

@@ -16,7 +16,7 @@ from jtemb.embedding.loss import PairLoss, Params
 from jtemb.embedding.trainer import Hooks, Schedule, Trained, train, validation_loss
 from jtemb.embedding.variables import Preconditioner, Span, fit_preconditioner
 from jtemb.numerics import host_generator, matmul, working_dtype
-from jtemb.objectives import Objective, mcml
+from jtemb.objectives import Objective, cmm, mcml
 from jtemb.rows import Rows
 
 PAPER_START_SCALE = 1e-3
@@ -67,12 +67,16 @@ def preconditioned(settings: LinearSettings) -> LinearSettings:
     return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)
 
 
-def pooled(settings: LinearSettings, width: int, max_epochs: int = 2) -> LinearSettings:
-    """The same problem on the fast schedule, for rows of `width` features.
+def pooled(settings: LinearSettings, shape: tuple[int, int], max_epochs: int = 2) -> LinearSettings:
+    """The same problem on the fast schedule, for data of `shape` (rows, features).
 
     An epoch is 20 preconditioned iterations on the mean loss of random groups of 500 rows,
     over as many rows at once as fit in 4 GiB a device.
     """
+    n_rows, width = shape
+    # CMM hardly feels the penalty, so with fewer rows than features its optimum just memorises
+    # them. Plain variables fit the strong directions first, and stop short of that.
+    memorises = settings.loss.objective is cmm and n_rows < width
     batch_size = max(500, devices.row_mesh().size * _POOLED_NUMBERS_PER_DEVICE // max(width, 1024))
     schedule = replace(
         settings.schedule,
@@ -81,7 +85,7 @@ def pooled(settings: LinearSettings, width: int, max_epochs: int = 2) -> LinearS
         n_iterations=20,
         max_epochs=max_epochs,
     )
-    return replace(settings, schedule=schedule, precondition=True)
+    return replace(settings, schedule=schedule, precondition=not memorises)
 
 
 @jax.jit

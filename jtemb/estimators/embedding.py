@@ -229,25 +229,29 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         constant = variance <= (4 * np.finfo(np.float64).eps * mean) ** 2
         return replace(rows, mean=mean, scale=np.sqrt(np.where(constant, 1, variance)))
 
+    def _loss(self) -> PairLoss:
+        objective = self.objective if callable(self.objective) else OBJECTIVES[self.objective]
+        return PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha))
+
     def _shared_settings(self, schedule: Schedule, beta: float) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in ("solver", "batch_size", "max_epochs")}
-        objective = self.objective if callable(self.objective) else OBJECTIVES[self.objective]
         return {
             "n_components": self.n_components,
             "beta": beta if is_auto(self.beta) else self.beta,
             "alpha": None if is_auto(self.alpha) else self.alpha,
-            "loss": PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha)),
+            "loss": self._loss(),
             "schedule": replace(schedule, **{k: v for k, v in given.items() if not is_auto(v)}),
         }
 
     def _linear_settings(self, data: Labeled) -> linear.LinearSettings:
-        schedule = deep.adam_schedule(len(data)) if self.solver == "adam" else Schedule()
-        if self.schedule == "pooled":
-            schedule = linear.pooled(linear.LinearSettings(), data.rows.width).schedule
+        base = linear.LinearSettings(loss=self._loss())
+        if self.solver == "adam":
+            base = replace(base, schedule=deep.adam_schedule(len(data)))
+        elif self.schedule == "pooled":
+            base = linear.pooled(base, data.rows.shape)
         elif self.schedule == "preconditioned":
-            schedule = linear.preconditioned(linear.LinearSettings()).schedule
-        shared = self._shared_settings(schedule, linear.LinearSettings.beta)
-        return linear.LinearSettings(**shared, precondition=self.schedule != "paper")
+            base = linear.preconditioned(base)
+        return replace(base, **self._shared_settings(base.schedule, base.beta))
 
     def _terms(self, n_labelled: int, n_rows: int) -> Terms:
         """By default both terms when some rows lack a label, and t-SNE alone when all do."""
@@ -278,10 +282,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             schedule = deep.adam_schedule(len(rows), UNLABELED_EPOCHS)
         else:
             schedule = deep.adam_schedule(len(data))
-        shared = self._shared_settings(schedule, deep.DeepSettings.beta)
-        by_default = deep.pretrains_by_default(shared["loss"], schedule.solver)
+        by_default = deep.pretrains_by_default(self._loss(), schedule.solver)
         settings = deep.DeepSettings(
-            **shared,
+            **self._shared_settings(schedule, deep.DeepSettings.beta),
             hidden_layers=tuple(self.hidden_layers),
             pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
             gaussian_inputs=not rows.in_unit_range(),

@@ -8,9 +8,11 @@ from jtemb import embedding
 from jtemb.checkpoints import with_checkpoint
 from jtemb.embedding import steps
 from jtemb.embedding.batches import Batcher, Labeled, held_out_mask
-from jtemb.embedding.linear import LinearSettings, fit_linear
+from jtemb.embedding.linear import LinearSettings, fit_linear, pooled
+from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.trainer import Hooks, Schedule
 from jtemb.embedding.variables import Span, fit_preconditioner
+from jtemb.objectives import cmm, mcml
 from jtemb.rows import Rows, column_moments
 from tests import plain
 
@@ -50,6 +52,14 @@ def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
     losses = [plain.objective("mcml", x @ e.weights.T, data.labels, e.alpha, "joint") for e in ends]
     assert losses[0] == pytest.approx(losses[1], abs=0.05) and losses[0] < 0.8 * np.log(3)
     assert ends[0].stop_reason == "max_epochs" and len(ends[0].history) == 4
+
+
+@pytest.mark.parametrize(
+    ("objective", "shape", "expected"),
+    [(cmm, (50, 160), False), (cmm, (500, 160), True), (mcml, (50, 160), True)],
+)
+def test_pooled_cmm_is_not_preconditioned_where_it_could_memorise(objective, shape, expected):
+    assert pooled(LinearSettings(loss=PairLoss(objective)), shape).precondition is expected
 
 
 def test_minibatches_with_no_equal_labels_do_not_stop_training(data):
