@@ -1,7 +1,8 @@
 """Tables 3 and 4 of the 2012 paper: the ten folds of STL-10.
 
-Cells are named DICTIONARY-OBJECTIVE, such as P-cmm or RP-mcml, and P-svm. The dictionary sees the
-unlabelled images if the data holds them, and else the training images. D also needs CIFAR-10.
+Cells are named DICTIONARY-OBJECTIVE, such as P-cmm or RP-mcml, and P-svm. P-mcml-unstopped is t-MCML
+without early stopping. The dictionary sees the unlabelled images if the data holds them, and else
+the training images. D also needs CIFAR-10.
 """
 
 from collections.abc import Sequence
@@ -48,6 +49,11 @@ def main(argv: Sequence[str] | None = None) -> None:
                     embedding_cell(run, cell, features, objective, row_sets, early_stopping=True)
             if name == "P" and run.wants("P-svm"):
                 svm_cell(run, features_of(name), row_sets)
+        if run.wants(cell := "P-mcml-unstopped"):
+            features = features_of("P")
+            embedding_cell(
+                run, cell, features, "mcml", row_sets, early_stopping=False, schedule="pooled"
+            )
         figures.training_curves(run)
 
 

@@ -59,9 +59,12 @@ def embedding_cell(
     row_sets: Sequence[np.ndarray],
     *,
     early_stopping: bool,
+    schedule: str | None = None,
 ) -> np.ndarray:
     """Run the protocol on each set of rows, and record the cell. Returns the first run's W."""
-    settings = scheduled_settings(run, objective, len(row_sets[0]), features.train.width)
+    settings = scheduled_settings(
+        run, objective, (len(row_sets[0]), features.train.width), schedule
+    )
     runs, weights = zip(
         *(
             embedding_run(run, features, rows, settings, seed, early_stopping=early_stopping)

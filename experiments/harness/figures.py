@@ -45,6 +45,8 @@ def training_curves(run: Run) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     for axes, objective in zip(figure.subplots(1, 2), ("mcml", "cmm"), strict=True):
         for path in sorted((run.results / run.name).glob(f"P-{objective}*.json")):
+            if path.stem.partition(",")[2] != run.suffix[1:]:
+                continue
             record = json.loads(path.read_text())
             result, rows = record["runs"][0]["result"], record["settings"]["labelled_rows"]
             schedule = (

@@ -55,13 +55,15 @@ def paper_settings(run: Run, objective: str) -> LinearSettings:
     )
 
 
-def scheduled_settings(run: Run, objective: str, n_rows: int, width: int) -> LinearSettings:
-    """The paper's settings, on the schedule that `--schedule` asks for."""
-    schedule = run.args.schedule or "auto"
-    slow = on_cpu() and n_rows > _PAPER_SCHEDULE_ROWS_ON_CPU
+def scheduled_settings(
+    run: Run, objective: str, shape: tuple[int, int], schedule: str | None = None
+) -> LinearSettings:
+    """The paper's settings, on the given schedule or else the one that `--schedule` asks for."""
+    schedule = schedule or run.args.schedule or "auto"
+    slow = on_cpu() and shape[0] > _PAPER_SCHEDULE_ROWS_ON_CPU
     settings = paper_settings(run, objective)
     if schedule == "pooled" or (schedule == "auto" and slow):
-        return pooled(settings, (n_rows, width), run.size.pooled_epochs)
+        return pooled(settings, shape, run.size.pooled_epochs)
     return settings
 
 

@@ -60,6 +60,34 @@ def published_table(data: str) -> str:
     return markdown(["Method", "P", "RP", "D"][: len(rows[0])], rows)
 
 
+def stopping() -> str:
+    def row(cell: str) -> list[str]:
+        if (record := read(f"stl10/{cell}")) is None:
+            return [NOT_RUN]
+        accuracies, epochs = values(record, "accuracy"), values(record, "epochs")
+        stopped = " ".join(map(str, epochs)) if record["settings"]["early_stopping"] else ""
+        return [_figure(record), f"{min(accuracies):.1f} to {max(accuracies):.1f}", stopped]
+
+    labels = {"P-cmm": "t-CMM", "P-mcml": "t-MCML", "P-mcml-unstopped": "t-MCML, not stopped early"}
+    rows = [[label, *row(cell)] for cell, label in labels.items()]
+    return markdown(["Method", "Accuracy, %", "Range of the folds", "Epoch chosen, by fold"], rows)
+
+
+def full_size_costs() -> str:
+    def row(data: str, cell: str) -> list[str]:
+        if (record := read(f"{data}/P-{cell}")) is None:
+            return [NOT_RUN]
+        (run,) = record["runs"]
+        return [_figure(record), f"{run['cpu_seconds'] / 60:.1f}", f"{run['peak_gib']:.1f}"]
+
+    rows = [
+        [f"{name}, t-{objective.upper()}", *row(data, f"{objective}-100")]
+        for data, name in (("cifar10", "CIFAR-10"), ("mnist", "MNIST"))
+        for objective in ("mcml", "cmm")
+    ]
+    return markdown(["All the labels", "Test accuracy, %", "Core-minutes", "Peak GiB"], rows)
+
+
 def main_job() -> str:
     record = read(MAIN_JOB)
     if record is None:
@@ -101,6 +129,8 @@ def variants(experiment: str, labels: dict[str, str]) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     **{data: partial(published_table, data) for data in PUBLISHED},
+    "stl10-stopping": stopping,
+    "full-size-costs": full_size_costs,
     "main-job": main_job,
     "check-values": check_values,
     "results-hardware": partial(hardware, *PUBLISHED, "optimisers", "ablations", "two_step"),
