@@ -1,8 +1,8 @@
 """Tables 3 and 4 of the 2012 paper: the ten folds of STL-10.
 
-Cells are named DICTIONARY-OBJECTIVE, such as P-cmm or RP-mcml, and P-svm. P-mcml-unstopped is t-MCML
-without early stopping. The dictionary sees the unlabelled images if the data holds them, and else
-the training images. D also needs CIFAR-10.
+Cells are named DICTIONARY-OBJECTIVE, such as P-cmm or RP-mcml, and P-svm. P-mcml-unstopped is
+t-MCML without early stopping. The dictionary sees the unlabelled images if the data holds them, and
+else the training images. D also needs CIFAR-10.
 """
 
 from collections.abc import Sequence
