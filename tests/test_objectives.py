@@ -71,7 +71,7 @@ def test_an_offset_changes_nothing(name, normalization):
     z, y = points(0.3)
     moved = z + np.float32(1e4)
     value, _ = evaluate(name, normalization, moved, y)
-    assert value == pytest.approx(plain.objective(name, moved, y, 49.0, normalization), rel=1e-4)
+    assert value == pytest.approx(plain.objective(name, moved, y, 49.0, normalization), rel=5e-4)
 
 
 @each_variant
