@@ -123,7 +123,9 @@ def error_figure(errors: dict[str, dict[str, list[float]]], steps: np.ndarray) -
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = parser(__doc__, sizes=False).parse_args(argv)
-    steps = STEPS if args.preset == "full" else STEPS[[1, 4] if args.preset == "tiny" else [1, 4, 7]]
+    steps = (
+        STEPS if args.preset == "full" else STEPS[[1, 4] if args.preset == "tiny" else [1, 4, 7]]
+    )
     reported = int(np.argmin(abs(np.log(steps / REPORTED_STEP))))
     errors = {}
     with start("gradients", args) as run, jax.enable_x64():

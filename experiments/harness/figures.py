@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.manifold import TSNE
 
 from experiments.harness.cache import hash_arrays
@@ -44,10 +44,13 @@ def training_curves(run: Run) -> None:
     """The loss by epoch of each recorded cell with dictionary P."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     for axes, objective in zip(figure.subplots(1, 2), ("mcml", "cmm"), strict=True):
-        for path in sorted((run.results / run.name).glob(f"P-{objective}*.json")):
-            if path.stem.partition(",")[2] != run.suffix[1:]:
-                continue
-            record = json.loads(path.read_text())
+        paths = sorted((run.results / run.name).glob(f"P-{objective}*.json"))
+        records = [
+            json.loads(path.read_text())
+            for path in paths
+            if path.stem.partition(",")[2] == run.suffix[1:]
+        ]
+        for record in sorted(records, key=lambda record: record["settings"]["labelled_rows"]):
             result, rows = record["runs"][0]["result"], record["settings"]["labelled_rows"]
             schedule = (
                 "pooled" if record["settings"]["fit"]["schedule"]["group_size"] else "paper's"
@@ -56,8 +59,9 @@ def training_curves(run: Run) -> None:
             (line,) = axes.plot(epochs, result["loss"], ".-", label=f"{rows:,} labels, {schedule}")
             if held := result.get("validation_loss"):
                 axes.plot(np.arange(1, len(held) + 1), held, "--", color=line.get_color())
-        axes.set(title=f"{run.name}, t-{objective.upper()}", xlabel="epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(title=f"{run.name}, t-{objective.upper()}", xlabel="epoch", xscale="log")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
         if axes.lines:
             axes.legend(fontsize=8)
     figure.supylabel("loss with penalty (dashed: validation objective)", fontsize=9)
