@@ -1,6 +1,7 @@
 """The cells of the 2012 paper's tables: a dictionary, a method and sets of labelled rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -65,6 +66,9 @@ def embedding_cell(
     settings = scheduled_settings(
         run, objective, (len(row_sets[0]), features.train.width), schedule
     )
+    if early_stopping and settings.schedule.group_size:
+        # The validation part guards against memorising, and plain variables would end too soon.
+        settings = replace(settings, precondition=True)
     runs, weights = zip(
         *(
             embedding_run(run, features, rows, settings, seed, early_stopping=early_stopping)
