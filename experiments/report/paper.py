@@ -60,6 +60,21 @@ def published_table(data: str) -> str:
     return markdown(["Method", "P", "RP", "D"][: len(rows[0])], rows)
 
 
+def headline() -> str:
+    def row(label: str, data: str, share: str) -> list[str]:
+        cells = (f"mcml{share}", f"cmm{share}", "svm")
+        ours = [_figure(read(f"{data}/P-{cell}"), data == "mnist") for cell in cells]
+        theirs = [PUBLISHED[data][cell][0] for cell in cells]
+        return [label, *(f"{a} ({b:.2f})" for a, b in zip(ours, theirs, strict=True))]
+
+    rows = [
+        row("CIFAR-10, accuracy", "cifar10", "-100"),
+        row("STL-10, accuracy", "stl10", ""),
+        row("MNIST, error", "mnist", "-100"),
+    ]
+    return markdown(["Data", "t-MCML", "t-CMM", "L2-SVM"], rows)
+
+
 def stopping() -> str:
     def row(cell: str) -> list[str]:
         if (record := read(f"stl10/{cell}")) is None:
@@ -131,6 +146,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **{data: partial(published_table, data) for data in PUBLISHED},
     "stl10-stopping": stopping,
     "full-size-costs": full_size_costs,
+    "headline": headline,
     "main-job": main_job,
     "check-values": check_values,
     "results-hardware": partial(hardware, *PUBLISHED, "optimisers", "ablations", "two_step"),
