@@ -53,6 +53,7 @@ def swiss_roll(run: Run) -> None:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     roll = figure.add_subplot(1, 3, 1, projection="3d", title="Swiss roll", elev=10, azim=-75)
     roll.scatter(*points.T, c=angle)
+    roll.set(xticks=[], yticks=[], zticks=[])
     representations = {"kernel PCA": lambda x: rbf_kernel(x, gamma=_GAMMA), "MVU": unfolded_kernel}
     results = {}
     for place, (name, represent) in enumerate(representations.items()):
