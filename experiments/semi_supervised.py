@@ -13,7 +13,7 @@ import numpy as np
 
 from experiments.harness.cache import hash_arrays
 from experiments.harness.cells import summarize
-from experiments.harness.protocol import stratified
+from experiments.harness.protocol import describe, stratified
 from experiments.harness.run import Record, Run, parser, start
 from experiments.slides import networks
 from experiments.slides.cells import K, percent
@@ -42,7 +42,7 @@ def terms_cell(run: Run, cell: str, split: Split, terms: Terms, n_labels: int, s
     n_rows = len(split.train)
     schedule = adam_schedule(n_rows, UNLABELED_EPOCHS) if terms else adam_schedule(n_labels)
     settings = networks.sized(run, _DIMENSIONS, schedule, pretrain=True, terms=terms)
-    described = {**split.described, "fit": networks.describe(settings), "labels": n_labels, "k": K}
+    described = {**split.described, "fit": describe(settings), "labels": n_labels, "k": K}
 
     def one_subset(seed: int) -> Record:
         labelled = stratified(split.train.labels, n_labels / n_rows, seed)[0]

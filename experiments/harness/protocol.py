@@ -14,6 +14,7 @@ from jtemb.classify.knn import best_k, fillable_ks, knn_accuracies
 from jtemb.classify.svm import svm_path
 from jtemb.devices import on_cpu
 from jtemb.embedding.batches import Labeled
+from jtemb.embedding.deep import DeepSettings
 from jtemb.embedding.linear import PAPER_START_SCALE, LinearSettings, fit_linear, pooled, project
 from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.trainer import Epoch, Hooks, Schedule
@@ -67,7 +68,7 @@ def scheduled_settings(
     return settings
 
 
-def describe(settings: LinearSettings) -> Settings:
+def describe(settings: LinearSettings | DeepSettings) -> Settings:
     described = asdict(settings)
     described["loss"]["objective"] = settings.loss.objective.__name__
     return described

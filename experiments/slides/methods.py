@@ -63,7 +63,7 @@ def _through(network: Network, split: Split) -> Embedded:
 
 def network_plan(run: Run, settings: DeepSettings, labelled: np.ndarray | None = None) -> Plan:
     return Plan(
-        networks.describe(settings),
+        protocol.describe(settings),
         lambda split, seed: _through(networks.fitted(run, split, settings, seed, labelled), split),
     )
 
@@ -156,7 +156,7 @@ def _large_margin(linear: bool, run: Run, n_rows: int, n_components: int) -> Pla
         energies = margin.energies(points.test, points.train, data.labels, graph, float(linear))
         return replace(points, by_energy=energies.argmin(axis=1))
 
-    return Plan({**networks.describe(settings), "loss": described}, embed)
+    return Plan({**protocol.describe(settings), "loss": described}, embed)
 
 
 def _kernel_family(name: str, loss: PairLoss) -> dict[str, Method]:

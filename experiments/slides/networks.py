@@ -1,7 +1,7 @@
 """The deep map's two recipes, and cached pretraining and fine-tuning."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from experiments.harness.cache import Settings, hash_arrays
+from experiments.harness.protocol import describe
 from experiments.harness.run import Run
 from experiments.slides.splits import Split
 from jtemb.checkpoints import with_checkpoint
@@ -65,12 +66,6 @@ def default_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> 
 
 def slides_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
     return sized(run, n_components, deep.SLIDES_SCHEDULE, loss=loss, pretrain=True, dropout=0.0)
-
-
-def describe(settings: DeepSettings) -> Settings:
-    described = asdict(settings)
-    described["loss"]["objective"] = settings.loss.objective.__name__
-    return described
 
 
 def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple[list[RBM], float]:
