@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from experiments.harness.run import Run, parser, start
-from experiments.slides.cells import method_cell, run_cell, slides_table
+from experiments.harness.run import Run, start
+from experiments.slides.cells import method_cell, run_cell, slides_parser, slides_table
 from experiments.slides.methods import network_plan
 from experiments.slides.networks import sized
 from experiments.slides.splits import Split, mnist, validation_split
@@ -38,7 +38,7 @@ def choices(run: Run, split: Split) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with start("deep_mnist", parser(__doc__, sizes=False).parse_args(argv)) as run:
+    with start("deep_mnist", slides_parser(__doc__).parse_args(argv)) as run:
         whole = mnist(run)
         choices(run, validation_split(whole, FEW_ROWS))
         for method in ("dt-mcml", "umap"):

@@ -8,14 +8,14 @@ autoencoder, tsne, lmnn, dnet-knn and, with `jtemb[peers]`, umap.
 
 from collections.abc import Sequence
 
-from experiments.harness.run import parser, start
-from experiments.slides.cells import slides_table
+from experiments.harness.run import start
+from experiments.slides.cells import slides_parser, slides_table
 from experiments.slides.splits import usps
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with start("deep_usps", parser(__doc__, sizes=False).parse_args(argv)) as run:
-        slides_table(run, usps(run))
+    with start("deep_usps", slides_parser(__doc__).parse_args(argv)) as run:
+        slides_table(run, usps(run)[: run.args.repeats])
 
 
 if __name__ == "__main__":

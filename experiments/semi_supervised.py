@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from experiments.harness.cache import hash_arrays
-from experiments.harness.cells import summarize
+from experiments.harness.cells import percent, summarize
 from experiments.harness.protocol import describe, stratified
-from experiments.harness.run import Record, Run, parser, start
+from experiments.harness.run import Record, Run, start
 from experiments.slides import networks
-from experiments.slides.cells import K, percent
+from experiments.slides.cells import K, slides_parser
 from experiments.slides.splits import Split, mnist, validation_split
 from jtemb.classify import knn_accuracies
 from jtemb.embedding.deep import adam_schedule
@@ -62,7 +62,7 @@ def terms_cell(run: Run, cell: str, split: Split, terms: Terms, n_labels: int, s
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with start("semi_supervised", parser(__doc__, sizes=False).parse_args(argv)) as run:
+    with start("semi_supervised", slides_parser(__doc__).parse_args(argv)) as run:
         whole = mnist(run)
         n_labels = round(_SHARES[run.args.preset] * len(whole.train))
         reduced = validation_split(whole, _CHOICE_ROWS)
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 terms_cell(run, cell, reduced, terms, n_labels, 1)
         for cell, terms in CELLS.items():
             if run.wants(cell):
-                terms_cell(run, cell, whole, terms, n_labels, run.size.seeds)
+                terms_cell(run, cell, whole, terms, n_labels, run.args.repeats or run.size.seeds)
 
 
 if __name__ == "__main__":

@@ -5,20 +5,36 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jtemb import objectives
+    from jtemb.estimators.binary_codes import BinaryCodes
     from jtemb.estimators.embedding import TEmbedding
+    from jtemb.estimators.layered_features import LayeredFeatures
     from jtemb.estimators.model_file import load, save
     from jtemb.estimators.neighbors import NeighborClassifier
     from jtemb.estimators.patch_features import PatchFeatures
+    from jtemb.estimators.presets import preset
 
 __version__ = "0.1.0"
-__all__ = ["NeighborClassifier", "PatchFeatures", "TEmbedding", "load", "objectives", "save"]
+__all__ = [
+    "BinaryCodes",
+    "LayeredFeatures",
+    "NeighborClassifier",
+    "PatchFeatures",
+    "TEmbedding",
+    "load",
+    "objectives",
+    "preset",
+    "save",
+]
 
 # Names load on first use, so that `jtemb --help` does not wait for JAX and scikit-learn.
 _HOMES = {
+    "BinaryCodes": "binary_codes",
+    "LayeredFeatures": "layered_features",
     "NeighborClassifier": "neighbors",
     "PatchFeatures": "patch_features",
     "TEmbedding": "embedding",
     "load": "model_file",
+    "preset": "presets",
     "save": "model_file",
 }
 

@@ -24,6 +24,10 @@ LABEL_SHARES = (100, 10, 5, 1)
 FeaturesOf = Callable[[str], Features]
 
 
+def percent(share: float | np.floating) -> float:
+    return round(100 * float(share), 2)
+
+
 def mean_and_deviation(values: Sequence[float], decimals: int = 2) -> str:
     text = f"{np.mean(values):.{decimals}f}"
     return text if len(values) == 1 else f"{text} ± {np.std(values, ddof=1):.{decimals}f}"

@@ -31,7 +31,7 @@ class Features:
     test: Rows
     settings: Settings
     seconds: dict[str, float]
-    codebook: Codebook
+    codebook: Codebook | None = None
 
     def identity(self, rows: np.ndarray) -> Settings:
         """What decides these training rows, as part of a cache key."""

@@ -18,6 +18,7 @@ _TSNE_POINTS = 2500
 
 
 def atoms(features: Features, path: Path) -> None:
+    assert features.codebook is not None
     learned = features.codebook.atoms
     title = f"{features.data.name}: the first of {len(learned):,} atoms, in whitened space"
     patch_size = features.settings["encoding"]["patch_size"]

@@ -160,11 +160,11 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
         )
         for field in fields(Size):
             flag = "--" + field.name.replace("_", "-")
-            flags.add_argument(flag, type=_positive, metavar="N", help=_HELP[field.name])
+            flags.add_argument(flag, type=positive, metavar="N", help=_HELP[field.name])
     return flags
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)

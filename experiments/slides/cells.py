@@ -1,18 +1,20 @@
 """The cells of the slides' tables: a method and a dimension, scored by 5-NN on each split."""
 
+import argparse
 from collections.abc import Sequence
 from importlib.util import find_spec
 
 import numpy as np
 
 from experiments.harness.cache import write_arrays
-from experiments.harness.cells import summarize
-from experiments.harness.run import Record, Run
+from experiments.harness.cells import percent, summarize
+from experiments.harness.run import Record, Run, parser, positive
 from experiments.slides.methods import METHODS, TITLES, Plan
 from experiments.slides.splits import Split
 from jtemb import plots
 from jtemb.classify import knn_accuracies
 from jtemb.data.named import DIGITS
+from jtemb.embedding.deep import SLIDES_SCHEDULE
 
 K = 5
 # The cells that the slides' claims rest on run first.
@@ -20,8 +22,19 @@ _FIRST = [("dt-mcml", 2), ("dt-nca", 30), ("dt-mcml-slides", 2), ("dt-nca-slides
 _ONLY_2D = ("tsne", "umap")
 
 
-def percent(share: float | np.floating) -> float:
-    return round(100 * float(share), 2)
+def slides_parser(description: str | None) -> argparse.ArgumentParser:
+    flags = parser(description, sizes=False)
+    flags.add_argument(
+        "--repeats", type=positive, metavar="N", help="only the first N splits or draws of labels"
+    )
+    flags.add_argument(
+        "--slides-epochs",
+        type=positive,
+        default=SLIDES_SCHEDULE.max_epochs,
+        metavar="N",
+        help="epochs of the slides' recipe (default: %(default)s)",
+    )
+    return flags
 
 
 def run_cell(

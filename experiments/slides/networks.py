@@ -65,7 +65,8 @@ def default_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> 
 
 
 def slides_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
-    return sized(run, n_components, deep.SLIDES_SCHEDULE, loss=loss, pretrain=True, dropout=0.0)
+    schedule = replace(deep.SLIDES_SCHEDULE, max_epochs=run.args.slides_epochs)
+    return sized(run, n_components, schedule, loss=loss, pretrain=True, dropout=0.0)
 
 
 def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple[list[RBM], float]:

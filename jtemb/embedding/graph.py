@@ -14,7 +14,7 @@ from jtemb.classify.knn import nearest_others
 from jtemb.embedding.batches import Labeled, load_batch, padded_size
 from jtemb.embedding.linear import project
 from jtemb.embedding.loss import Batch
-from jtemb.embedding.variables import principal_directions
+from jtemb.embedding.variables import strongest_directions
 from jtemb.numerics import ceil_div, host_generator, safe_divide
 from jtemb.rows import Rows, column_moments
 
@@ -56,9 +56,7 @@ def search_space(key: Array, rows: Rows) -> np.ndarray:
         return rows.read()
     shift = column_moments(rows)[0] * (1 if rows.scale is None else rows.scale)
     centred = replace(rows, mean=shift if rows.mean is None else rows.mean + shift)
-    # The range finder is sure only of the stronger half of what it returns.
-    directions = principal_directions(key, centred, 2 * _SEARCH_DIMENSIONS).directions
-    return project(centred, directions[-_SEARCH_DIMENSIONS:])
+    return project(centred, strongest_directions(key, centred, _SEARCH_DIMENSIONS))
 
 
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:

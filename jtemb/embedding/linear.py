@@ -62,6 +62,11 @@ class LinearSettings:
         check_number("beta", self.beta, positive=False)
 
 
+def scaled_beta(n_rows: int) -> float:
+    """A penalty that falls as the labelled rows grow. It is the paper's 0.01 at 4,900."""
+    return float(0.7 / np.sqrt(n_rows))
+
+
 def preconditioned(settings: LinearSettings) -> LinearSettings:
     """The paper's minibatches in preconditioned variables, where 3 iterations do the work of 10."""
     return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from jtemb.numerics import host_generator, matmul
+from jtemb.numerics import host_generator, matmul, working_dtype
 from jtemb.rows import Rows
 
 _STRONG_DIRECTIONS = 384
@@ -49,6 +49,14 @@ def principal_directions(key: Array, rows: Rows, rank: int) -> Principal:
     energy = np.maximum(energy, 1e-6 * weak)
     directions = mixing.T @ projected / np.sqrt(energy)[:, None]
     return Principal(directions.astype(x.dtype), energy, weak)
+
+
+def strongest_directions(key: Array, rows: Rows, count: int) -> np.ndarray:
+    """Orthonormal directions that span the `count` strongest of centred rows, or all of them."""
+    if rows.width <= count:
+        return np.eye(rows.width, dtype=working_dtype())
+    # The range finder is sure only of the stronger half of what it returns.
+    return principal_directions(key, rows, 2 * count).directions[-count:]
 
 
 def fit_preconditioner(key: Array, rows: Rows) -> Preconditioner:

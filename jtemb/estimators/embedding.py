@@ -49,7 +49,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         unlabeled: rows with this label have none; they serve standardising and, in the deep
             map, pretraining and the t-SNE and autoencoder terms.
         normalization: "joint" or "row". None is the objective's own default.
-        beta: the weight of the squared norm of the map.
+        beta: the weight of the squared norm of the map. "scaled" is 0.7 / sqrt(labelled rows),
+            which suits `LayeredFeatures`.
         solver: "lbfgs", "cg" or "adam".
         pretrain: whether the deep map starts from RBMs.
         standardize: whether to scale each column to unit variance.
@@ -233,11 +234,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         objective = self.objective if callable(self.objective) else OBJECTIVES[self.objective]
         return PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha))
 
-    def _shared_settings(self, schedule: Schedule, beta: float) -> dict[str, Any]:
+    def _shared_settings(self, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
+        named = {"auto": beta, "scaled": linear.scaled_beta(n_rows)}
         given = {name: getattr(self, name) for name in ("solver", "batch_size", "max_epochs")}
         return {
             "n_components": self.n_components,
-            "beta": beta if is_auto(self.beta) else self.beta,
+            "beta": named.get(self.beta, self.beta) if isinstance(self.beta, str) else self.beta,
             "alpha": None if is_auto(self.alpha) else self.alpha,
             "loss": self._loss(),
             "schedule": replace(schedule, **{k: v for k, v in given.items() if not is_auto(v)}),
@@ -251,7 +253,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             base = linear.pooled(base, data.rows.shape)
         elif self.schedule == "preconditioned":
             base = linear.preconditioned(base)
-        return replace(base, **self._shared_settings(base.schedule, base.beta))
+        return replace(base, **self._shared_settings(base.schedule, base.beta, len(data)))
 
     def _terms(self, n_labelled: int, n_rows: int) -> Terms:
         """By default both terms when some rows lack a label, and t-SNE alone when all do."""
@@ -284,7 +286,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             schedule = deep.adam_schedule(len(data))
         by_default = deep.pretrains_by_default(self._loss(), schedule.solver)
         settings = deep.DeepSettings(
-            **self._shared_settings(schedule, deep.DeepSettings.beta),
+            **self._shared_settings(schedule, deep.DeepSettings.beta, len(data) or len(rows)),
             hidden_layers=tuple(self.hidden_layers),
             pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
             gaussian_inputs=not rows.in_unit_range(),

@@ -13,13 +13,18 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 import jtemb
+from jtemb.estimators.binary_codes import BinaryCodes
 from jtemb.estimators.embedding import TEmbedding
+from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
 from jtemb.files import atomic_write
 
-FORMAT_VERSION = 1
-_CLASSES = {c.__name__: c for c in (PatchFeatures, TEmbedding, NeighborClassifier, Pipeline)}
+FORMAT_VERSION = 2
+_CLASSES = {
+    c.__name__: c
+    for c in (PatchFeatures, LayeredFeatures, TEmbedding, BinaryCodes, NeighborClassifier, Pipeline)
+}
 _OUTPUT_SETTING = "_sklearn_output_config"
 
 
@@ -118,7 +123,9 @@ def load(path: str | os.PathLike[str]) -> Any:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
                 manifest = json.loads(bytes(archive["model.json"]))
                 version = int(manifest["version"]) if manifest["format"] == "jtemb" else 0
-                model = _unpack(manifest["model"], archive) if version == FORMAT_VERSION else None
+                # Version 2 only adds classes, so version 1 needs no migration.
+                known = 1 <= version <= FORMAT_VERSION
+                model = _unpack(manifest["model"], archive) if known else None
         except (
             *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RecursionError),
             *(AttributeError, KeyError, TypeError, ValueError),

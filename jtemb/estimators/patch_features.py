@@ -1,47 +1,22 @@
 """`PatchFeatures`: images to standardised vectors, without backpropagation."""
 
-import warnings
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from jtemb.callbacks import Progress
 from jtemb.checks import check_choice, check_count
-from jtemb.console import progress_bars
+from jtemb.estimators.image_transformer import ImageTransformer
 from jtemb.estimators.inputs import is_auto, make_key
 from jtemb.features import pipeline
 from jtemb.features.encoding import Encoding
-from jtemb.features.patches import with_channel_axis
 from jtemb.features.whitening import Whitening
 
 _PATCHES_PER_ATOM = 100
 _FEWEST_PATCHES = 20_000
-_SUSPECT_SCALE = 100
 
 
-def _as_images(X: Any) -> np.ndarray:
-    if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
-        raise ValueError(f"The images must have one shape, got {sorted(shapes)[:4]}.")
-    images = np.asarray(X)
-    if images.ndim not in (3, 4) or images.size == 0:
-        raise ValueError(f"Expected images of shape (n, h, w) or (n, h, w, c), got {images.shape}.")
-    if images.dtype.kind not in "buif":
-        raise ValueError(f"Pixels must be real numbers, got dtype {images.dtype}.")
-    return with_channel_axis(images)
-
-
-def _pixel_range(image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
-    ends = np.array([(images.min(), images.max()) for images in image_sets], float)
-    if not np.isfinite(ends).all():
-        raise ValueError(f"The images hold {'NaN' if np.isnan(ends).any() else 'infinity'}.")
-    return float(ends.min()), float(ends.max())
-
-
-class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PatchFeatures(ImageTransformer):
     """The 2012 paper's features: pool_grid² x n_atoms numbers an image. The defaults are its own.
 
     Args:
@@ -91,29 +66,6 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, extra_images: Sequence[Any] = ()) -> Self:
-        """Learn from `X`. The dictionary also sees each set in `extra_images`, of any size."""
-        self.fit_transform(X, extra_images=extra_images)
-        return self
-
-    def fit_transform(self, X: Any, y: Any = None, extra_images: Sequence[Any] = ()) -> np.ndarray:
-        images = _as_images(X)
-        with progress_bars(self.verbose) as progress:
-            self._fit_dictionary([images, *map(_as_images, extra_images)], progress)
-            return self._fit_standardizer(images, progress)
-
-    def transform(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "scale_")
-        images = _as_images(X)
-        low, high = _pixel_range([images])
-        ratio = (high - low) / np.ptp(self.value_range_)
-        if ratio > _SUSPECT_SCALE or 0 < ratio < 1 / _SUSPECT_SCALE:
-            fitted = "{:g} to {:g}".format(*self.value_range_)
-            message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {fitted}."
-            warnings.warn(message, stacklevel=3)
-        with progress_bars(self.verbose) as progress:
-            return self._standardize(self._encode(images, progress))
-
     def _encoding(self, contrast: bool) -> Encoding:
         return Encoding(
             self.patch_size, contrast, pool_size=self.pool_size, pool_grid=self.pool_grid
@@ -130,17 +82,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
             self.n_atoms, self.dictionary, n_patches, self.n_rounds
         )
         pipeline.check_codes_fit(len(image_sets[0]), self.n_atoms, encoding)
-
-        bounds = _pixel_range(image_sets)
-        if bounds[0] == bounds[1]:
-            raise ValueError(f"Every pixel is {bounds[0]:g}, so every feature would be constant.")
-        if self.value_range is not None:
-            bounds = self.value_range
-            if np.shape(bounds) != (2,) or not -np.inf < bounds[0] < bounds[1] < np.inf:
-                raise ValueError(
-                    f"value_range must be (low, high) with low < high, got {bounds!r}."
-                )
-        key = make_key(self.random_state)
+        key, bounds = make_key(self.random_state), self._bounds(image_sets)
         book = pipeline.fit_codebook(key, image_sets, bounds, settings, encoding, progress)
         self.value_range_, self.atoms_, self.contrast_ = book.value_range, book.atoms, contrast
         self.whitening_mean_, self.whitening_matrix_ = book.whitening
@@ -163,11 +105,5 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return codes
 
     @property
-    def _n_features_out(self) -> int:
-        return len(self.mean_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
+    def _n_channels(self) -> int:
+        return int(self.atoms_.shape[1] // self.patch_size**2)

@@ -24,6 +24,13 @@ def with_channel_axis(images: np.ndarray) -> np.ndarray:
     return images[..., None] if images.ndim == 3 else images
 
 
+def to_unit_range(pixels: np.ndarray, value_range: np.ndarray) -> np.ndarray:
+    low, high = map(float, value_range)
+    shifted = np.subtract(pixels, low, dtype=np.result_type(pixels.dtype, np.float32))
+    shifted /= high - low
+    return shifted.astype(np.float32, copy=False)
+
+
 def sample_patches(
     key: Array, image_sets: Sequence[np.ndarray], n_patches: int, patch_size: int
 ) -> np.ndarray:

@@ -15,7 +15,7 @@ from jtemb.callbacks import Progress, silent
 from jtemb.checks import check_choice, check_count
 from jtemb.features.dictionary import METHODS, learn_dictionary
 from jtemb.features.encoding import MAP_LIMIT, Encoding, encode
-from jtemb.features.patches import normalize_contrast, sample_patches
+from jtemb.features.patches import normalize_contrast, sample_patches, to_unit_range
 from jtemb.features.whitening import Whitening, fit_whitening, whiten
 from jtemb.rows import Rows, column_moments
 
@@ -44,13 +44,6 @@ class Codebook(NamedTuple):
     value_range: np.ndarray
     whitening: Whitening
     atoms: np.ndarray
-
-
-def _to_unit_range(pixels: np.ndarray, value_range: np.ndarray) -> np.ndarray:
-    low, high = map(float, value_range)
-    shifted = np.subtract(pixels, low, dtype=np.result_type(pixels.dtype, np.float32))
-    shifted /= high - low
-    return shifted.astype(np.float32, copy=False)
 
 
 def check_images(images: np.ndarray, patch_size: int, n_channels: int) -> None:
@@ -86,7 +79,7 @@ def fit_codebook(
     sample_key, atom_key = jax.random.split(key)
     bounds = np.array(value_range, np.float64)
     sampled = sample_patches(sample_key, image_sets, settings.n_patches, encoding.patch_size)
-    patches = _to_unit_range(sampled, bounds)
+    patches = to_unit_range(sampled, bounds)
     if encoding.contrast:
         patches = normalize_contrast(patches)
     whitening = fit_whitening(patches)
@@ -151,7 +144,7 @@ def encode_images(
     per_block = max(1, pixels_per_block // (images.shape[1] * images.shape[2]))
     for place, codes in devices.map_rows(
         lambda block: encode_divided(block, whitening, atoms, encoding=encoding, mesh=mesh),
-        lambda at: _to_unit_range(images[at], codebook.value_range),
+        lambda at: to_unit_range(images[at], codebook.value_range),
         len(images),
         1 << (per_block.bit_length() - 1),
     ):

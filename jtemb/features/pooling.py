@@ -1,4 +1,4 @@
-"""Two-level average pooling, written as one matrix of weights over positions."""
+"""Average pooling, written as matrices of weights over positions."""
 
 import numpy as np
 
@@ -23,3 +23,13 @@ def axis_weights(n_positions: int, pool_size: int, pool_grid: int) -> np.ndarray
 def pooling_weights(height: int, width: int, pool_size: int, pool_grid: int) -> np.ndarray:
     """(pool_grid², height x width) weights for a map of that many positions."""
     return np.kron(*(axis_weights(n, pool_size, pool_grid) for n in (height, width)))
+
+
+def gaussian_weights(n_positions: int, n_cells: int) -> np.ndarray:
+    """(n_cells, n_positions) weights of Gaussian cells, with a deviation of half a spacing."""
+    spacing = n_positions / n_cells
+    centres = (np.arange(n_cells)[:, None] + 0.5) * spacing - 0.5
+    weights = np.exp(-2 * ((np.arange(n_positions) - centres) / max(spacing, 1)) ** 2)
+    # Far tails would be denormal in float32, which a CPU multiplies slowly.
+    weights[weights < 1e-4] = 0
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

@@ -1,4 +1,4 @@
-"""ZCA whitening of patches."""
+"""Whitening of patches and of codes."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from jtemb.numerics import matmul
+
+_LEAST_VARIANCE = 1e-12
 
 
 class Whitening(NamedTuple):
@@ -36,3 +38,20 @@ def whiten(patches: Array | np.ndarray, whitening: Whitening) -> Array:
     """Whiten patches, which lie along the last axis."""
     chex.assert_axis_dimension(patches, -1, len(whitening.mean))
     return matmul(patches - whitening.mean, whitening.matrix)
+
+
+def fit_partial_whitening(
+    rows: Array | np.ndarray, power: float, rank: int | None, floor: float
+) -> Whitening:
+    """Keep the `rank` strongest directions, and divide each by its variance to the `power`.
+
+    `floor` times the mean variance is added first. The outputs have a mean square of 1. With no
+    `rank`, they are turned back to the inputs' axes, as in ZCA.
+    """
+    mean, covariance = map(np.asarray, _mean_and_covariance(rows))
+    variances, axes = np.linalg.eigh(covariance.astype(np.float64))
+    kept = slice(-(rank or len(mean)), None)
+    variances, axes = variances[kept].clip(min=_LEAST_VARIANCE), axes[:, kept]
+    gains = (variances + floor * variances.mean()) ** -power
+    matrix = axes * gains / np.sqrt(np.mean(variances * gains**2))
+    return Whitening(mean, (matrix if rank else matrix @ axes.T).astype(mean.dtype))

@@ -1,0 +1,24 @@
+"""Past the papers: the best recipe on every data set, and the ablation that chose it.
+
+Cells named try-* change one thing on a reduced CIFAR-10 problem, and are scored on validation
+images. Cells named choice-* are scored on validation images at full size. The test set's cells are
+cifar10, cifar10-1 (1% of the labels) and stl10, each also with -mirror; cifar10-svm, cifar10-2d,
+mnist, mnist-2d (on the paper's features) and codes-*.
+large-images measures time and memory. The ITQ cells need `jtemb[peers]`.
+"""
+
+from collections.abc import Sequence
+
+from experiments.beyond import ablation, large_images, targets
+from experiments.harness.run import Size, parser, start
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with start("beyond", parser(__doc__, sizes=False).parse_args(argv), Size()) as run:
+        ablation.run_cells(run)
+        targets.run_cells(run)
+        large_images.run_cell(run)
+
+
+if __name__ == "__main__":
+    main()

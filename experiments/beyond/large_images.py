@@ -1,0 +1,48 @@
+"""The time and the working memory of encoding one large image."""
+
+import time
+from functools import partial
+
+import jax
+import numpy as np
+
+from experiments.beyond.features import CachedStack
+from experiments.beyond.targets import best_recipe
+from experiments.harness.features import dictionary_images
+from experiments.harness.run import Record, Run
+from jtemb.data.images import resize
+from jtemb.features.layer import pooled_codes
+from jtemb.features.stack import encode_stack
+
+SIDES = (32, 224, 448, 896)
+
+
+def run_cell(run: Run) -> None:
+    if not run.wants(cell := "large-images"):
+        return
+    data, recipe = run.dataset("cifar10"), best_recipe(run)
+    cached = CachedStack(run, dictionary_images(data), recipe)
+    whitening, atoms, _ = cached.stack.layers[0]
+
+    def measure(side: int) -> Record:
+        images = np.stack([resize(image, (side, side)) for image in data.train_images[:4]])
+        encode_stack(images, cached.stack, recipe)
+        started = time.perf_counter()
+        encode_stack(images, cached.stack, recipe)
+        seconds = (time.perf_counter() - started) / len(images)
+        first_layer = jax.jit(pooled_codes, static_argnames="settings")
+        compiled = first_layer.lower(images[0].astype("f"), whitening, atoms, recipe[0]).compile()
+        working = compiled.memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
+        return {
+            "side": side,
+            "seconds_an_image": round(seconds, 3),
+            "working_mib": round(working / 2**20, 1),
+            "whole_map_mib": round(4 * side**2 * 2 * len(atoms) / 2**20, 1),
+        }
+
+    sides = SIDES[:1] if run.tiny else SIDES
+    runs = [run.measured({**cached.settings, "side": s}, partial(measure, s)) for s in sides]
+    summary = ", ".join(
+        "{side} px: {seconds_an_image} s, {working_mib} MiB".format(**r["result"]) for r in runs
+    )
+    run.record(cell, cached.settings, runs, summary)

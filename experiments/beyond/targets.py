@@ -1,0 +1,104 @@
+"""The "best" preset on each test set, and the choices made for it at full size."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from experiments.beyond import codes, maps
+from experiments.beyond.ablation import flat_map
+from experiments.beyond.features import stack_features
+from experiments.harness.cells import summarize
+from experiments.harness.features import Features, features_at_size
+from experiments.harness.protocol import scheduled_settings, stratified, svm_run
+from experiments.harness.run import Run
+from experiments.stl10 import folds, load_stl10
+from jtemb import LayeredFeatures
+from jtemb.features.stack import Recipe, two_layers
+
+_ATOMS = {"full": LayeredFeatures().n_atoms, "quick": 64, "tiny": 8}
+_SHARES = {"full": 0.01, "quick": 0.1, "tiny": 0.25}
+BETA_FACTORS = {"third": 1 / 3, "scaled": 1.0, "triple": 3.0}
+
+
+def best_recipe(run: Run) -> Recipe:
+    return two_layers(_ATOMS[run.args.preset])
+
+
+def held_out(features: Features) -> Features:
+    """The last fifth of the training rows in place of the test set."""
+    data, rows = features.data, np.arange(len(features.train))
+    train, held = np.split(rows, [len(rows) * 4 // 5])
+    return replace(
+        features,
+        data=replace(
+            data, train_labels=data.train_labels[train], test_labels=data.train_labels[held]
+        ),
+        train=features.train.subset(train),
+        test=features.train.subset(held),
+        settings={**features.settings, "held_out": len(held)},
+    )
+
+
+def _best_cell(
+    run: Run,
+    cell: str,
+    features_of: Callable[[], Features],
+    row_sets_of: Callable[[Features], list[np.ndarray]] = lambda features: [],
+    *,
+    flat: bool = False,
+) -> None:
+    if not run.wants(cell):
+        return
+    features = features_of()
+    row_sets = row_sets_of(features)
+    shape = (len(row_sets[0]) if row_sets else len(features.train), features.train.width)
+    map_ = maps.linear(run, maps.best_settings(run, shape))
+    maps.map_cell(
+        run, cell, features, maps.then(map_, flat_map(run, shape[0])) if flat else map_, row_sets
+    )
+
+
+def _cifar10(run: Run, mirror: bool) -> None:
+    features = cache(
+        lambda: stack_features(run, run.dataset("cifar10"), best_recipe(run), mirror=mirror)
+    )
+
+    def few(features: Features) -> list[np.ndarray]:
+        labels, share = features.data.train_labels, _SHARES[run.args.preset]
+        return [stratified(labels, share, seed)[0] for seed in range(run.size.seeds)]
+
+    suffix = "-mirror" * mirror
+    for name, factor in BETA_FACTORS.items():
+        if not mirror and run.wants(cell := f"choice-beta-{name}"):
+            part = held_out(features())
+            settings = maps.best_settings(run, part.train.shape, beta_factor=factor)
+            maps.map_cell(run, cell, part, maps.linear(run, settings))
+    _best_cell(run, f"cifar10{suffix}", features)
+    _best_cell(run, f"cifar10-1{suffix}", features, few)
+    _best_cell(run, f"cifar10-2d{suffix}", features, flat=True)
+    if mirror:
+        return
+    codes.run_cells(run, features, lambda: held_out(features()))
+    if run.wants(cell := "cifar10-svm"):
+        runs = [svm_run(run, features(), np.arange(len(features().train)), 0)]
+        run.record(cell, features().described(), runs, summarize(runs))
+
+
+def run_cells(run: Run) -> None:
+    for mirror in (False, True):
+        _cifar10(run, mirror)
+
+    def stl10(mirror: bool) -> Features:
+        return stack_features(run, load_stl10(run), best_recipe(run), mirror=mirror)
+
+    for cell, mirror in (("stl10", False), ("stl10-mirror", True)):
+        _best_cell(run, cell, partial(stl10, mirror), lambda features: folds(run, features.data))
+
+    layered = cache(lambda: stack_features(run, run.dataset("mnist"), best_recipe(run)))
+    _best_cell(run, "mnist", layered)
+    if run.wants(cell := "mnist-2d"):
+        features = features_at_size(run, run.dataset("mnist"))
+        first = maps.linear(run, scheduled_settings(run, "mcml", features.train.shape, "pooled"))
+        maps.map_cell(run, cell, features, maps.then(first, flat_map(run, len(features.train))))

@@ -1,0 +1,31 @@
+"""Named pipelines from images to labels."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from jtemb.checks import check_choice
+from jtemb.estimators.embedding import TEmbedding
+from jtemb.estimators.layered_features import LayeredFeatures
+from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.estimators.patch_features import PatchFeatures
+
+PRESETS = ("paper", "best", "best-mirror")
+
+
+def preset(name: str, *, random_state: Any = None) -> Pipeline:
+    """An unfitted pipeline with the steps "features", "embedding" and "neighbors".
+
+    "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe for natural images, and
+    "best-mirror" adds mirror images to it.
+    """
+    check_choice("preset", name, PRESETS)
+    if name == "paper":
+        steps = [PatchFeatures(), TEmbedding(standardize=False)]
+    else:
+        steps = [
+            LayeredFeatures(mirror=name == "best-mirror"),
+            TEmbedding(beta="scaled", standardize=False, schedule="pooled"),
+        ]
+    seeded = [step.set_params(random_state=random_state) for step in (*steps, NeighborClassifier())]
+    return Pipeline(list(zip(("features", "embedding", "neighbors"), seeded, strict=True)))
