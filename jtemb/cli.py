@@ -81,6 +81,8 @@ def fit(
         Path | None, Option(metavar="MODEL", help="Reuse that model's dictionary.")
     ] = None,
     image_size: Annotated[int | None, Option(min=2, max=1024, help="Mean side, in pixels.")] = None,
+    layers: Annotated[int | None, Option(min=1, max=2, help="Layers of patch features.")] = None,
+    mirror: Annotated[bool | None, Option(help="Treat an image and its mirror alike.")] = None,
     patch_size: Annotated[int | None, Option(min=1, help="Side of a patch.")] = None,
     contrast: Annotated[bool | None, Option(help="Normalise each patch's contrast.")] = None,
     pool_grid: Annotated[int | None, Option(min=1, max=16, help="Regions along a side.")] = None,
@@ -102,7 +104,18 @@ def fit(
     verbs.fit(
         data,
         output,
-        scouting.Choices(patch_size, contrast, pool_grid, atoms, dimensions, beta, neighbors, seed),
+        scouting.Choices(
+            patch_size,
+            contrast,
+            pool_grid,
+            atoms,
+            dimensions,
+            beta,
+            neighbors,
+            seed,
+            layers,
+            mirror,
+        ),
         budget,
         unlabeled=unlabeled or [],
         dictionary_from=dictionary_from,

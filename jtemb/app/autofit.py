@@ -11,14 +11,14 @@ from sklearn.pipeline import Pipeline
 
 from jtemb.app.budget import Budget, OutOfTime
 from jtemb.app.catalog import Catalog
-from jtemb.app.scouting import Choices, affordable_atoms, scout
+from jtemb.app.scouting import Choices, ImageFeatures, affordable_atoms, describe, scout
 from jtemb.callbacks import Progress
 from jtemb.data.items import NO_LABEL, Items
 from jtemb.embedding.batches import held_out_mask
+from jtemb.embedding.linear import scaled_beta
 from jtemb.embedding.trainer import Hooks
 from jtemb.estimators.embedding import TEmbedding
 from jtemb.estimators.neighbors import NeighborClassifier
-from jtemb.estimators.patch_features import PatchFeatures
 
 HELD_OUT_SHARE = 0.2
 _BETAS = (0.01, 0.001, 0.1)
@@ -61,10 +61,10 @@ def _fit_features(
     held: np.ndarray,
     extra: Sequence[np.ndarray],
     choices: Choices,
-    reused: PatchFeatures | None,
+    reused: ImageFeatures | None,
     budget: Budget,
     progress: Progress,
-) -> tuple[PatchFeatures, np.ndarray]:
+) -> tuple[ImageFeatures, np.ndarray]:
     """Features that never saw the held-out images, and every image's values under them."""
     seen = items.values[~held]
     value_range = (float(seen.min()), float(seen.max()))
@@ -73,7 +73,7 @@ def _fit_features(
         items.values[train], items.labels[train], value_range, choices, reused, budget, progress
     )
 
-    def encode(features: PatchFeatures, report: Progress) -> tuple[PatchFeatures, np.ndarray]:
+    def encode(features: ImageFeatures, report: Progress) -> tuple[ImageFeatures, np.ndarray]:
         known = features._fit_standardizer(seen, report)
         values = np.empty((len(items), known.shape[1]), np.float32)
         values[~held] = known
@@ -149,7 +149,7 @@ def autofit(
     progress: Progress,
     *,
     extra_images: Sequence[np.ndarray] = (),
-    reused: PatchFeatures | None = None,
+    reused: ImageFeatures | None = None,
     keep_items: bool = True,
 ) -> tuple[Pipeline, Catalog]:
     """A pipeline from the items to labels, and its catalog. A spent `budget` leaves stages out."""
@@ -166,13 +166,7 @@ def autofit(
             items, held, extra_images, choices, reused, budget, progress
         )
         steps.append(("features", features))
-        picked = {
-            "image_size": "{}x{}".format(*items.values.shape[1:]),
-            "patch_size": features.patch_size,
-            "contrast": features.contrast_,
-            "pool_grid": features.pool_grid,
-            "atoms": features.n_atoms,
-        }
+        picked = {"image_size": "{}x{}".format(*items.values.shape[1:]), **describe(features)}
 
     hooks = Hooks(progress, should_stop=budget.spent)
     n_classes = len(set(labels[train]))
@@ -185,6 +179,8 @@ def autofit(
     )
     known, known_labels = values[train], labels[train]
     beta = choices.beta
+    if beta is None and picked.get("layers", 1) > 1:
+        beta = round(scaled_beta(len(known)), 4)
     if beta is None:
         beta = _choose_beta(template, known, known_labels, hooks, choices.seed)
     embedding = clone(template.set_params(beta=beta))._fit(known, known_labels, hooks)

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -11,7 +13,9 @@ from scipy.special import softmax
 from jtemb import devices, memory
 from jtemb.app.budget import Budget
 from jtemb.callbacks import Progress, silent
+from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.patch_features import PatchFeatures
+from jtemb.features.stack import two_layers
 
 _TRIAL_ATOMS = 256
 _TRIAL_PIXELS = 2**20
@@ -24,6 +28,11 @@ _ATOM_COUNTS = (64, 128, 256, 512, 1024, 2048)
 # Multiplications for encoding the whole set: some 15 s on two cores.
 _CPU_WORK = 6e11
 _SECONDS_FOR_FULL_WORK = 120
+# A second layer is tried unasked only where there is enough to learn it from.
+_LAYERED_IMAGES = 200
+_LAYERED_SIDE = 20
+
+ImageFeatures = PatchFeatures | LayeredFeatures
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,23 @@ class Choices:
     beta: float | None = None
     neighbors: int | None = None
     seed: int = 0
+    layers: int | None = None
+    mirror: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not self.depths:
+            raise ValueError(
+                "--mirror and --layers 2 ask for two layers; --patch-size, --contrast and "
+                "--layers 1 ask for one. Drop one of them."
+            )
+
+    @property
+    def depths(self) -> set[int]:
+        """The numbers of layers that the other choices allow."""
+        allowed = {self.layers} if self.layers else {1, 2}
+        if (self.patch_size, self.contrast) != (None, None):
+            allowed -= {2}
+        return allowed - {1} if self.mirror else allowed
 
 
 def leave_one_out_scores(features: np.ndarray, targets: np.ndarray) -> Iterator[np.ndarray]:
@@ -77,59 +103,88 @@ def _sample(labels: np.ndarray, n_pixels: int, seed: int) -> np.ndarray:
     return np.concatenate([order[labels[order] == name][:per_class] for name in classes])[:most]
 
 
+def _candidates(
+    shape: Sequence[int], value_range: tuple[float, float], choices: Choices
+) -> Iterator[ImageFeatures]:
+    """Small dictionaries for a sample of (n, h, w, c) images, the cheapest first."""
+    n_atoms = min(_TRIAL_ATOMS, choices.atoms or _TRIAL_ATOMS)
+    shared: dict[str, Any] = {"value_range": value_range, "random_state": choices.seed}
+    if 1 in choices.depths:
+        for patch_size, contrast in product(
+            [choices.patch_size] if choices.patch_size else _patch_sizes(shape[1:]),
+            (True, False) if choices.contrast is None else [choices.contrast],
+        ):
+            yield PatchFeatures(
+                n_atoms, patch_size=patch_size, contrast=contrast, n_rounds=_ROUNDS, **shared
+            )
+    enough = shape[0] >= _LAYERED_IMAGES and min(shape[1:3]) >= _LAYERED_SIDE
+    if 2 in choices.depths and (enough or 1 not in choices.depths):
+        yield LayeredFeatures(n_atoms, **shared)
+
+
 def scout(
     images: np.ndarray,
     labels: np.ndarray,
     value_range: tuple[float, float],
     choices: Choices,
-    reused: PatchFeatures | None,
+    reused: ImageFeatures | None,
     budget: Budget,
     progress: Progress,
-) -> PatchFeatures:
+) -> ImageFeatures:
     """The best of several small dictionaries and pooling grids, or of grids on a `reused` one."""
     rows = _sample(labels, images.shape[1] * images.shape[2], choices.seed)
     sample, sample_labels = images[rows], labels[rows]
-    candidates = (
-        [reused]
-        if reused
-        else [
-            PatchFeatures(
-                min(_TRIAL_ATOMS, choices.atoms or _TRIAL_ATOMS),
-                patch_size=patch_size,
-                contrast=contrast,
-                value_range=value_range,
-                n_rounds=_ROUNDS,
-                random_state=choices.seed,
-            )
-            for patch_size, contrast in product(
-                [choices.patch_size] if choices.patch_size else _patch_sizes(images.shape[1:]),
-                (True, False) if choices.contrast is None else [choices.contrast],
-            )
-        ]
-    )
+    candidates = [reused] if reused else list(_candidates(sample.shape, value_range, choices))
     grids = [choices.pool_grid] if choices.pool_grid else _GRIDS
-    trials: list[tuple[float, int, PatchFeatures]] = []
+
+    def tried(candidate: ImageFeatures, **changes: Any) -> tuple[float, ImageFeatures]:
+        trial = copy.copy(candidate).set_params(**changes)
+        return soft_accuracy(trial._fit_standardizer(sample, silent), sample_labels), trial
+
+    trials: list[tuple[float, ImageFeatures]] = []
     for done, candidate in enumerate(candidates):
         progress("trying settings", done, len(candidates))
         if not reused:
             candidate._fit_dictionary([sample], silent)
-        for grid in grids:
-            trial = copy.copy(candidate).set_params(pool_grid=grid)
-            features = trial._fit_standardizer(sample, silent)
-            trials.append((-soft_accuracy(features, sample_labels), len(trials), trial))
+        if isinstance(candidate, LayeredFeatures):
+            candidate = copy.copy(candidate).set_params(mirror=bool(choices.mirror))
+        trials.append(max((tried(candidate, pool_grid=g) for g in grids), key=itemgetter(0)))
+        if isinstance(candidate, LayeredFeatures) and choices.mirror is None:
+            trials.append(tried(trials[-1][1], mirror=True))
         if done + 1 < len(candidates) and budget.spent():
             break
     progress("trying settings", len(candidates), len(candidates))
-    return min(trials)[-1]
+    return max(trials, key=itemgetter(0))[1]
 
 
-def affordable_atoms(shape: Sequence[int], trial: PatchFeatures, budget: Budget) -> int:
+def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget) -> int:
     """The largest dictionary that suits the (n, h, w, c) images, the device and the time limit."""
     n, height, width, channels = shape
     work = _CPU_WORK * (1 if devices.on_cpu() else 100)
     work *= min(1, (budget.seconds or np.inf) / _SECONDS_FOR_FULL_WORK)
-    # The threshold and the contrast step cost about as much as 64 multiplications.
-    per_atom = n * height * width * (trial.patch_size**2 * channels + 64)
+    if isinstance(trial, LayeredFeatures):
+        first = two_layers()[0]
+        positions, per_position = first.cells(height) * first.cells(width), 400 * (1 + trial.mirror)
+    else:
+        # The threshold and the contrast step cost about as much as 64 multiplications.
+        positions, per_position = height * width, trial.patch_size**2 * channels + 64
     most_features = min(_MOST_FEATURES, memory.host_bytes() / (24 * n))
-    most = min(work / per_atom, most_features / trial.pool_grid**2, n * height * width / 100)
-    return max(count for count in _ATOM_COUNTS if count <= max(most, _ATOM_COUNTS[0]))
+    most = min(
+        work / (n * positions * per_position),
+        most_features / trial.pool_grid**2,
+        n * positions / 100,
+    )
+    # The second layer's atoms are not what costs most, so it never gets fewer than in its trial.
+    fewest = trial.n_atoms if isinstance(trial, LayeredFeatures) else _ATOM_COUNTS[0]
+    return max([fewest, *(count for count in _ATOM_COUNTS if count <= most)])
+
+
+def describe(features: ImageFeatures) -> dict[str, Any]:
+    """What was picked. For two layers, the patch settings are the first one's."""
+    if isinstance(features, LayeredFeatures):
+        first = features.layers_[0]["settings"]
+        own = (len(features.layers_), features.mirror, first["patch_size"], first["contrast"])
+    else:
+        own = (1, False, features.patch_size, features.contrast_)
+    names = ("layers", "mirror", "patch_size", "contrast", "pool_grid", "atoms")
+    return dict(zip(names, (*own, features.pool_grid, features.n_atoms), strict=True))

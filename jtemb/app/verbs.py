@@ -14,14 +14,13 @@ from jtemb.app import output, pictures
 from jtemb.app.autofit import accuracy_report, autofit
 from jtemb.app.budget import Budget
 from jtemb.app.catalog import Catalog, load_model, save_model
-from jtemb.app.scouting import Choices
+from jtemb.app.scouting import Choices, ImageFeatures, describe
 from jtemb.classify.knn import nearest_neighbors
 from jtemb.console import progress_bars
 from jtemb.data.items import Items, Layout
 from jtemb.data.own import read_items
 from jtemb.devices import describe_devices
 from jtemb.estimators.model_file import load
-from jtemb.estimators.patch_features import PatchFeatures
 from jtemb.files import atomic_write
 
 _MOST_MISTAKES_SHOWN = 64
@@ -53,13 +52,15 @@ def _read(path: Path, layout: Layout | None, **options: Any) -> Items:
     return items
 
 
-def _reused_dictionary(path: Path, choices: Choices) -> PatchFeatures:
+def _reused_dictionary(path: Path, choices: Choices) -> ImageFeatures:
     model = load(path)
     features = model[0] if isinstance(model, Pipeline) else model
-    if not isinstance(features, PatchFeatures) or not hasattr(features, "atoms_"):
+    if not isinstance(features, ImageFeatures) or not hasattr(features, "value_range_"):
         raise ValueError(f"{path} holds no dictionary.")
     if (choices.atoms, choices.patch_size, choices.contrast) != (None, None, None):
         raise ValueError("--dictionary-from fixes --atoms, --patch-size and --contrast; drop them.")
+    if (layers := describe(features)["layers"]) not in choices.depths:
+        raise ValueError(f"{path} has {layers} layer(s), which --layers or --mirror rules out.")
     return features
 
 
@@ -83,7 +84,7 @@ def fit(
     if unlabeled and reused:
         raise ValueError("--unlabeled serves the dictionary, which --dictionary-from has fixed.")
     if reused:
-        n_channels = reused.atoms_.shape[1] // reused.patch_size**2
+        n_channels = reused._n_channels
         if n_channels != items.values.shape[-1]:
             items = _read(data, {**items.layout, "shape": [*items.values.shape[1:3], n_channels]})
     extra = [_read(path, items.layout).values for path in unlabeled]

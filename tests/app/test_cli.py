@@ -49,6 +49,18 @@ def model(folder, tmp_path_factory):
     return path
 
 
+def test_two_layers_can_be_asked_for_and_reused(command, folder, tmp_path):
+    flags = ("--pool-grid", 4, "--json", "-o", tmp_path / "model")
+    report = command("fit", folder, "--layers", 2, "--no-mirror", "--atoms", 8, *flags)
+    assert report["held_out"]["accuracy"] > 0.8
+    assert (report["picked"]["layers"], report["picked"]["mirror"]) == (2, False)
+    again = ("fit", folder, "--dictionary-from", tmp_path / "model", *flags)
+    assert "has 2 layer(s)" in command(*again, "--layers", 1, status=1)
+    picked = command(*again, "--mirror")["picked"]
+    assert (picked["layers"], picked["mirror"], picked["atoms"]) == (2, True, 8)
+    assert "--patch-size" in command("fit", folder, "--mirror", "--patch-size", 4, *flags, status=1)
+
+
 def test_fit_reports_a_held_out_accuracy_and_then_uses_everything(model):
     loaded = jtemb.load(model)
     catalog = loaded.catalog_
