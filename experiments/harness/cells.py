@@ -1,7 +1,6 @@
 """The cells of the 2012 paper's tables: a dictionary, a method and sets of labelled rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -67,12 +66,8 @@ def embedding_cell(
     schedule: str | None = None,
 ) -> np.ndarray:
     """Run the protocol on each set of rows, and record the cell. Returns the first run's W."""
-    settings = scheduled_settings(
-        run, objective, (len(row_sets[0]), features.train.width), schedule
-    )
-    if early_stopping and settings.schedule.group_size:
-        # The validation part guards against memorising, and plain variables would end too soon.
-        settings = replace(settings, precondition=True)
+    shape = (len(row_sets[0]), features.train.width)
+    settings = scheduled_settings(run, objective, shape, schedule, early_stopping)
     runs, weights = zip(
         *(
             embedding_run(run, features, rows, settings, seed, early_stopping=early_stopping)

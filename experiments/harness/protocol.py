@@ -9,7 +9,6 @@ from sklearn.model_selection import train_test_split
 from experiments.harness.cache import Settings
 from experiments.harness.features import Features
 from experiments.harness.run import Record, Run
-from jtemb.checkpoints import with_checkpoint
 from jtemb.classify.knn import best_k, fillable_ks, knn_accuracies
 from jtemb.classify.svm import svm_path
 from jtemb.devices import on_cpu
@@ -57,14 +56,18 @@ def paper_settings(run: Run, objective: str) -> LinearSettings:
 
 
 def scheduled_settings(
-    run: Run, objective: str, shape: tuple[int, int], schedule: str | None = None
+    run: Run,
+    objective: str,
+    shape: tuple[int, int],
+    schedule: str | None = None,
+    early_stopping: bool = False,
 ) -> LinearSettings:
     """The paper's settings, on the given schedule or else the one that `--schedule` asks for."""
     schedule = schedule or run.args.schedule or "auto"
     slow = on_cpu() and shape[0] > _PAPER_SCHEDULE_ROWS_ON_CPU
     settings = paper_settings(run, objective)
     if schedule == "pooled" or (schedule == "auto" and slow):
-        return pooled(settings, shape, run.size.pooled_epochs)
+        return pooled(settings, shape, run.size.pooled_epochs, early_stopping=early_stopping)
     return settings
 
 
@@ -84,16 +87,12 @@ def fit(
 ) -> dict[str, np.ndarray]:
     """One cached fit, which resumes from its last epoch. `identity` must decide the rows."""
     key = {**identity, "fit": describe(settings), "seed": seed, "early": validation is not None}
-    checkpoint = run.cache.path("checkpoints", key, ".npz")
 
-    def compute() -> dict[str, np.ndarray]:
-        hooks = with_checkpoint(Hooks(progress=run.progress), checkpoint)
+    def compute(hooks: Hooks) -> dict[str, np.ndarray]:
         end = fit_linear(jax.random.key(seed), data, settings, validation=validation, hooks=hooks)
         return {name: np.asarray(value) for name, value in end._asdict().items()}
 
-    fitted = run.cache.arrays("fits", key, compute)
-    checkpoint.unlink(missing_ok=True)
-    return fitted
+    return run.trained("fits", key, compute)
 
 
 def accuracies(

@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from experiments.harness.cache import Cache, Settings, write_json
 from experiments.harness.provenance import Stopwatch, provenance
 from jtemb.callbacks import Progress
+from jtemb.checkpoints import with_checkpoint
 from jtemb.console import progress_bars
 from jtemb.data import Dataset, load_dataset
 from jtemb.devices import describe_devices
+from jtemb.embedding.trainer import Hooks
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
@@ -117,6 +120,16 @@ class Run:
             write_json(path, {"result": result, **watch.read(), **provenance()})
         record: Record = json.loads(path.read_text())
         return record
+
+    def trained(
+        self, kind: str, settings: Settings, train: Callable[[Hooks], dict[str, Any]]
+    ) -> dict[str, np.ndarray]:
+        """The cached arrays of a fit, which goes on from its last epoch if it was killed."""
+        checkpoint = self.cache.path("checkpoints", settings, ".npz")
+        hooks = with_checkpoint(Hooks(self.progress), checkpoint)
+        arrays = self.cache.arrays(kind, settings, lambda: train(hooks))
+        checkpoint.unlink(missing_ok=True)
+        return arrays
 
     def record(self, cell: str, settings: Settings, runs: Sequence[Record], summary: str) -> None:
         """Write one cell's record, and print its summary."""

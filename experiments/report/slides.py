@@ -9,6 +9,7 @@ from experiments import deep_mnist, semi_supervised
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import FIGURES, Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, values
+from experiments.slides.cells import GRID
 from experiments.slides.methods import TITLES
 
 # Min et al. (2010), in 2 and 30 dimensions. A name ending in -e is classified by energy.
@@ -42,7 +43,6 @@ PUBLISHED: dict[str, dict[str, tuple[float | None, float | None]]] = {
         "pixels": (None, 3.05),
     },
 }
-_OUTSIDE_THE_GRID = ("dt-mcml-slides-30d", "dt-nca-slides-2d", "tsne-30d", "umap-30d", "pixels-2d")
 _SOLVERS = {"adam": "Adam", "cg": "CG", "lbfgs": "L-BFGS"}
 
 
@@ -67,7 +67,8 @@ def _recipe(record: Record | None) -> str:
         return ""
     start = ["RBMs" if fit["pretrain"] else "random"] if fit.get("hidden_layers") else []
     solver = _SOLVERS[fit["schedule"]["solver"]]
-    return ", ".join([*start, solver, *(["dropout"] if fit.get("dropout") else [])])
+    dropout = ["dropout"] if fit.get("dropout") else []
+    return ", ".join([*start, solver, *dropout, f"{fit['schedule']['max_epochs']} epochs"])
 
 
 def _read(data: str, method: str, n_components: int) -> Record | None:
@@ -79,7 +80,7 @@ def error_table(data: str) -> str:
         published = PUBLISHED[data].get(method + "-e" * by_energy, _MISSING)
         cells, recipes = [], []
         for n_components, theirs in zip((2, 30), published, strict=True):
-            if f"{method}-{n_components}d" in _OUTSIDE_THE_GRID:
+            if (method, n_components) not in GRID:
                 cells.append("")
                 continue
             record = _read(data, method, n_components)
@@ -100,9 +101,10 @@ def error_table(data: str) -> str:
 def claims() -> str:
     def verdict(data: str, better: str, worse: str) -> str:
         records = [read(f"{data}/{cell}") for cell in (better, worse)]
-        errors = [np.mean(_errors(record)) for record in records if record]
-        if len(errors) < 2:
+        by_split = [_errors(record) for record in records if record]
+        if len(by_split) < 2:
             return NOT_RUN
+        errors = np.mean(list(zip(*by_split, strict=False)), axis=0)
         held = "held" if errors[0] < errors[1] else "did not hold"
         return f"{held}: {errors[0]:.2f} against {errors[1]:.2f}"
 

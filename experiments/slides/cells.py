@@ -19,7 +19,9 @@ from jtemb.embedding.deep import SLIDES_SCHEDULE
 K = 5
 # The cells that the slides' claims rest on run first.
 _FIRST = [("dt-mcml", 2), ("dt-nca", 30), ("dt-mcml-slides", 2), ("dt-nca-slides", 30)]
-_ONLY_2D = ("tsne", "umap")
+_DIMENSIONS = {"tsne": [2], "umap": [2], "pixels": [30], "dt-mcml-slides": [], "dt-nca-slides": []}
+_REST = [(method, d) for method in METHODS for d in _DIMENSIONS.get(method, [2, 30])]
+GRID = list(dict.fromkeys(_FIRST + _REST))
 
 
 def slides_parser(description: str | None) -> argparse.ArgumentParser:
@@ -83,13 +85,5 @@ def method_cell(
 
 
 def slides_table(run: Run, splits: Sequence[Split]) -> None:
-    rest = [
-        (method, n_components)
-        for method in METHODS
-        for n_components in (
-            (2,) if method in _ONLY_2D else (30,) if method == "pixels" else (2, 30)
-        )
-        if not method.endswith("-slides")
-    ]
-    for method, n_components in dict.fromkeys(_FIRST + rest):
+    for method, n_components in GRID:
         method_cell(run, splits, method, n_components)

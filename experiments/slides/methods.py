@@ -29,7 +29,6 @@ from jtemb.embedding.unlabeled import Terms
 from jtemb.objectives import mcml, nca
 from jtemb.rows import Rows, column_moments
 
-_MOST_PIXELS = 784
 _UMAP_WARM_UP_ROWS = 4200  # enough to compile its path for large data
 
 Recipe = Callable[[Run, int, int, PairLoss], DeepSettings]
@@ -107,7 +106,8 @@ def _umap(run: Run, n_rows: int, n_components: int) -> Plan:
 
 def _linear_mcml(run: Run, n_rows: int, n_components: int) -> Plan:
     plain = LinearSettings(n_components, beta=0.0, loss=PairLoss(mcml, "gaussian", "row"))
-    settings = pooled(plain, (n_rows, _MOST_PIXELS), run.size.pooled_epochs)
+    # The width only caps the rows of a minibatch, far above any that these sets have.
+    settings = pooled(plain, (n_rows, n_components), run.size.pooled_epochs)
 
     def embed(split: Split, seed: int) -> Embedded:
         rows = split.train.rows

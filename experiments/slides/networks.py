@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from experiments.harness.cache import Settings, hash_arrays
 from experiments.harness.protocol import describe
 from experiments.harness.run import Run
 from experiments.slides.splits import Split
-from jtemb.checkpoints import with_checkpoint
 from jtemb.embedding import deep
 from jtemb.embedding.deep import DeepSettings
 from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.network import Layer
-from jtemb.embedding.rbm import RBM, Units, train_rbm
+from jtemb.embedding.rbm import RBM, Units, pretrain, train_rbm
 from jtemb.embedding.trainer import Hooks, Schedule, Trained
 from jtemb.embedding.unlabeled import Terms
 from jtemb.rows import Rows
@@ -60,8 +59,8 @@ def sized(run: Run, n_components: int, schedule: Schedule, **settings: Any) -> D
 
 def default_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
     """What `TEmbedding(hidden_layers=...)` does unasked."""
-    pretrain = deep.pretrains_by_default(loss, "adam")
-    return sized(run, n_components, deep.adam_schedule(n_rows), loss=loss, pretrain=pretrain)
+    from_rbms = deep.pretrains_by_default(loss, "adam")
+    return sized(run, n_components, deep.adam_schedule(n_rows), loss=loss, pretrain=from_rbms)
 
 
 def slides_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
@@ -73,22 +72,30 @@ def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple
     """The stack and the seconds it took. Each RBM is cached, so networks share their lower ones."""
     widths = [*settings.hidden_layers, settings.n_components]
     shared = {"rows": hash_arrays(rows.read()), "epochs": settings.pretrain_epochs, "seed": seed}
-    stack: list[RBM] = []
+    seconds = []
 
-    def train_next(units: Units) -> dict[str, Any]:
-        depth, epochs = len(stack), settings.pretrain_epochs
-        key = jax.random.fold_in(jax.random.key(seed), depth)
-        rbm = train_rbm(key, rows, stack, widths[depth], units, epochs, run.progress)
-        return {**rbm.up._asdict(), "visible_bias": rbm.visible_bias}
+    def cached(
+        key: Array, rows: Rows, below: list[RBM], width: int, units: Units, *rest: Any
+    ) -> RBM:
+        def compute() -> dict[str, Any]:
+            rbm = train_rbm(key, rows, below, width, units, *rest)
+            return {**rbm.up._asdict(), "visible_bias": rbm.visible_bias}
 
-    seconds = 0.0
-    for depth in range(len(widths)):
-        units = Units(settings.gaussian_inputs and depth == 0, depth == len(widths) - 1)
-        identity = {**shared, "widths": widths[: depth + 1], "units": units}
-        stored = run.cache.arrays("rbms", identity, partial(train_next, units))
-        stack.append(RBM(Layer(stored["weights"], stored["bias"]), stored["visible_bias"]))
-        seconds += float(stored["seconds"])
-    return stack, seconds
+        identity = {**shared, "widths": widths[: len(below) + 1], "units": units}
+        stored = run.cache.arrays("rbms", identity, compute)
+        seconds.append(float(stored["seconds"]))
+        return RBM(Layer(stored["weights"], stored["bias"]), stored["visible_bias"])
+
+    stack = pretrain(
+        jax.random.key(seed),
+        rows,
+        widths,
+        gaussian_inputs=settings.gaussian_inputs,
+        n_epochs=settings.pretrain_epochs,
+        progress=run.progress,
+        train_one=cached,
+    )
+    return stack, sum(seconds)
 
 
 def tuned(
@@ -108,15 +115,13 @@ def tuned(
     else:
         start = deep.start_layers(jax.random.key(seed), rows, settings, Hooks())
     key = {**split.identity, **identity, "network": describe(settings), "seed": seed}
-    checkpoint = run.cache.path("checkpoints", key, ".npz")
 
-    def compute() -> dict[str, Any]:
-        end = fine_tune(start, with_checkpoint(Hooks(run.progress), checkpoint))
+    def compute(hooks: Hooks) -> dict[str, Any]:
+        end = fine_tune(start, hooks)
         layers = {f"layer {i}": np.vstack(layer) for i, layer in enumerate(end.weights)}
         return {**layers, "alpha": end.alpha, "loss": end.history[-1].loss}
 
-    stored = run.cache.arrays("networks", key, compute)
-    checkpoint.unlink(missing_ok=True)
+    stored = run.trained("networks", key, compute)
     stacked = [stored[f"layer {i}"] for i in range(len(settings.hidden_layers) + 1)]
     facts["fit_seconds"] = round(float(stored["seconds"]), 1)
     facts |= {name: round(float(stored[name]), 4) for name in ("alpha", "loss")}

@@ -72,7 +72,13 @@ def preconditioned(settings: LinearSettings) -> LinearSettings:
     return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)
 
 
-def pooled(settings: LinearSettings, shape: tuple[int, int], max_epochs: int = 2) -> LinearSettings:
+def pooled(
+    settings: LinearSettings,
+    shape: tuple[int, int],
+    max_epochs: int = 2,
+    *,
+    early_stopping: bool = False,
+) -> LinearSettings:
     """The same problem on the fast schedule, for data of `shape` (rows, features).
 
     An epoch is 20 preconditioned iterations on the mean loss of random groups of 500 rows,
@@ -80,8 +86,9 @@ def pooled(settings: LinearSettings, shape: tuple[int, int], max_epochs: int = 2
     """
     n_rows, width = shape
     # CMM hardly feels the penalty, so with fewer rows than features its optimum just memorises
-    # them. Plain variables fit the strong directions first, and stop short of that.
-    memorises = settings.loss.objective is cmm and n_rows < width
+    # them. Plain variables fit the strong directions first, and stop short of that. An early stop
+    # does the same, and plain variables would then end too soon.
+    memorises = settings.loss.objective is cmm and n_rows < width and not early_stopping
     batch_size = max(500, devices.row_mesh().size * _POOLED_NUMBERS_PER_DEVICE // max(width, 1024))
     schedule = replace(
         settings.schedule,

@@ -1,6 +1,6 @@
 """Stacked restricted Boltzmann machines, trained by one-step contrastive divergence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -148,14 +148,16 @@ def pretrain(
     gaussian_inputs: bool,
     n_epochs: int = 50,
     progress: Progress = silent,
+    train_one: Callable[..., RBM] = train_rbm,
 ) -> list[RBM]:
     """Train an RBM of each width on the one below. The top one's hidden units are linear.
 
-    Inputs must lie in [0, 1] or, with `gaussian_inputs`, be standardised.
+    Inputs must lie in [0, 1] or, with `gaussian_inputs`, be standardised. `train_one` may wrap
+    `train_rbm`, to cache it.
     """
     stack: list[RBM] = []
     for depth, width in enumerate(widths):
         units = Units(gaussian_inputs and depth == 0, depth == len(widths) - 1)
         layer_key = jax.random.fold_in(key, depth)
-        stack.append(train_rbm(layer_key, rows, stack, width, units, n_epochs, progress))
+        stack.append(train_one(layer_key, rows, stack, width, units, n_epochs, progress))
     return stack

@@ -250,7 +250,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.solver == "adam":
             base = replace(base, schedule=deep.adam_schedule(len(data)))
         elif self.schedule == "pooled":
-            base = linear.pooled(base, data.rows.shape)
+            base = linear.pooled(
+                base, data.rows.shape, early_stopping=bool(self.validation_fraction)
+            )
         elif self.schedule == "preconditioned":
             base = linear.preconditioned(base)
         return replace(base, **self._shared_settings(base.schedule, base.beta, len(data)))

@@ -20,6 +20,7 @@ def preset(name: str, *, random_state: Any = None) -> Pipeline:
     "best-mirror" adds mirror images to it.
     """
     check_choice("preset", name, PRESETS)
+    steps: list[Any]
     if name == "paper":
         steps = [PatchFeatures(), TEmbedding(standardize=False)]
     else:

@@ -4,7 +4,7 @@ import sys
 import pytest
 from sklearn.utils import estimator_checks
 
-from jtemb import NeighborClassifier, PatchFeatures, TEmbedding
+from jtemb import BinaryCodes, LayeredFeatures, NeighborClassifier, PatchFeatures, TEmbedding
 
 
 @estimator_checks.parametrize_with_checks(
@@ -22,8 +22,9 @@ def test_scikit_learns_checks(estimator, check):
         *("valid_tag_types", "do_not_raise_errors_in_init_or_set_params", "transformers_unfitted"),
     ],
 )
-def test_the_checks_that_apply_to_images(name):
-    getattr(estimator_checks, f"check_{name}")("PatchFeatures", PatchFeatures())
+def test_the_checks_that_need_no_table(name):
+    for estimator in (PatchFeatures(), LayeredFeatures(), BinaryCodes()):
+        getattr(estimator_checks, f"check_{name}")(type(estimator).__name__, estimator)
 
 
 def test_imports_are_light_and_change_no_setting():

@@ -27,6 +27,14 @@ def test_a_version_1_file_opens_whole(digits):
     assert model.catalog_["names"][0] == "1" and model[1].history_
 
 
+def test_a_version_2_file_opens_whole(digits):
+    model = load(RELEASED.with_stem("version-2"))
+    expected = json.loads(RELEASED.with_name("version-2.json").read_text())
+    features = model[0].transform(digits[0][:8])
+    np.testing.assert_allclose(features[:, :6], expected["features"], atol=1e-3)
+    assert model[1].transform(features).tolist() == expected["codes"]
+
+
 def test_saving_again_loses_nothing(tmp_path):
     save(load(RELEASED), tmp_path / "again")
     with zipfile.ZipFile(RELEASED) as old, zipfile.ZipFile(tmp_path / "again") as new:
@@ -67,8 +75,8 @@ def test_foreign_and_truncated_files_give_one_line_and_run_no_code(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("model.json", json.dumps({"format": "jtemb", "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        archive.writestr("model.json", json.dumps({"format": "jtemb", "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         load(tmp_path / "new")
 
 

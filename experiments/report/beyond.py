@@ -1,0 +1,161 @@
+"""The tables of `experiments.beyond`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from experiments.beyond.codes import NOISES
+from experiments.beyond.targets import BETA_FACTORS
+from experiments.harness.cells import mean_and_deviation
+from experiments.harness.run import Record
+from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of, values
+
+# Each cell's title, the papers' best figure, and this project's target.
+TARGETS = {
+    "cifar10": ("CIFAR-10", 80.1, 84),
+    "cifar10-mirror": ("CIFAR-10, mirror images", None, 86),
+    "cifar10-1": ("CIFAR-10, 1% of the labels", 50.5, 56),
+    "cifar10-1-mirror": ("CIFAR-10, 1% of the labels, mirror images", None, None),
+    "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", None, None),
+    "stl10": ("STL-10", 54.2, 62),
+    "stl10-mirror": ("STL-10, mirror images", None, None),
+    "mnist": ("MNIST, error", 0.44, 0.38),
+    "mnist-2d": ("MNIST in 2-D, error", 2.03, 0.8),
+}
+FEATURES = {
+    "paper": "The paper's features, 400 atoms of 9x9",
+    "one-layer": "**One layer**: 128 atoms of 6x6, both signs, 4x4 overlapping pools, square root",
+    "one-sign": "one sign",
+    "patches-9": "9x9 patches",
+    "grid-2": "2x2 pools",
+    "no-root": "no square root",
+    "three-sizes": "4x4, 6x6 and 8x8 patches together, 43 atoms each",
+    "sparse-coding": "sparse coding",
+    "omp-4": "OMP with 4 atoms",
+    "base": "**Two layers** of 64 and 256 atoms",
+    "mirror": "mirror images",
+    "unmixed": "pooled codes not whitened",
+    "grid-3": "3x3 pools",
+    "fields": "learned receptive fields",
+    "three-layers": "a third layer",
+    "both-depths": "with the one layer's features beside them",
+}
+MAPS = {
+    "base": "**t-MCML** to 50 dimensions, pooled and preconditioned, scaled beta",
+    "beta-third": "a third of beta",
+    "beta-triple": "three times beta",
+    "cmm": "t-CMM",
+    "unpreconditioned": "no preconditioning",
+    "all-pairs": "all rows in one tiled minibatch, in place of groups of 500",
+    "minibatches": "the paper's schedule: 10 epochs of minibatches of 1,000",
+    "averaged": "the same, with W averaged over the last 5 epochs",
+    "deep": "the deep map, one hidden layer of 400",
+    "linear-2d": "**In 2-D**: the linear map",
+    "deep-2d": "the deep map",
+    "linear-deep-2d": "the linear map to 50, then a deep map of 64-64",
+    "pca": "**No labels**, 50 dimensions: PCA",
+    "autoencoder": "an autoencoder",
+    "tsne": "parametric t-SNE",
+    "few-labels": "**500 labels**, the linear map by Adam",
+    "self-taught-features": "features learned from STL-10",
+    "self-taught-embedding": "the same, with both unlabelled terms over STL-10",
+}
+
+
+def _score(record: Record, as_error: bool = False) -> str:
+    return mean_and_deviation([100 - v if as_error else v for v in values(record, "accuracy")])
+
+
+def _costs(record: Record, unit: float, decimals: int) -> list[str]:
+    features = sum(record["settings"]["feature_seconds"].values())
+    fit = np.median(values(record, "fit_seconds"))
+    return [f"{seconds / unit:.{decimals}f}" for seconds in (features, fit)]
+
+
+def targets() -> str:
+    def row(cell: str) -> list[str]:
+        title, published, target = TARGETS[cell]
+        known, as_error = [title, str(published or ""), str(target or "")], "error" in title
+        if (record := read(f"beyond/{cell}")) is None:
+            return [*known, NOT_RUN]
+        accuracy = float(np.mean(values(record, "accuracy")))
+        met = target and (round(100 - accuracy, 2) <= target if as_error else accuracy >= target)
+        verdict = "" if target is None else " (met)" if met else " (missed)"
+        return [*known, _score(record, as_error) + verdict, *_costs(record, 60, 1)]
+
+    header = ["Test set, %", "Papers", "Target", "jtemb", "Features, min", "Fit, min"]
+    return markdown(header, map(row, TARGETS))
+
+
+def headline() -> str:
+    def cell(name: str) -> str:
+        return NOT_RUN if (record := read(f"beyond/{name}")) is None else _score(record)
+
+    rows = [
+        [title, published, cell(name), cell(f"{name}-mirror")]
+        for name, (title, published, _) in TARGETS.items()
+        if f"{name}-mirror" in TARGETS
+    ]
+    return markdown(["Accuracy, %", "The paper's best", '"best"', '"best-mirror"'], rows)
+
+
+def feature_ablation() -> str:
+    rows = [
+        [title, NOT_RUN]
+        if (record := read(f"beyond/try-{cell}")) is None
+        else [title, _score(record), f"{record['settings']['length']:,}", _costs(record, 1, 0)[0]]
+        for cell, title in FEATURES.items()
+    ]
+    return markdown(["Features", "Accuracy, %", "Length", "Seconds"], rows)
+
+
+def map_ablation() -> str:
+    rows = [
+        row_of(
+            title, f"beyond/try-{cell}", lambda r: [f"{r['accuracy']:.2f}", round(r["fit_seconds"])]
+        )
+        for cell, title in MAPS.items()
+    ]
+    return markdown(["Map", "Accuracy, %", "Seconds"], rows)
+
+
+def choices() -> str:
+    rows = [
+        row_of(f"beta, {name}", f"beyond/choice-beta-{name}", lambda r: [f"{r['accuracy']:.2f}"])
+        for name in BETA_FACTORS
+    ] + [
+        row_of(f"codes, noise {n:g}", f"beyond/choice-noise-{n:g}", lambda r: ["", r["map"]])
+        for n in NOISES
+    ]
+    return markdown(["Setting", "Accuracy, %", "Mean average precision, %"], rows)
+
+
+def codes() -> str:
+    def cell(name: str) -> str:
+        record = read(f"beyond/codes-{name}")
+        return NOT_RUN if record is None else f"{values(record, 'map')[0]:.2f}"
+
+    methods = {"autoencoder": "`BinaryCodes`", "itq": "faiss's ITQ"}
+    rows = [[title, cell(name), cell(f"{name}-supervised")] for name, title in methods.items()]
+    return markdown(["Mean average precision, %", "No labels", "After t-MCML"], rows)
+
+
+def large_images() -> str:
+    record = read("beyond/large-images")
+    keys = ("side", "seconds_an_image", "working_mib", "whole_map_mib")
+    rows = [[run["result"][key] for key in keys] for run in record["runs"]] if record else []
+    header = ["Side", "Seconds an image", "First layer's working memory, MiB", "All its codes, MiB"]
+    return markdown(header, rows or [[NOT_RUN]])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "beyond": targets,
+    "beyond-headline": headline,
+    "beyond-features": feature_ablation,
+    "beyond-maps": map_ablation,
+    "beyond-choices": choices,
+    "beyond-codes": codes,
+    "large-images": large_images,
+    "beyond-hardware": partial(hardware, "beyond"),
+}
