@@ -31,7 +31,7 @@ CELLS = {
     "tsne": replace(DEFAULT_TERMS, autoencoder=0.0),
     "autoencoder": replace(DEFAULT_TERMS, tsne=0.0),
 }
-CHOICES = [Terms(), Terms(0.3, 1.0), Terms(1.0, 1.0), Terms(3.0, 1.0), Terms(1.0, 10.0)]
+CHOICES = [Terms(), *(Terms(tsne, 1.0) for tsne in (1.0, 3.0, 10.0, 30.0)), Terms(10.0, 10.0)]
 
 
 def choice_name(terms: Terms) -> str:
