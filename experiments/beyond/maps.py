@@ -33,11 +33,9 @@ class Map:
     fit: Callable[[Labeled, Settings, int], tuple[Embed, float]]
 
 
-def best_settings(
-    run: Run, shape: tuple[int, int], objective: str = "mcml", beta_factor: float = 1
-) -> LinearSettings:
+def best_settings(run: Run, shape: tuple[int, int], objective: str = "mcml") -> LinearSettings:
     """The embedding of the "best" preset, for data of this shape."""
-    beta = beta_factor * scaled_beta(shape[0])
+    beta = scaled_beta(shape[0])
     plain = LinearSettings(run.size.dimensions, beta, loss=PairLoss(OBJECTIVES[objective]))
     return pooled(plain, shape, run.size.pooled_epochs)
 

@@ -19,7 +19,12 @@ from jtemb.features.stack import Recipe, two_layers
 
 _ATOMS = {"full": LayeredFeatures().n_atoms, "quick": 64, "tiny": 8}
 _SHARES = {"full": 0.01, "quick": 0.1, "tiny": 0.25}
-BETA_FACTORS = {"third": 1 / 3, "scaled": 1.0, "triple": 3.0}
+# The penalties to try for each percentage of the labels that a validation part leaves.
+BETAS = {
+    1: (0.3, 0.1, 0.03, 0.01, 0.003),
+    10: (0.03, 0.01, 0.003, 0.001),
+    100: (0.003, 0.001, 0.0003),
+}
 
 
 def best_recipe(run: Run) -> Recipe:
@@ -60,6 +65,18 @@ def _best_cell(
     )
 
 
+def _beta_choices(run: Run, features_of: Callable[[], Features]) -> None:
+    for percent, betas in BETAS.items():
+        for beta in betas:
+            if not run.wants(cell := f"choice-beta-{percent}-{beta:g}"):
+                continue
+            features, seeds = features_of(), range(run.size.seeds if percent == 1 else 1)
+            share = max(percent / 100, _SHARES[run.args.preset])
+            row_sets = [stratified(features.data.train_labels, share, seed)[0] for seed in seeds]
+            best = maps.best_settings(run, (len(row_sets[0]), features.train.width))
+            maps.map_cell(run, cell, features, maps.linear(run, replace(best, beta=beta)), row_sets)
+
+
 def _cifar10(run: Run, mirror: bool) -> None:
     features = cache(
         lambda: stack_features(run, run.dataset("cifar10"), best_recipe(run), mirror=mirror)
@@ -70,11 +87,8 @@ def _cifar10(run: Run, mirror: bool) -> None:
         return [stratified(labels, share, seed)[0] for seed in range(run.size.seeds)]
 
     suffix = "-mirror" * mirror
-    for name, factor in BETA_FACTORS.items():
-        if not mirror and run.wants(cell := f"choice-beta-{name}"):
-            part = held_out(features())
-            settings = maps.best_settings(run, part.train.shape, beta_factor=factor)
-            maps.map_cell(run, cell, part, maps.linear(run, settings))
+    if not mirror:
+        _beta_choices(run, lambda: held_out(features()))
     _best_cell(run, f"cifar10{suffix}", features)
     _best_cell(run, f"cifar10-1{suffix}", features, few)
     _best_cell(run, f"cifar10-2d{suffix}", features, flat=True)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from experiments.beyond.codes import NOISES
-from experiments.beyond.targets import BETA_FACTORS
+from experiments.beyond.targets import BETAS
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of, values
@@ -120,15 +120,21 @@ def map_ablation() -> str:
     return markdown(["Map", "Accuracy, %", "Seconds"], rows)
 
 
-def choices() -> str:
-    rows = [
-        row_of(f"beta, {name}", f"beyond/choice-beta-{name}", lambda r: [f"{r['accuracy']:.2f}"])
-        for name in BETA_FACTORS
-    ] + [
-        row_of(f"codes, noise {n:g}", f"beyond/choice-noise-{n:g}", lambda r: ["", r["map"]])
-        for n in NOISES
-    ]
-    return markdown(["Setting", "Accuracy, %", "Mean average precision, %"], rows)
+def beta_choices() -> str:
+    def cell(percent: int, beta: float) -> str:
+        if beta not in BETAS[percent]:
+            return ""
+        record = read(f"beyond/choice-beta-{percent}-{beta:g}")
+        return NOT_RUN if record is None else _score(record)
+
+    betas = sorted({beta for betas in BETAS.values() for beta in betas}, reverse=True)
+    rows = [[f"{percent}%", *(cell(percent, beta) for beta in betas)] for percent in BETAS]
+    return markdown(["Labels \\ beta", *(f"{beta:g}" for beta in betas)], rows)
+
+
+def noise_choices() -> str:
+    rows = [row_of(f"{n:g}", f"beyond/choice-noise-{n:g}", lambda r: [r["map"]]) for n in NOISES]
+    return markdown(["Noise", "Mean average precision, %"], rows)
 
 
 def codes() -> str:
@@ -154,7 +160,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "beyond-headline": headline,
     "beyond-features": feature_ablation,
     "beyond-maps": map_ablation,
-    "beyond-choices": choices,
+    "beyond-beta": beta_choices,
+    "beyond-noise": noise_choices,
     "beyond-codes": codes,
     "large-images": large_images,
     "beyond-hardware": partial(hardware, "beyond"),
