@@ -35,7 +35,7 @@ class Terms:
         return bool(self.tsne or self.autoencoder)
 
 
-DEFAULT_TERMS = Terms(tsne=1.0, autoencoder=1.0)
+DEFAULT_TERMS = Terms(tsne=3.0, autoencoder=1.0)
 UNLABELED_EPOCHS = 10
 
 
