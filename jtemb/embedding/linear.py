@@ -63,8 +63,8 @@ class LinearSettings:
 
 
 def scaled_beta(n_rows: int) -> float:
-    """A penalty that falls as the labelled rows grow. It is the paper's 0.01 at 4,900."""
-    return float(0.7 / np.sqrt(n_rows))
+    """A penalty that falls as the labelled rows grow. It is the paper's 0.01 at 900."""
+    return float(0.3 / np.sqrt(n_rows))
 
 
 def preconditioned(settings: LinearSettings) -> LinearSettings:
