@@ -42,6 +42,14 @@ def recipes(n_atoms: int) -> dict[str, list[Recipe]]:
         "base": [base],
         "unmixed": [(first, replace(second, mixing=0.0))],
         "grid-3": [two_layers(n_atoms, 3)],
+        "more-atoms": [(first, replace(second, n_atoms=4 * n_atoms))],
+        "longer": [(first, replace(second, n_atoms=4 * n_atoms, n_channels=4 * n_atoms))],
+        "wider-first": [
+            (
+                replace(first, n_atoms=4 * first.n_atoms, n_channels=96),
+                replace(second, rank=384),
+            )
+        ],
         "fields": [(first, replace(second, rank=None, coder=ReceptiveFields()))],
         "three-layers": [
             (first, replace(second, grid=8, halves=True, n_channels=first.n_channels), second)

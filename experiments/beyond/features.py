@@ -73,10 +73,12 @@ def stack_features(
 ) -> Features:
     """What `LayeredFeatures` computes, for any recipes. They learn from `data` by default."""
     stacks = [CachedStack(run, sources or dictionary_images(data), recipe) for recipe in recipes]
-    train, test = (
-        np.hstack([stack.codes(images, mirror) for stack in stacks])
-        for images in (data.train_images, data.test_images)
-    )
+
+    def side_by_side(images: np.ndarray) -> np.ndarray:
+        parts = [stack.codes(images, mirror) for stack in stacks]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    train, test = side_by_side(data.train_images), side_by_side(data.test_images)
     mean = fit_standardizer(train)[0]
     described = {"stacks": [stack.settings for stack in stacks], "mirror": mirror}
     return Features(

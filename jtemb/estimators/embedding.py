@@ -49,7 +49,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         unlabeled: rows with this label have none; they serve standardising and, in the deep
             map, pretraining and the t-SNE and autoencoder terms.
         normalization: "joint" or "row". None is the objective's own default.
-        beta: the weight of the squared norm of the map. "scaled" is 0.7 / sqrt(labelled rows),
+        beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
             which suits `LayeredFeatures`.
         solver: "lbfgs", "cg" or "adam".
         pretrain: whether the deep map starts from RBMs.

@@ -80,7 +80,7 @@ def test_the_scaled_penalty_counts_labelled_rows_and_other_words_are_refused(blo
     x, y = blobs
     scaled, given = (
         TEmbedding(2, beta=beta, max_epochs=1, random_state=0).fit(x, y).components_
-        for beta in ("scaled", 0.7 / 120**0.5)
+        for beta in ("scaled", 0.3 / 120**0.5)
     )
     np.testing.assert_array_equal(scaled, given)
     with pytest.raises(ValueError, match=r"beta.*'large'"):
