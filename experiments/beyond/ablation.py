@@ -33,6 +33,7 @@ def recipes(n_atoms: int) -> dict[str, list[Recipe]]:
     return {
         "one-layer": one_layer(),
         "one-sign": one_layer(coder=replace(one.coder, both_signs=False)),
+        "patches-4": one_layer(patch_size=4),
         "patches-9": one_layer(patch_size=9),
         "grid-2": one_layer(grid=2),
         "no-root": one_layer(root=False),
@@ -50,6 +51,8 @@ def recipes(n_atoms: int) -> dict[str, list[Recipe]]:
                 replace(second, rank=384),
             )
         ],
+        "first-3": [(replace(first, patch_size=3), second)],
+        "second-2": [(first, replace(second, patch_size=2, rank=None))],
         "fields": [(first, replace(second, rank=None, coder=ReceptiveFields()))],
         "three-layers": [
             (first, replace(second, grid=8, halves=True, n_channels=first.n_channels), second)

@@ -30,7 +30,7 @@ class HashLoss:
     near rows get near codes. The gradient passes through a bit as through a tanh.
     """
 
-    noise: float = 1.0
+    noise: float = 2.0
 
     def __post_init__(self) -> None:
         check_number("noise", self.noise, positive=False)
