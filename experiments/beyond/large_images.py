@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from experiments.beyond.features import CachedStack
-from experiments.beyond.targets import best_recipe
+from experiments.beyond.targets import half_recipe
 from experiments.harness.features import dictionary_images
 from experiments.harness.run import Record, Run
 from jtemb.data.images import resize
@@ -20,7 +20,7 @@ SIDES = (32, 224, 448, 896)
 def run_cell(run: Run) -> None:
     if not run.wants(cell := "large-images"):
         return
-    data, recipe = run.dataset("cifar10"), best_recipe(run)
+    data, recipe = run.dataset("cifar10"), half_recipe(run)
     cached = CachedStack(run, dictionary_images(data), recipe)
     whitening, atoms, _ = cached.stack.layers[0]
 

@@ -19,6 +19,7 @@ from jtemb.embedding.linear import LinearSettings, fit_linear, pooled, project, 
 from jtemb.embedding.loss import PairLoss
 from jtemb.embedding.trainer import Hooks, TrainState
 from jtemb.embedding.variables import strongest_directions
+from jtemb.estimators.presets import BEST_BATCH_SIZE
 from jtemb.objectives import OBJECTIVES
 from jtemb.rows import Rows
 
@@ -37,7 +38,8 @@ def best_settings(run: Run, shape: tuple[int, int], objective: str = "mcml") -> 
     """The embedding of the "best" preset, for data of this shape."""
     beta = scaled_beta(shape[0])
     plain = LinearSettings(run.size.dimensions, beta, loss=PairLoss(OBJECTIVES[objective]))
-    return pooled(plain, shape, run.size.pooled_epochs)
+    best = pooled(plain, shape, run.size.pooled_epochs)
+    return replace(best, schedule=replace(best.schedule, batch_size=BEST_BATCH_SIZE))
 
 
 def linear(run: Run, settings: LinearSettings) -> Map:

@@ -14,10 +14,10 @@ from experiments.harness.features import Features, features_at_size
 from experiments.harness.protocol import scheduled_settings, stratified, svm_run
 from experiments.harness.run import Run
 from experiments.stl10 import folds, load_stl10
-from jtemb import LayeredFeatures
+from jtemb.estimators.presets import BEST_ATOMS
 from jtemb.features.stack import Recipe, two_layers
 
-_ATOMS = {"full": LayeredFeatures().n_atoms, "quick": 64, "tiny": 8}
+_ATOMS = {"full": BEST_ATOMS, "quick": 64, "tiny": 8}
 _SHARES = {"full": 0.01, "quick": 0.1, "tiny": 0.25}
 # The penalties to try for each percentage of the labels that a validation part leaves.
 BETAS = {
@@ -29,6 +29,11 @@ BETAS = {
 
 def best_recipe(run: Run) -> Recipe:
     return two_layers(_ATOMS[run.args.preset])
+
+
+def half_recipe(run: Run) -> Recipe:
+    """Half the atoms, which at full size is `LayeredFeatures()`."""
+    return two_layers(_ATOMS[run.args.preset] // 2)
 
 
 def held_out(features: Features) -> Features:
@@ -87,13 +92,17 @@ def _cifar10(run: Run, mirror: bool) -> None:
         return [stratified(labels, share, seed)[0] for seed in range(run.size.seeds)]
 
     suffix = "-mirror" * mirror
-    if not mirror:
-        _beta_choices(run, lambda: held_out(features()))
+    _best_cell(run, f"choice-best{suffix}", lambda: held_out(features()))
     _best_cell(run, f"cifar10{suffix}", features)
     _best_cell(run, f"cifar10-1{suffix}", features, few)
     _best_cell(run, f"cifar10-2d{suffix}", features, flat=True)
-    if mirror:
-        return
+
+
+def _cifar10_half(run: Run) -> None:
+    features = cache(lambda: stack_features(run, run.dataset("cifar10"), half_recipe(run)))
+    _beta_choices(run, lambda: held_out(features()))
+    _best_cell(run, "choice-half", lambda: held_out(features()))
+    _best_cell(run, "cifar10-half", features)
     codes.run_cells(run, features, lambda: held_out(features()))
     if run.wants(cell := "cifar10-svm"):
         runs = [svm_run(run, features(), np.arange(len(features().train)), 0)]
@@ -101,6 +110,7 @@ def _cifar10(run: Run, mirror: bool) -> None:
 
 
 def run_cells(run: Run) -> None:
+    _cifar10_half(run)
     for mirror in (False, True):
         _cifar10(run, mirror)
 
@@ -110,8 +120,7 @@ def run_cells(run: Run) -> None:
     for cell, mirror in (("stl10", False), ("stl10-mirror", True)):
         _best_cell(run, cell, partial(stl10, mirror), lambda features: folds(run, features.data))
 
-    layered = cache(lambda: stack_features(run, run.dataset("mnist"), best_recipe(run)))
-    _best_cell(run, "mnist", layered)
+    _best_cell(run, "mnist", lambda: stack_features(run, run.dataset("mnist"), half_recipe(run)))
     if run.wants(cell := "mnist-2d"):
         features = features_at_size(run, run.dataset("mnist"))
         first = maps.linear(run, scheduled_settings(run, "mcml", features.train.shape, "pooled"))

@@ -11,6 +11,9 @@ from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
 
 PRESETS = ("paper", "best", "best-mirror")
+BEST_ATOMS = 2048
+# Each iteration sees every row of a set as large as CIFAR-10.
+BEST_BATCH_SIZE = 65_536
 
 
 def preset(name: str, *, random_state: Any = None) -> Pipeline:
@@ -25,8 +28,10 @@ def preset(name: str, *, random_state: Any = None) -> Pipeline:
         steps = [PatchFeatures(), TEmbedding(standardize=False)]
     else:
         steps = [
-            LayeredFeatures(mirror=name == "best-mirror"),
-            TEmbedding(beta="scaled", standardize=False, schedule="pooled"),
+            LayeredFeatures(BEST_ATOMS, mirror=name == "best-mirror"),
+            TEmbedding(
+                beta="scaled", standardize=False, schedule="pooled", batch_size=BEST_BATCH_SIZE
+            ),
         ]
     seeded = [step.set_params(random_state=random_state) for step in (*steps, NeighborClassifier())]
     return Pipeline(list(zip(("features", "embedding", "neighbors"), seeded, strict=True)))
