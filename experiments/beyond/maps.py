@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from jtemb.embedding.trainer import Hooks, TrainState
 from jtemb.embedding.variables import strongest_directions
 from jtemb.estimators.presets import BEST_BATCH_SIZE
 from jtemb.objectives import OBJECTIVES
-from jtemb.rows import Rows
+from jtemb.rows import Rows, column_moments
 
 Embed = Callable[[Rows], np.ndarray]
 
@@ -83,6 +84,7 @@ def network(
     run: Run, settings: deep.DeepSettings, *, labels: bool = True, others: Rows | None = None
 ) -> Map:
     """The deep map. Its terms see the `others` if there are any, and else the labelled rows."""
+    assert others is None or not settings.hidden_layers, "the others would not be scaled"
 
     def learn(key: jax.Array, data: Labeled) -> Embed:
         rows, hooks = data.rows if others is None else others, Hooks(run.progress)
@@ -90,19 +92,30 @@ def network(
         return lambda rows: deep.embed_deep(rows, end.weights, settings.activation)
 
     extra = {"labels": labels, "other_rows": 0 if others is None else len(others)}
-    return _uncached({**protocol.describe(settings), **extra}, learn)
+    map_ = _uncached({**protocol.describe(settings), **extra}, learn)
+    return unit_scaled(map_) if settings.hidden_layers else map_
+
+
+def unit_scaled(map_: Map) -> Map:
+    """The map on centred rows with a mean square of 1, as `TEmbedding` gives its deep map."""
+
+    def fit(data: Labeled, identity: Settings, seed: int) -> tuple[Embed, float]:
+        mean, variance = column_moments(data.rows)
+        scaled = partial(replace, mean=mean, scale=np.sqrt(variance.mean(keepdims=True)))
+        embed, seconds = map_.fit(Labeled(scaled(data.rows), data.labels), identity, seed)
+        return lambda rows: embed(scaled(rows)), seconds
+
+    return Map({**map_.settings, "unit_scaled": True}, fit)
 
 
 def then(first: Map, second: Map) -> Map:
-    """The second map on the first one's points, scaled to a mean square of 1."""
+    """The second map on the first one's points."""
 
     def fit(data: Labeled, identity: Settings, seed: int) -> tuple[Embed, float]:
         lower, seconds = first.fit(data, identity, seed)
-        points = lower(data.rows)
-        mean, scale = points.mean(axis=0), np.sqrt(points.var(axis=0).mean(keepdims=True))
-        between = Labeled(Rows.of(points, mean, scale), data.labels)
+        between = Labeled(Rows.of(lower(data.rows)), data.labels)
         upper, more = second.fit(between, {**identity, "below": first.settings}, seed)
-        return lambda rows: upper(Rows.of(lower(rows), mean, scale)), seconds + more
+        return lambda rows: upper(Rows.of(lower(rows))), seconds + more
 
     return Map({"first": first.settings, "second": second.settings}, fit)
 

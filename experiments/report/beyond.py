@@ -20,8 +20,8 @@ TARGETS = {
     "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", None, None),
     "stl10": ("STL-10", 54.2, 62),
     "stl10-mirror": ("STL-10, mirror images", None, None),
-    "mnist": ("MNIST, error", 0.44, 0.38),
-    "mnist-2d": ("MNIST in 2-D, error", 2.03, 0.8),
+    "mnist": ("MNIST, error, half the atoms", 0.44, 0.38),
+    "mnist-2d": ("MNIST in 2-D, error, the paper's features", 2.03, 0.8),
 }
 FEATURES = {
     "paper": "The paper's features, 400 atoms of 9x9",
@@ -138,6 +138,23 @@ def beta_choices() -> str:
     return markdown(["Labels \\ beta", *(f"{beta:g}" for beta in betas)], rows)
 
 
+def size_choices() -> str:
+    titles = {"half": "1,024 atoms", "best": "2,048 atoms", "best-mirror": "2,048, mirror images"}
+    rows = [
+        row_of(title, f"beyond/choice-{cell}", lambda r: [f"{r['accuracy']:.2f}"])
+        for cell, title in titles.items()
+    ]
+    return markdown(["Second layer", "Accuracy, %"], rows)
+
+
+def linear_classifier() -> str:
+    rows = [
+        row_of(title, f"beyond/cifar10-{cell}", lambda r: [f"{r['accuracy']:.2f}"])
+        for cell, title in {"svm": "L2-SVM", "half": "k-NN in 50 dimensions"}.items()
+    ]
+    return markdown(["On 128 and 1,024 atoms", "Test accuracy, %"], rows)
+
+
 def noise_choices() -> str:
     rows = [row_of(f"{n:g}", f"beyond/choice-noise-{n:g}", lambda r: [r["map"]]) for n in NOISES]
     return markdown(["Noise", "Mean average precision, %"], rows)
@@ -167,6 +184,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "beyond-features": feature_ablation,
     "beyond-maps": map_ablation,
     "beyond-beta": beta_choices,
+    "beyond-sizes": size_choices,
+    "beyond-svm": linear_classifier,
     "beyond-noise": noise_choices,
     "beyond-codes": codes,
     "large-images": large_images,
