@@ -9,13 +9,14 @@ large-images measures time and memory. The ITQ cells need `jtemb[peers]`.
 
 from collections.abc import Sequence
 
-from experiments.beyond import ablation, large_images, targets
+from experiments.beyond import ablation, digits, large_images, targets
 from experiments.harness.run import Size, parser, start
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with start("beyond", parser(__doc__, sizes=False).parse_args(argv), Size()) as run:
         ablation.run_cells(run)
+        digits.run_cells(run)
         targets.run_cells(run)
         large_images.run_cell(run)
 

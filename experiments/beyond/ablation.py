@@ -18,7 +18,7 @@ from jtemb.embedding.unlabeled import DEFAULT_TERMS, Terms
 from jtemb.features.stack import Recipe, two_layers
 
 SIZE = replace(REDUCED, train_images=5000, test_images=5000)
-_ATOMS = {"full": 256, "quick": 32, "tiny": 8}
+ATOMS = {"full": 256, "quick": 32, "tiny": 8}
 _FEW_LABELS = 0.1
 
 
@@ -67,10 +67,12 @@ def _embeddings(run: Run, shape: tuple[int, int]) -> dict[str, maps.Map]:
     minibatches = replace(best, precondition=False, schedule=Schedule("lbfgs", 1000, 10, epochs))
     whole = replace(best.schedule, group_size=None)
     hidden = (run.size.atoms,)
-    network = DeepSettings(d, hidden, schedule=adam_schedule(shape[0], epochs))
+    network = DeepSettings(
+        d, hidden, gaussian_inputs=True, schedule=adam_schedule(shape[0], epochs)
+    )
 
     def unsupervised(terms: Terms, n_components: int) -> maps.Map:
-        settings = replace(network, n_components=n_components, gaussian_inputs=True, terms=terms)
+        settings = replace(network, n_components=n_components, terms=terms)
         return maps.network(run, settings, labels=False)
 
     linear = {
@@ -126,7 +128,7 @@ def _self_taught(run: Run, base: Features, recipe: Recipe) -> None:
 
 def run_cells(whole: Run) -> None:
     run = replace(whole, size=replace(SIZE, **PRESETS[whole.args.preset]))
-    by_name = recipes(_ATOMS[run.args.preset])
+    by_name = recipes(ATOMS[run.args.preset])
     data = cache(lambda: reduced_data(run))
     base = cache(lambda: stack_features(run, data(), *by_name["base"]))
 

@@ -16,9 +16,9 @@ REDUCED = Size(train_images=6000, test_images=10_000, atoms=400, patches=100_000
 _K = 15
 
 
-def reduced_data(run: Run) -> Dataset:
+def reduced_data(run: Run, name: str = "cifar10") -> Dataset:
     """The first training images to train on, and the last ones in place of the test set."""
-    whole = replace(run, size=Size()).dataset("cifar10")
+    whole = replace(run, size=Size()).dataset(name)
     n_train, n_held = run.size.train_images or 0, run.size.test_images or 0
     if n_train + n_held > len(whole.train_images):
         raise ValueError(f"{n_train} + {n_held} images overlap in {len(whole.train_images)}.")

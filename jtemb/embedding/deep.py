@@ -78,16 +78,36 @@ def embed_deep(rows: Rows, layers: Sequence[Layer], activation: str) -> np.ndarr
     return rows.map(lambda x: _forward(on_devices, x, activation), len(layers[-1].bias))
 
 
+def _spreads(rows: Rows, layers: Sequence[Layer], activation: str) -> np.ndarray:
+    """The deviation of each output, over a sample of the rows."""
+    sample = rows.subset(np.linspace(0, len(rows) - 1, min(len(rows), 256), dtype=int))
+    return embed_deep(sample, layers, activation).std(axis=0)
+
+
 def unrolled(stack: Sequence[RBM], rows: Rows, *, decoder: bool) -> list[Layer]:
     """The RBMs as layers going up and, with `decoder`, coming down again."""
     *lower, top = stack
     # RBMs that saw few rows put all points at one place, where the objective is flat.
-    sample = rows.subset(np.linspace(0, len(rows) - 1, min(len(rows), 256), dtype=int))
-    spread = embed_deep(sample, [rbm.up for rbm in stack], "logistic").std(axis=0).mean()
+    spread = _spreads(rows, [rbm.up for rbm in stack], "logistic").mean()
     gain = float(max(1, _LEAST_SPREAD / spread)) if spread > 0 else 1.0
     up = [*(rbm.up for rbm in lower), Layer(top.up.weights * gain, top.up.bias * gain)]
     down = [Layer(top.down.weights / gain, top.down.bias), *(rbm.down for rbm in lower[::-1])]
     return up + down if decoder else up
+
+
+def _random_start(
+    key: Array, rows: Rows, widths: list[int], *, gaussian_inputs: bool, decoder: bool
+) -> list[Layer]:
+    layers = random_layers(key, widths + widths[-2::-1] if decoder else widths)
+    top = len(widths) - 2
+    if gaussian_inputs:
+        # Unit-scaled rows would start many kernel widths apart, and wide ones train badly so.
+        distance = float(np.sqrt(2) * np.linalg.norm(_spreads(rows, layers[: top + 1], "relu")))
+        layers[top] = layers[top]._replace(weights=layers[top].weights / (distance or 1.0))
+    if decoder:
+        # A decoder that starts by adding noise teaches the encoder to say nothing.
+        layers[-1] = layers[-1]._replace(weights=np.zeros_like(layers[-1].weights))
+    return layers
 
 
 def start_layers(key: Array, rows: Rows, settings: DeepSettings, hooks: Hooks) -> list[Layer]:
@@ -97,7 +117,8 @@ def start_layers(key: Array, rows: Rows, settings: DeepSettings, hooks: Hooks) -
     n_weights = (1 + decoder) * float(np.dot(np.array(widths[:-1], float), widths[1:]))
     memory.require(24 * n_weights, memory.device_bytes(), "This network", "hidden_layers")
     if not settings.pretrain:
-        return random_layers(key, widths + widths[-2::-1] if decoder else widths)
+        gaussian = settings.gaussian_inputs
+        return _random_start(key, rows, widths, gaussian_inputs=gaussian, decoder=decoder)
     stack = pretrain(
         key,
         rows,

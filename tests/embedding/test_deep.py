@@ -1,13 +1,17 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 from scipy.special import expit
 from sklearn.datasets import make_circles
 from sklearn.neighbors import KNeighborsClassifier
 
 from jtemb import TEmbedding, load, save
+from jtemb.embedding.deep import DeepSettings, embed_deep, start_layers
 from jtemb.embedding.network import Layer
 from jtemb.embedding.rbm import RBM, Units, contrastive_loss, pretrain
+from jtemb.embedding.trainer import Hooks
+from jtemb.embedding.unlabeled import Terms
 from jtemb.rows import Rows
 
 
@@ -39,6 +43,21 @@ def test_an_rbm_learns_to_reconstruct_digits(digits):
 def test_binary_units_refuse_inputs_outside_the_unit_range(blobs):
     with pytest.raises(ValueError, match=r"\[0, 1\]"):
         pretrain(jax.random.key(0), Rows.of(blobs[0]), [4, 2], gaussian_inputs=False)
+
+
+def test_a_random_start_has_points_one_apart_and_a_silent_decoder(rng):
+    rows = Rows.of(rng.normal(size=(200, 300)))
+    settings = DeepSettings(50, (32,), gaussian_inputs=True, terms=Terms(autoencoder=1.0))
+    layers = start_layers(jax.random.key(0), rows, settings, Hooks())
+    distances = pdist(embed_deep(rows, layers[:2], "relu"), "sqeuclidean")
+    assert distances.mean() == pytest.approx(1, rel=0.02)
+    assert not embed_deep(rows, layers, "relu").any()
+
+
+def test_a_random_start_is_finite_when_all_rows_are_alike():
+    settings = DeepSettings(2, (32,), gaussian_inputs=True)
+    layers = start_layers(jax.random.key(0), Rows.of(np.zeros((8, 3))), settings, Hooks())
+    assert all(np.isfinite(layer.weights).all() for layer in layers)
 
 
 def held_out_accuracy(z, y):
