@@ -103,7 +103,7 @@ def _random_start(
     if gaussian_inputs:
         # Unit-scaled rows would start many kernel widths apart, and wide ones train badly so.
         distance = float(np.sqrt(2) * np.linalg.norm(_spreads(rows, layers[: top + 1], "relu")))
-        layers[top] = layers[top]._replace(weights=layers[top].weights / (distance or 1.0))
+        layers[top] = layers[top]._replace(weights=layers[top].weights / max(distance, 1.0))
     if decoder:
         # A decoder that starts by adding noise teaches the encoder to say nothing.
         layers[-1] = layers[-1]._replace(weights=np.zeros_like(layers[-1].weights))

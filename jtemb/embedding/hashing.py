@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jtemb import memory
 from jtemb.checks import check_count, check_number
 from jtemb.embedding.batches import Labeled
 from jtemb.embedding.deep import adam_schedule
@@ -54,6 +55,9 @@ def fit_hash(
     The autoencoder works in the strongest principal directions, which the result folds in.
     """
     check_count("n_bits", n_bits)
+    # A bit has a drive for each row, a weight for each column, and Adam's state in two layers.
+    per_bit = 4.0 * (len(rows) + rows.width) + 48 * MOST_DIRECTIONS
+    memory.require(per_bit * n_bits, memory.device_bytes(), "This code", "n_bits")
     direction_key, start_key, train_key = jax.random.split(key, 3)
     directions = strongest_directions(direction_key, rows, MOST_DIRECTIONS)
     points = project(rows, directions)

@@ -54,10 +54,10 @@ def test_a_random_start_has_points_one_apart_and_a_silent_decoder(rng):
     assert not embed_deep(rows, layers, "relu").any()
 
 
-def test_a_random_start_is_finite_when_all_rows_are_alike():
+def test_a_random_start_is_not_blown_up_by_rows_that_are_alike():
     settings = DeepSettings(2, (32,), gaussian_inputs=True)
-    layers = start_layers(jax.random.key(0), Rows.of(np.zeros((8, 3))), settings, Hooks())
-    assert all(np.isfinite(layer.weights).all() for layer in layers)
+    layers = start_layers(jax.random.key(0), Rows.of(np.full((7, 3), 1.7)), settings, Hooks())
+    assert all(np.abs(layer.weights).max() < 10 for layer in layers)
 
 
 def held_out_accuracy(z, y):

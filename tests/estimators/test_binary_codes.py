@@ -49,6 +49,11 @@ def test_bad_input_names_its_cause(arguments, x, cause):
         BinaryCodes(**arguments).fit(x)
 
 
+def test_a_code_too_long_for_memory_is_refused():
+    with pytest.raises(MemoryError, match="Lower n_bits"):
+        BinaryCodes(10**10).fit(np.eye(3))
+
+
 def test_hamming_search_equals_counting_bits(rng):
     queries, stored = (rng.integers(256, size=(n, 5), dtype=np.uint8) for n in (7, 90))
     plain = cdist(*(np.unpackbits(codes, axis=1) for codes in (queries, stored)), "cityblock")

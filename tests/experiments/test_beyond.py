@@ -37,7 +37,7 @@ def test_matching_pursuit_equals_scikit_learns(problem):
 
 def test_sparse_coding_reaches_the_lasso(problem):
     patches, atoms = problem
-    expected = Lasso(0.5 / 8, fit_intercept=False, tol=1e-7).fit(atoms.T, patches.T).coef_
+    expected = Lasso(0.5 / 8, fit_intercept=False, tol=1e-6).fit(atoms.T, patches.T).coef_
     codes = jax.jit(SparseCoding(penalty=0.5, n_steps=500).signed)(patches, atoms)
     np.testing.assert_allclose(codes, expected, atol=1e-3)
 
