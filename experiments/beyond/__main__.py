@@ -1,7 +1,7 @@
 """Past the papers: the best recipe on every data set, and the ablation that chose it.
 
-Cells named try-* change one thing on a reduced CIFAR-10 problem, and are scored on validation
-images. Cells named choice-* are scored on validation images at full size. The test set's cells are
+Cells named try-* change one thing on a reduced CIFAR-10 problem, and try-mnist-* on part of MNIST.
+They are scored on validation images, as choice-* are at full size. The test set's cells are
 cifar10, cifar10-1 (1% of the labels), cifar10-2d and stl10, each also with -mirror; with half the
 atoms, cifar10-half, cifar10-svm, mnist and codes-*; and mnist-2d, on the paper's features.
 large-images measures time and memory. The ITQ cells need `jtemb[peers]`.

@@ -1,4 +1,4 @@
-"""The reduced CIFAR-10 problem on which settings are compared. It never touches the test set."""
+"""The reduced problem on which settings are compared. It never touches the test set."""
 
 from dataclasses import replace
 

@@ -67,6 +67,17 @@ MAPS = {
     "self-taught-features": "features learned from STL-10",
     "self-taught-embedding": "the same, with both unlabelled terms over STL-10",
 }
+DIGITS = {
+    "paper": "The paper's features, 1,024 atoms, and the pooled schedule",
+    "layers": "**Two layers** of 64 and 256 atoms",
+    "no-contrast": "no contrast step",
+    "first-7": "7x7 patches in the first layer",
+    "second-5": "5x5 patches in the second layer",
+    "grid-2": "2x2 pools",
+    "unmixed": "pooled codes not whitened",
+    "beta-tenth": "a tenth of beta",
+    "both": "with the paper's features beside them",
+}
 
 
 def _score(record: Record, as_error: bool = False) -> str:
@@ -126,6 +137,14 @@ def map_ablation() -> str:
     return markdown(["Map", "Accuracy, %", "Seconds"], rows)
 
 
+def digit_ablation() -> str:
+    rows = [
+        row_of(title, f"beyond/try-mnist-{cell}", lambda r: [f"{100 - r['accuracy']:.2f}"])
+        for cell, title in DIGITS.items()
+    ]
+    return markdown(["Features", "Validation error, %"], rows)
+
+
 def beta_choices() -> str:
     def cell(percent: int, beta: float) -> str:
         if beta not in BETAS[percent]:
@@ -183,6 +202,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "beyond-headline": headline,
     "beyond-features": feature_ablation,
     "beyond-maps": map_ablation,
+    "beyond-digits": digit_ablation,
     "beyond-beta": beta_choices,
     "beyond-sizes": size_choices,
     "beyond-svm": linear_classifier,

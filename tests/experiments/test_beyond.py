@@ -21,6 +21,7 @@ def problem(rng):
 def test_the_methods_run_at_a_tiny_size(tmp_path):
     tries = ("base", "mirror", "three-sizes", "three-layers", "averaged", "deep-2d", "pca")
     cells = [*(f"try-{name}" for name in tries), "try-self-taught-embedding", "codes-autoencoder"]
+    cells += ["try-autoencoder", "try-mnist-both"]
     flags = ["--tiny", "--cache-dir", str(tmp_path / "cache"), "--output", str(tmp_path)]
     beyond.main([*flags, "--only", *cells])
     for cell in cells:
