@@ -81,8 +81,6 @@ def fit(
         Path | None, Option(metavar="MODEL", help="Reuse that model's dictionary.")
     ] = None,
     image_size: Annotated[int | None, Option(min=2, max=1024, help="Mean side, in pixels.")] = None,
-    layers: Annotated[int | None, Option(min=1, max=2, help="Layers of patch features.")] = None,
-    mirror: Annotated[bool | None, Option(help="Treat an image and its mirror alike.")] = None,
     patch_size: Annotated[int | None, Option(min=1, help="Side of a patch.")] = None,
     contrast: Annotated[bool | None, Option(help="Normalise each patch's contrast.")] = None,
     pool_grid: Annotated[int | None, Option(min=1, max=16, help="Regions along a side.")] = None,
@@ -96,6 +94,8 @@ def fit(
     store_items: Annotated[bool, Option(help="Keep names and thumbnails in the model.")] = True,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the split and the fit.")] = 0,
     as_json: Json = False,
+    layers: Annotated[int | None, Option(min=1, max=2, help="Layers of patch features.")] = None,
+    mirror: Annotated[bool | None, Option(help="Treat an image and its mirror alike.")] = None,
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
     budget = Budget(time_limit)
