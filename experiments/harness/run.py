@@ -146,7 +146,7 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     presets = flags.add_mutually_exclusive_group()
-    for name, text in (("quick", "a small size: minutes"), ("tiny", "bundled data: seconds")):
+    for name, text in (("quick", "a small size: minutes"), ("tiny", "bundled data, for tests")):
         presets.add_argument(
             f"--{name}", dest="preset", action="store_const", const=name, help=text
         )
