@@ -12,7 +12,7 @@ from experiments.harness.features import features_at_size
 from experiments.harness.protocol import paper_settings
 from experiments.harness.reduced import REDUCED, reduced_data, validation_cell
 from experiments.harness.run import parser, start
-from jtemb.embedding.linear import pooled
+from jtemb.run.linear import pooled
 
 
 def main(argv: Sequence[str] | None = None) -> None:

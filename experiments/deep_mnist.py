@@ -14,9 +14,9 @@ from experiments.slides.cells import method_cell, run_cell, slides_parser, slide
 from experiments.slides.methods import network_plan
 from experiments.slides.networks import sized
 from experiments.slides.splits import Split, mnist, validation_split
-from jtemb.embedding.deep import adam_schedule
-from jtemb.embedding.loss import PairLoss
+from jtemb.core.loss import PairLoss
 from jtemb.objectives import OBJECTIVES
+from jtemb.run.schedules import adam_schedule
 
 FEW_ROWS = 5000
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -20,13 +20,15 @@ from matplotlib.figure import Figure
 from experiments.harness.provenance import provenance
 from experiments.harness.run import parser, start
 from experiments.slides.margin import MarginLoss
-from jtemb import plots
-from jtemb.embedding.kernels import KERNELS
-from jtemb.embedding.linear import LinearMap
-from jtemb.embedding.loss import Batch, Loss, PairLoss, Params
-from jtemb.embedding.network import DeepMap, random_layers
-from jtemb.embedding.unlabeled import SemiSupervisedLoss, Terms
+from jtemb import core
+from jtemb.app import plots
+from jtemb.core.batches import Batch
+from jtemb.core.kernels import KERNELS
+from jtemb.core.loss import Loss, PairLoss, Params
+from jtemb.core.maps.mlp import random_layers
+from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.objectives import NORMALIZATIONS, OBJECTIVES
+from jtemb.run.deep import Terms
 
 STEPS = np.logspace(-1, -10, 10)
 REPORTED_STEP = 1e-5
@@ -47,7 +49,8 @@ class Case(NamedTuple):
 
 
 def _terms(terms: Terms, gaussian_inputs: bool = False) -> Loss:
-    return SemiSupervisedLoss(PairLoss(), terms, gaussian_inputs)
+    weights = (terms.tsne or None, terms.autoencoder or None)
+    return SemiSupervisedLoss(PairLoss(), *weights, gaussian_inputs, "logistic")
 
 
 CASES = {
@@ -71,29 +74,32 @@ def central_differences(f: Callable[[Array], Any], point: Array, step: float) ->
     return np.array([(f(point + move) - f(point - move)) / (2 * step) for move in moves])
 
 
-def _problem(case: Case) -> tuple[Any, Any, Batch]:
-    """A map, its weights and a minibatch."""
-    rng, beta = np.random.default_rng(0), np.array(0.01)
+def _problem(case: Case) -> tuple[core.Map, Any, Any, Batch]:
+    """A map, its weights, the loss's own, and a minibatch."""
+    rng = np.random.default_rng(0)
     y = rng.integers(3, size=case.n_rows)
     x = rng.normal(size=(len(y), _WIDTHS[0])) + rng.normal(size=(3, _WIDTHS[0]))[y]
-    batch = Batch(jnp.asarray(x), jnp.asarray(y), jnp.ones(len(y), bool))
+    batch, d = Batch(jnp.asarray(x), jnp.asarray(y), jnp.ones(len(y), bool)), _WIDTHS[-1]
     if case.kind == "linear":
-        return LinearMap(beta), 0.5 * rng.normal(size=(_WIDTHS[-1], _WIDTHS[0])), batch
+        return core.linear(d), 0.5 * rng.normal(size=(d, _WIDTHS[0])), None, batch
     if case.kind == "mixed":
         batch = batch._replace(unlabeled=batch._replace(x=jnp.asarray(rng.random(x.shape))))
-    widths = _WIDTHS if case.kind == "deep" else _WIDTHS + _WIDTHS[-2::-1]
-    map_ = DeepMap(beta, "logistic", depth=len(_WIDTHS) - 1)
-    return map_, random_layers(jax.random.key(0), widths), batch
+    decoder = None if case.kind == "deep" else random_layers(jax.random.key(1), _WIDTHS[::-1])
+    map_ = core.mlp(_WIDTHS[1:-1], d, activation="logistic")
+    return map_, random_layers(jax.random.key(0), _WIDTHS), decoder, batch
 
 
 def relative_errors(case: Case, steps: Sequence[float]) -> dict[str, list[float]]:
     """|autodiff - differences| / |autodiff| at each step, for the weights and for alpha."""
-    map_, weights, batch = _problem(case)
-    flat, unflatten = ravel_pytree(weights)
+    map_, *trained, batch = _problem(case)
+    problem = core.Method(map_, core.shuffle(case.n_rows, case.n_rows), case.loss).problem(batch)
+    flat, unflatten = ravel_pytree(trained)
     point = jnp.append(flat, 2.5)
 
     def of_point(point: Array) -> Array:
-        return case.loss(Params(unflatten(point[:-1]), jnp.log(point[-1])), map_, batch)
+        weights, head = unflatten(point[:-1])
+        params = Params(weights, jnp.log(point[-1]), head)
+        return problem.score(params, problem.embed(weights, None)[0], None)
 
     value_and_grad = jax.jit(jax.value_and_grad(of_point))
     exact = np.asarray(value_and_grad(point)[1])

@@ -28,6 +28,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from experiments.harness.identity import data_digest
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
 from jtemb import TEmbedding
@@ -102,6 +103,7 @@ def _descriptors(images: np.ndarray) -> dict[str, np.ndarray]:
 
 def few_shot(run: Run, name: str) -> Record:
     items = read_arrays((run.args.data_dir or default_data_dir()) / f"{name}.npz")
+    run.uses_data(name, data_digest(items.values, items.labels.astype(str)))
     descriptors = _descriptors(items.values)
     grid = {"kernel": ["linear", "rbf"], "C": [0.1, 1, 10, 100, 1000]}
     scores: dict[str, list[float]] = {method: [] for method in ("jtemb", *descriptors)}

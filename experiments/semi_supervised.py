@@ -19,8 +19,8 @@ from experiments.slides import networks
 from experiments.slides.cells import K, slides_parser
 from experiments.slides.splits import Split, mnist, validation_split
 from jtemb.classify import knn_accuracies
-from jtemb.embedding.deep import adam_schedule
-from jtemb.embedding.unlabeled import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.run.schedules import adam_schedule
 
 _DIMENSIONS = 30
 _CHOICE_ROWS = 5000

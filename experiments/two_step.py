@@ -6,6 +6,7 @@ from other images: the transfer cells use STL-10's on CIFAR-10. MVU needs `jtemb
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,8 +21,8 @@ from experiments.harness.protocol import paper_settings
 from experiments.harness.reduced import REDUCED, reduced_data, validation_cell
 from experiments.harness.run import Record, Run, parser, start
 from experiments.stl10 import load_stl10
-from jtemb import plots
-from jtemb.embedding.linear import pooled
+from jtemb.app import plots
+from jtemb.run.linear import pooled
 
 _NEIGHBORS = 5
 _GAMMA = 1.0
@@ -57,12 +58,10 @@ def swiss_roll(run: Run) -> None:
     representations = {"kernel PCA": lambda x: rbf_kernel(x, gamma=_GAMMA), "MVU": unfolded_kernel}
     results = {}
     for place, (name, represent) in enumerate(representations.items()):
-        stored = run.cache.arrays(
-            "kernels",
-            {**settings, "method": name},
-            lambda f=represent: {"kernel": f(points)},  # type: ignore[misc]
+        kernel, _ = run.cache.kept(
+            "kernels", {**settings, "method": name}, partial(represent, points)
         )
-        flat = KernelPCA(2, kernel="precomputed").fit_transform(stored["kernel"])
+        flat = KernelPCA(2, kernel="precomputed").fit_transform(kernel)
         results[name] = round(abs(float(spearmanr(flat[:, 0], angle).statistic)), 3)
         axes = figure.add_subplot(1, 3, place + 2)
         axes.scatter(flat[:, 0], flat[:, 1], c=angle, s=14)

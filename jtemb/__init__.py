@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jtemb import objectives
+    from jtemb import core, objectives
     from jtemb.estimators.binary_codes import BinaryCodes
     from jtemb.estimators.embedding import TEmbedding
     from jtemb.estimators.layered_features import LayeredFeatures
@@ -20,6 +20,7 @@ __all__ = [
     "NeighborClassifier",
     "PatchFeatures",
     "TEmbedding",
+    "core",
     "load",
     "objectives",
     "preset",
@@ -42,7 +43,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"jtemb.estimators.{_HOMES[name]}"), name)
-    if name in ("classify", "data", "embedding", "features", "objectives"):
+    if name in ("classify", "core", "data", "embedding", "features", "objectives"):
         return import_module(f"jtemb.{name}")
     raise AttributeError(f"module 'jtemb' has no attribute {name!r}")
 

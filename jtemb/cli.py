@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from jtemb import __version__
 from jtemb.app.budget import Budget
-from jtemb.app.output import note
+from jtemb.app.output import check_target, note
 
 if TYPE_CHECKING:
     from jtemb.app.verbs import Job
@@ -49,7 +49,7 @@ def _open(
     from jtemb.app import verbs
 
     for target, suffixes in targets.items():
-        verbs.check_target(target, [model, data], suffixes)
+        check_target(target, [model, data], suffixes)
     return verbs.Job.open(model, data, **reading)
 
 
@@ -59,9 +59,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run the whole method on bundled digits, and draw their map."""
-    from jtemb.app import demo, verbs
+    from jtemb.app import demo
 
-    verbs.check_target(output, [], [".png"])
+    check_target(output, [], [".png"])
     demo.demo(output, as_json)
 
 
@@ -99,9 +99,10 @@ def fit(
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
     budget = Budget(time_limit)
-    from jtemb.app import scouting, verbs
+    from jtemb.app import fitting, scouting, views
 
-    verbs.fit(
+    check_target(output, [data, *(unlabeled or [])])
+    items, catalog = fitting.fit(
         data,
         output,
         scouting.Choices(
@@ -120,12 +121,12 @@ def fit(
         unlabeled=unlabeled or [],
         dictionary_from=dictionary_from,
         keep_items=store_items,
-        as_json=as_json,
         side=image_size,
         label=label,
         ignore=ignore or [],
         decimal=decimal,
     )
+    views.show_fit(items, catalog, output, as_json)
 
 
 @app.command()
@@ -138,10 +139,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Accuracy for each class, a confusion matrix, and a sheet of the mistakes."""
-    from jtemb.app import verbs
+    from jtemb.app import verbs, views
 
     job = _open(model, data, {sheet: [".png"]}, label=label, decimal=decimal)
-    verbs.evaluate(job, sheet, as_json)
+    views.show_evaluation(job, verbs.evaluate(job), sheet, as_json)
 
 
 @app.command()
@@ -149,9 +150,10 @@ def predict(
     model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
 ) -> None:
     """A CSV of each item's name, label and confidence."""
-    from jtemb.app import verbs
+    from jtemb.app import views
 
-    verbs.predict(_open(model, data, {output: []}, decimal=decimal), output, as_json)
+    job = _open(model, data, {output: []}, decimal=decimal)
+    views.show_labels(job, *job.classify(), output, as_json)
 
 
 @app.command()
@@ -159,9 +161,10 @@ def embed(
     model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
 ) -> None:
     """Each item's coordinates, as CSV or as an .npy file."""
-    from jtemb.app import verbs
+    from jtemb.app import views
 
-    verbs.embed(_open(model, data, {output: []}, decimal=decimal), output, as_json)
+    job = _open(model, data, {output: []}, decimal=decimal)
+    views.show_points(job, job.embed(), output, as_json)
 
 
 @app.command()
@@ -175,10 +178,12 @@ def search(
     as_json: Json = False,
 ) -> None:
     """The stored items nearest to each query."""
-    from jtemb.app import verbs
+    from jtemb.app import verbs, views
 
     job = _open(model, query, {output: [], sheet: [".png"]}, decimal=decimal)
-    verbs.search(job, k, output, sheet, as_json)
+    if sheet and job.catalog.thumbnail_bytes is None:
+        raise ValueError("This model stores no thumbnails, so there is no sheet to draw.")
+    views.show_matches(job, *verbs.search(job, k), output, sheet, as_json)
 
 
 @app.command()
@@ -191,10 +196,10 @@ def plot(
     as_json: Json = False,
 ) -> None:
     """Place items on the model's 2-D map, as a picture or an interactive page."""
-    from jtemb.app import verbs
+    from jtemb.app import verbs, views
 
     job = _open(model, data, {output: [".png", ".html"]}, label=label, decimal=decimal)
-    verbs.plot(job, output, as_json)
+    views.show_map(job, verbs.place(job), output, as_json)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,5 +1,6 @@
 import os
 import tempfile
+import warnings
 from importlib.metadata import version
 
 import numpy as np
@@ -43,3 +44,18 @@ def digits():
 
     data = load_dataset("digits")
     return data.train_images[:256, ..., 0], data.train_labels[:256]
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def either_platform(request, monkeypatch):
+    """Runs a test twice: the second time on the CPU, down the branches of an accelerator."""
+    if request.param == "cpu":
+        yield
+        return
+    import jax
+
+    monkeypatch.setattr("jtemb.core.hardware.platform", lambda: request.param)
+    # This setting changes nothing here, but JAX keeps the traces made under it apart.
+    with jax.numpy_rank_promotion("warn"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Following NumPy automatic rank promotion")
+        yield

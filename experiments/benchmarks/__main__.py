@@ -15,7 +15,8 @@ import jax
 from experiments.benchmarks import minibatch, peers, pipeline, scale, stages
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
-from jtemb.devices import on_cpu, row_mesh
+from jtemb.core.hardware import on_cpu
+from jtemb.run.devices import row_mesh
 
 CELLS: dict[str, Callable[[Run], Record]] = {
     "encoding": stages.encoding,

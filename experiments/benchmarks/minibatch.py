@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +12,16 @@ from jax import Array
 from experiments.benchmarks.timing import once, side_by_side, square_product, stage_record
 from experiments.harness.features import features_at_size
 from experiments.harness.run import Record, Run
-from jtemb import devices
-from jtemb.embedding.kernels import first_log_alpha, log_kernel
-from jtemb.embedding.linear import PAPER_START_SCALE, LinearMap
-from jtemb.embedding.loss import Batch, PairLoss, Params
-from jtemb.embedding.solvers import jaxopt
-from jtemb.embedding.steps import descend
-from jtemb.embedding.variables import fit_preconditioner
+from jtemb import core
+from jtemb.core.batches import Batch
+from jtemb.core.kernels import default_alpha, log_kernel
+from jtemb.core.loss import PairLoss, Params
+from jtemb.core.maps.linear import PAPER_START_SCALE
+from jtemb.core.solvers.base import Report
+from jtemb.core.solvers.minimize import import_jaxopt
+from jtemb.core.train import State
 from jtemb.objectives import OBJECTIVES
+from jtemb.run.variables import preconditioner_of
 
 _BETA = 0.01
 _MOST_ITERATIONS = 40
@@ -49,36 +52,35 @@ def minibatch(run: Run, objective: str) -> Record:
     x, y = jnp.asarray(features.train.read()), jnp.asarray(features.data.train_labels)
     shape = (run.size.dimensions, x.shape[1])
     weights = PAPER_START_SCALE * np.random.default_rng(0).standard_normal(shape, np.float32)
-    first = Params(jnp.asarray(weights), jnp.asarray(first_log_alpha(None, shape[0])))
+    first = Params(jnp.asarray(weights), jnp.log(jnp.float32(default_alpha(shape[0]))))
 
-    dense = jax.jit(jaxopt.LBFGS(partial(dense_loss, objective=objective), maxiter=10).run)
+    dense_solver = import_jaxopt().LBFGS(partial(dense_loss, objective=objective), maxiter=10)
+    dense = jax.jit(dense_solver.run)
     baseline = side_by_side(1, dense=lambda: dense(first, x, y))["dense"]
     target = float(baseline.value.state.value)
 
     loss, batch = PairLoss(OBJECTIVES[objective]), Batch(x, y, jnp.ones(n_rows, bool))
-    plain = LinearMap(np.array(_BETA, np.float32))
+    line, key, step = core.linear(shape[0]), jax.random.key(0), jax.jit(core.step)
     # A fit makes its preconditioner once, from rows that are mostly not the minibatch's.
-    setup = once(lambda: fit_preconditioner(jax.random.key(0), features.test))
-    conditioned = plain._replace(preconditioner=setup.value)
-    inverse = setup.value._replace(shrink=setup.value.shrink / (setup.value.shrink - 1))
-    starts = {
-        "jtemb": (first._replace(weights=inverse.apply(first.weights)), conditioned),
-        "unconditioned": (first, plain),
-    }
+    setup = once(lambda: preconditioner_of(key, features.test))
+
+    def solve(shrink: Any, n_iterations: int) -> Report:
+        solver = core.lbfgs(n_iterations, preconditioner=shrink)
+        method = core.Method(line, core.shuffle(n_rows, n_rows), loss, solver, _BETA)
+        report: Report = step(key, method, State(first, None), batch)[1]
+        return report
+
     works, iterations, compiling = {}, {}, {}
-    for name, (params, map_) in jax.device_put(starts).items():
-        solve = partial(
-            descend, params, map_, batch, loss=loss, solver="lbfgs", mesh=devices.row_mesh()
-        )
-        compiling[name] = once(partial(solve, 1)).compile_seconds
-        enough = (n for n in range(1, _MOST_ITERATIONS) if solve(n)[1][0] <= target)
+    for name, shrink in {"jtemb": jax.device_put(setup.value), "unconditioned": None}.items():
+        compiling[name] = once(partial(solve, shrink, 1)).compile_seconds
+        enough = (n for n in range(1, _MOST_ITERATIONS) if solve(shrink, n).loss <= target)
         iterations[name] = next(enough, _MOST_ITERATIONS)
-        works[name] = partial(solve, iterations[name])
+        works[name] = partial(solve, shrink, iterations[name])
 
     product, product_flops = square_product()
     z = x @ weights.T
     pairs = jax.jit(jax.grad(lambda z: loss.of_points(z, y, batch.mask, first.alpha)))
-    products = jax.jit(jax.grad(lambda w, x: jnp.sum(plain.embed(w, x, None) ** 2)))
+    products = jax.jit(jax.grad(lambda w, x: jnp.sum(line.apply(w, x) ** 2)))
     timings = side_by_side(
         2,
         product=product,
@@ -87,7 +89,7 @@ def minibatch(run: Run, objective: str) -> Record:
         products_once=lambda: products(first.weights, x),
     )
     timings["jtemb"] = timings["jtemb"]._replace(compile_seconds=compiling["jtemb"])
-    reports = {name: timings[name].value[1].tolist() for name in works}
+    reports = {name: [float(part) for part in timings[name].value] for name in works}
     reports["dense"] = [target, baseline.value.state.num_fun_eval]
     return stage_record(
         timings | {"dense": baseline, "preconditioner": setup},

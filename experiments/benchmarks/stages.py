@@ -14,29 +14,29 @@ from sklearn.neighbors import NearestNeighbors
 from experiments.benchmarks.timing import side_by_side, square_product, stage_record
 from experiments.harness.run import Record, Run
 from jtemb.classify import nearest_neighbors
-from jtemb.devices import on_cpu
-from jtemb.features import encode, fit_whitening, learn_dictionary, whiten
-from jtemb.features.encoding import Encoding
-from jtemb.features.patches import normalize_contrast, sample_patches, unfold
-from jtemb.features.pipeline import Codebook, DictionarySettings, encode_images, fit_codebook
-from jtemb.features.pooling import pooling_weights
-from jtemb.numerics import matmul
+from jtemb.core.hardware import on_cpu
+from jtemb.core.numerics import matmul
+from jtemb.core.patches.layer import Layer, paper_layer
+from jtemb.core.patches.pooling import axis_weights
+from jtemb.core.patches.sampling import normalize_contrast, sample_patches, unfold
+from jtemb.features import Encoding, encode, fit_whitening, learn_dictionary, whiten
+from jtemb.run.patches import encode_stack, fit_stack
 
 _KEY_SEED = 0
 
 
-@partial(jax.jit, static_argnames="encoding")
-def plain_encode(images: Array, book: Codebook, encoding: Encoding) -> Array:
+@jax.jit
+def plain_encode(images: Array, layer: Layer) -> Array:
     """The paper's steps one after another, 16 images at a time, with nothing folded."""
-    side = images.shape[1] - encoding.patch_size + 1
-    pooling = pooling_weights(side, side, encoding.pool_size, encoding.pool_grid)
+    settings = layer.settings
+    along = axis_weights(images.shape[1] - settings.patch_size + 1, 4, settings.grid)
 
     def one(image: Array) -> Array:
-        patches = whiten(normalize_contrast(unfold(image, encoding.patch_size)), book.whitening)
-        codes = jnp.maximum(jnp.tanh(patches @ book.atoms.T) - encoding.threshold, 0)
+        patches = whiten(normalize_contrast(unfold(image, settings.patch_size)), layer.whitening)
+        codes = jnp.maximum(jnp.tanh(patches @ layer.atoms.T) - settings.coder.threshold, 0)
         sigma = codes.std(axis=1, keepdims=True)
         codes = (codes - codes.mean(axis=1, keepdims=True)) / jnp.maximum(sigma, sigma.mean())
-        return jnp.ravel(pooling @ codes)
+        return jnp.ravel(np.kron(along, along) @ codes)
 
     return lax.map(one, images, batch_size=16 if on_cpu() else 250)
 
@@ -49,16 +49,17 @@ def products_alone(images: Array, atoms: Array, patch_size: int) -> Array:
 def encoding(run: Run) -> Record:
     images = run.dataset("cifar10").train_images[: 128 if on_cpu() else 20_000]
     settings, size = Encoding(run.size.patch_size), run.size
-    dictionary = DictionarySettings(size.atoms, "random", n_patches=20_000)
-    book = fit_codebook(jax.random.key(_KEY_SEED), [images], (0, 255), dictionary, settings)
+    recipe = (paper_layer(size.atoms, size.patch_size, dictionary="random", n_patches=20_000),)
+    stack = fit_stack(jax.random.key(_KEY_SEED), [images], (0, 255), recipe)
+    (book,) = stack.layers
     scaled, (product, product_flops) = jnp.asarray(images / np.float32(255)), square_product()
     timings = side_by_side(
         5,
         product=product,
-        jtemb=lambda: encode_images(images, book, settings),
+        jtemb=lambda: encode_stack(images, stack),
         products_alone=lambda: products_alone(scaled, book.atoms, size.patch_size),
         convolution=lambda: encode(scaled, book.whitening, book.atoms, settings),
-        plain=lambda: plain_encode(scaled, book, settings),
+        plain=lambda: plain_encode(scaled, book),
     )
     flops = 2.0 * len(images) * (images.shape[1] - size.patch_size + 1) ** 2 * book.atoms.size
     return stage_record(timings, flops, product_flops, images=len(images), atoms=size.atoms)

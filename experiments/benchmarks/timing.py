@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jtemb.devices import on_cpu
-from jtemb.numerics import matmul
+from jtemb.core.hardware import on_cpu
+from jtemb.core.numerics import matmul
 
 
 class Timing(NamedTuple):

@@ -11,11 +11,10 @@ from experiments.harness.features import Features, features_at_size, resized
 from experiments.harness.protocol import scheduled_settings, stratified
 from experiments.harness.reduced import REDUCED, reduced_data
 from experiments.harness.run import PRESETS, Run
-from jtemb.embedding.deep import DeepSettings, adam_schedule
-from jtemb.embedding.linear import scaled_beta
-from jtemb.embedding.trainer import Schedule
-from jtemb.embedding.unlabeled import DEFAULT_TERMS, Terms
-from jtemb.features.stack import Recipe, two_layers
+from jtemb.core.patches.layer import Recipe, two_layers
+from jtemb.run.deep import DEFAULT_TERMS, DeepSettings, Terms
+from jtemb.run.linear import scaled_beta
+from jtemb.run.schedules import Schedule, adam_schedule
 
 SIZE = replace(REDUCED, train_images=5000, test_images=5000)
 ATOMS = {"full": 256, "quick": 32, "tiny": 8}

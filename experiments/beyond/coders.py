@@ -1,28 +1,33 @@
 """Other ways to learn and apply a layer's dictionary, from the 2012 paper's future work."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jtemb.features.dictionary import best_atoms
-from jtemb.features.layer import Coder
-from jtemb.numerics import host_generator, matmul, unit_rows
+from jtemb.core.numerics import matmul, unit_rows
+from jtemb.core.patches.dictionary import best_atoms
+from jtemb.core.patches.layer import Coder
+from jtemb.core.pytrees import pytree, static
+from jtemb.run.splits import host_generator
 
 _REFIT_ROUNDS = 5
 _RIDGE = 1e-3
 
 
-@dataclass(frozen=True)
+@pytree
 class _Reconstructing(Coder):
     """Codes that rebuild the patch. The atoms start as OMP-1's, and are refitted to such codes."""
 
     def signed(self, patches: Array, atoms: Array) -> Array:
         raise NotImplementedError
 
-    def learn(self, key: Array, patches: np.ndarray, n_atoms: int) -> np.ndarray:
+    def learn(
+        self, key: Array, patches: Any, n_atoms: int, usual: Callable[..., Any]
+    ) -> np.ndarray:
         @jax.jit
         def refit(atoms: Array, patches: Array) -> Array:
             codes = self.signed(patches, atoms)
@@ -30,7 +35,7 @@ class _Reconstructing(Coder):
             gram = matmul(codes.T, codes) + _RIDGE * jnp.eye(n_atoms)
             return unit_rows(jnp.linalg.solve(gram, matmul(codes.T, patches) + _RIDGE * atoms))
 
-        atoms = super().learn(key, patches, n_atoms)
+        atoms = usual(key, patches, n_atoms)
         for _ in range(_REFIT_ROUNDS):
             atoms = np.asarray(refit(atoms, patches))
         return atoms
@@ -40,12 +45,12 @@ class _Reconstructing(Coder):
         return [jnp.maximum(codes, 0), jnp.maximum(-codes, 0)]
 
 
-@dataclass(frozen=True)
+@pytree
 class SparseCoding(_Reconstructing):
     """Minimises half the squared error plus `penalty` times the codes' L1 norm, by FISTA."""
 
     penalty: float = 0.5
-    n_steps: int = 10
+    n_steps: int = static(default=10)
 
     def signed(self, patches: Array, atoms: Array) -> Array:
         gram, products = matmul(atoms, atoms.T), matmul(patches, atoms.T)
@@ -63,11 +68,11 @@ class SparseCoding(_Reconstructing):
         return lax.fori_loop(0, self.n_steps, step, (zeros, zeros))[0]
 
 
-@dataclass(frozen=True)
+@pytree
 class MatchingPursuit(_Reconstructing):
     """OMP: `n_active` atoms chosen greedily, with least-squares weights."""
 
-    n_active: int = 4
+    n_active: int = static(default=4)
 
     def signed(self, patches: Array, atoms: Array) -> Array:
         # Gram-Schmidt on the chosen atoms. Each basis vector carries the codes that make it.
@@ -86,18 +91,20 @@ class MatchingPursuit(_Reconstructing):
         return codes
 
 
-@dataclass(frozen=True)
+@pytree
 class ReceptiveFields(Coder):
     """Coates and Ng's fields: each atom sees only inputs whose energies rise and fall together.
 
     A field is a random input and the `share` of all inputs most like it. It has its own atoms.
     """
 
-    n_fields: int = 8
-    share: float = 0.25
+    n_fields: int = static(default=8)
+    share: float = static(default=0.25)
 
-    def learn(self, key: Array, patches: np.ndarray, n_atoms: int) -> np.ndarray:
-        length = patches.shape[1]
+    def learn(
+        self, key: Array, patches: Any, n_atoms: int, usual: Callable[..., Any]
+    ) -> np.ndarray:
+        patches, length = np.asarray(patches), patches.shape[1]
         likeness = np.corrcoef(patches**2, rowvar=False)
         seeds = host_generator(key).choice(length, self.n_fields, replace=False)
         atoms = np.zeros((n_atoms, length), patches.dtype)
@@ -105,5 +112,5 @@ class ReceptiveFields(Coder):
         for seed, own in zip(seeds, owned, strict=True):
             field = np.argsort(-likeness[seed])[: round(self.share * length)]
             field_key = jax.random.fold_in(key, seed)
-            atoms[np.ix_(own, field)] = super().learn(field_key, patches[:, field], len(own))
+            atoms[np.ix_(own, field)] = usual(field_key, patches[:, field], len(own))
         return atoms

@@ -12,8 +12,8 @@ from experiments.harness.cells import percent
 from experiments.harness.features import Features
 from experiments.harness.run import Record, Run
 from jtemb import BinaryCodes
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.hashing import MOST_DIRECTIONS
+from jtemb.run.batches import Labeled
+from jtemb.run.hashing import MOST_DIRECTIONS
 
 N_BITS = 64
 NOISES = (0.0, 1.0, 2.0, 4.0)

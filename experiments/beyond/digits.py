@@ -13,8 +13,9 @@ from experiments.harness.features import Features, features_at_size
 from experiments.harness.protocol import scheduled_settings
 from experiments.harness.reduced import REDUCED, reduced_data
 from experiments.harness.run import PRESETS, Run
-from jtemb.features.stack import ROW_LENGTH, Recipe, two_layers
-from jtemb.rows import Rows
+from jtemb.core.patches.features import ROW_LENGTH
+from jtemb.core.patches.layer import Recipe, two_layers
+from jtemb.run.rows import Rows
 
 # The paper's features then have the length of the layers'.
 SIZE = replace(REDUCED, train_images=10_000, test_images=20_000, atoms=1024)

@@ -3,16 +3,14 @@
 import time
 from functools import partial
 
-import jax
 import numpy as np
 
-from experiments.beyond.features import CachedStack
 from experiments.beyond.targets import half_recipe
-from experiments.harness.features import dictionary_images
+from experiments.harness.features import CachedStack, dictionary_images
 from experiments.harness.run import Record, Run
+from jtemb.core.patches.encoding import encode_layers
 from jtemb.data.images import resize
-from jtemb.features.layer import pooled_codes
-from jtemb.features.stack import encode_stack
+from jtemb.run.patches import encode_stack
 
 SIDES = (32, 224, 448, 896)
 
@@ -22,22 +20,21 @@ def run_cell(run: Run) -> None:
         return
     data, recipe = run.dataset("cifar10"), half_recipe(run)
     cached = CachedStack(run, dictionary_images(data), recipe)
-    whitening, atoms, _ = cached.stack.layers[0]
+    first = cached.stack.layers[0]
 
     def measure(side: int) -> Record:
         images = np.stack([resize(image, (side, side)) for image in data.train_images[:4]])
-        encode_stack(images, cached.stack, recipe)
+        encode_stack(images, cached.stack)
         started = time.perf_counter()
-        encode_stack(images, cached.stack, recipe)
+        encode_stack(images, cached.stack)
         seconds = (time.perf_counter() - started) / len(images)
-        first_layer = jax.jit(pooled_codes, static_argnames="settings")
-        compiled = first_layer.lower(images[0].astype("f"), whitening, atoms, recipe[0]).compile()
+        compiled = encode_layers.lower(images[:1].astype("f"), [first]).compile()
         working = compiled.memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
         return {
             "side": side,
             "seconds_an_image": round(seconds, 3),
             "working_mib": round(working / 2**20, 1),
-            "whole_map_mib": round(4 * side**2 * 2 * len(atoms) / 2**20, 1),
+            "whole_map_mib": round(4 * side**2 * 2 * len(first.atoms) / 2**20, 1),
         }
 
     sides = SIDES[:1] if run.tiny else SIDES

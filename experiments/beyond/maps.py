@@ -14,15 +14,17 @@ from experiments.harness.cells import percent, summarize
 from experiments.harness.features import Features
 from experiments.harness.run import Record, Run
 from jtemb import NeighborClassifier
-from jtemb.embedding import deep
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.linear import LinearSettings, fit_linear, pooled, project, scaled_beta
-from jtemb.embedding.loss import PairLoss
-from jtemb.embedding.trainer import Hooks, TrainState
-from jtemb.embedding.variables import strongest_directions
+from jtemb.core.loss import PairLoss
 from jtemb.estimators.presets import BEST_BATCH_SIZE
 from jtemb.objectives import OBJECTIVES
-from jtemb.rows import Rows, column_moments
+from jtemb.run import deep
+from jtemb.run.batches import Labeled
+from jtemb.run.callbacks import Hooks
+from jtemb.run.linear import LinearSettings, fit_linear, pooled, scaled_beta
+from jtemb.run.rows import Rows, column_moments
+from jtemb.run.training import TrainState
+from jtemb.run.training import embed as embed_rows
+from jtemb.run.variables import project, strongest_directions
 
 Embed = Callable[[Rows], np.ndarray]
 
@@ -45,8 +47,10 @@ def best_settings(run: Run, shape: tuple[int, int], objective: str = "mcml") -> 
 
 def linear(run: Run, settings: LinearSettings) -> Map:
     def fit(data: Labeled, identity: Settings, seed: int) -> tuple[Embed, float]:
-        end = protocol.refit(run, identity, data, settings, seed, settings.schedule.max_epochs)
-        return lambda rows: project(rows, end["weights"]), float(end["seconds"])
+        end, seconds = protocol.refit(
+            run, identity, data, settings, seed, settings.schedule.max_epochs
+        )
+        return lambda rows: project(rows, end.weights), seconds
 
     return Map(protocol.describe(settings), fit)
 
@@ -66,7 +70,9 @@ def averaged(run: Run, settings: LinearSettings) -> Map:
     def learn(key: jax.Array, data: Labeled) -> Embed:
         states: list[TrainState] = []
         fit_linear(key, data, plain, hooks=Hooks(run.progress, on_epoch=states.append))
-        weights = np.mean([state.params.weights for state in states[len(states) // 2 :]], axis=0)
+        weights = np.mean(
+            [state.latest.params.weights for state in states[len(states) // 2 :]], axis=0
+        )
         return lambda rows: project(rows, weights)
 
     return _uncached({**protocol.describe(plain), "averaged": True}, learn)
@@ -89,7 +95,7 @@ def network(
     def learn(key: jax.Array, data: Labeled) -> Embed:
         rows, hooks = data.rows if others is None else others, Hooks(run.progress)
         end = deep.fit_deep(key, data if labels else None, settings, all_rows=rows, hooks=hooks)
-        return lambda rows: deep.embed_deep(rows, end.weights, settings.activation)
+        return lambda rows: embed_rows(rows, settings.map(), end.weights)
 
     extra = {"labels": labels, "other_rows": 0 if others is None else len(others)}
     map_ = _uncached({**protocol.describe(settings), **extra}, learn)

@@ -14,8 +14,8 @@ from experiments.harness.features import Features, features_at_size
 from experiments.harness.protocol import scheduled_settings, stratified, svm_run
 from experiments.harness.run import Run
 from experiments.stl10 import folds, load_stl10
+from jtemb.core.patches.layer import Recipe, two_layers
 from jtemb.estimators.presets import BEST_ATOMS
-from jtemb.features.stack import Recipe, two_layers
 
 _ATOMS = {"full": BEST_ATOMS, "quick": 64, "tiny": 8}
 _SHARES = {"full": 0.01, "quick": 0.1, "tiny": 0.25}

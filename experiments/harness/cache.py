@@ -6,19 +6,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
-from jtemb.devices import to_host
-from jtemb.files import atomic_write
-from jtemb.numerics import working_dtype
+from jtemb.core.numerics import working_dtype
+from jtemb.run import store
+from jtemb.run.files import atomic_write
 
 # Raise this when a change to the code alters what the same settings compute.
-VERSION = 1
+VERSION = 2
 _ROWS_PER_SAVE = 2048
 
 Settings = dict[str, Any]
+Value = TypeVar("Value")
 
 
 def hash_arrays(*arrays: np.ndarray) -> str:
@@ -40,11 +42,6 @@ def write_json(path: Path, content: Any) -> None:
         stream.write(json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")
 
 
-def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with atomic_write(path) as stream:
-        np.savez(stream, **to_host(arrays))
-
-
 @dataclass(frozen=True)
 class Cache:
     root: Path
@@ -52,17 +49,17 @@ class Cache:
     def path(self, kind: str, settings: Settings, suffix: str) -> Path:
         return self.root / kind / f"{hash_settings(settings)}{suffix}"
 
-    def arrays(
-        self, kind: str, settings: Settings, compute: Callable[[], dict[str, Any]]
-    ) -> dict[str, np.ndarray]:
-        """The arrays that `compute` returns, and the "seconds" it took when it ran."""
+    def kept(
+        self, kind: str, settings: Settings, compute: Callable[[], Value], *classes: type
+    ) -> tuple[Value, float]:
+        """The pytree that `compute` returns, made of `classes`, and the seconds that it took."""
         path = self.path(kind, settings, ".npz")
         if not path.exists():
             started = time.perf_counter()
-            arrays = to_host(compute())
-            write_arrays(path, {"seconds": time.perf_counter() - started, **arrays})
-        with np.load(path) as stored:
-            return dict(stored)
+            value = jax.block_until_ready(compute())
+            store.write(path, (value, time.perf_counter() - started))
+        value, seconds = store.read(path, classes)
+        return value, seconds
 
     def matrix(
         self,

@@ -1,25 +1,19 @@
 """Cached patch features of a data set."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import jax
 import numpy as np
 
-from experiments.harness.cache import Cache, Settings, hash_arrays, hash_settings
+from experiments.harness.cache import Settings, hash_arrays
 from experiments.harness.run import Run
-from jtemb.callbacks import Progress
+from jtemb.core.patches.layer import Layer, Recipe, paper_layer
+from jtemb.core.patches.whitening import Whitening
 from jtemb.data import Dataset
 from jtemb.data.images import resize
-from jtemb.features.encoding import Encoding
-from jtemb.features.pipeline import (
-    Codebook,
-    DictionarySettings,
-    encode_images,
-    fit_codebook,
-    fit_standardizer,
-)
-from jtemb.features.whitening import Whitening
-from jtemb.rows import Rows
+from jtemb.run.patches import Stack, encode_stack, fit_stack, fit_standardizer, n_features
+from jtemb.run.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +25,7 @@ class Features:
     test: Rows
     settings: Settings
     seconds: dict[str, float]
-    codebook: Codebook | None = None
+    stack: Stack | None = None
 
     def identity(self, rows: np.ndarray) -> Settings:
         """What decides these training rows, as part of a cache key."""
@@ -50,65 +44,38 @@ def dictionary_images(data: Dataset) -> dict[str, np.ndarray]:
     return {f"{data.name} train": data.train_images}
 
 
-def patch_features(
-    data: Dataset,
-    sources: dict[str, np.ndarray],
-    dictionary: DictionarySettings,
-    encoding: Encoding,
-    seed: int,
-    cache: Cache,
-    progress: Progress,
-) -> Features:
-    """Learn a dictionary from the `sources`, and encode the data set with it."""
-    image_sets = list(sources.values())
-    learned_from = {
-        "dictionary": asdict(dictionary),
-        "dictionary_images": {name: list(images.shape) for name, images in sources.items()},
-        "dictionary_data": hash_arrays(*image_sets),
-        "dictionary_seed": seed,
-    }
+class CachedStack:
+    """A stack learned from the `sources`, and the `seconds` that it and its codes have cost."""
 
-    def learn() -> dict[str, np.ndarray]:
-        value_range = (0, max(float(images.max()) for images in image_sets))
-        key = jax.random.key(seed)
-        book = fit_codebook(key, image_sets, value_range, dictionary, encoding, progress)
-        return {"value_range": book.value_range, "atoms": book.atoms, **book.whitening._asdict()}
+    def __init__(self, run: Run, sources: dict[str, np.ndarray], recipe: Recipe) -> None:
+        self.run, self.recipe, image_sets = run, recipe, list(sources.values())
+        self.settings: Settings = {
+            "layers": [{**asdict(layer), "coder": repr(layer.coder)} for layer in recipe],
+            "dictionary_images": {name: list(images.shape) for name, images in sources.items()},
+            "dictionary_data": hash_arrays(*image_sets),
+        }
+        bounds = (0.0, max(float(images.max()) for images in image_sets))
+        learn = partial(fit_stack, jax.random.key(0), image_sets, bounds, recipe, run.progress)
+        classes = {type(part) for layer in recipe for part in (layer, layer.coder)}
+        self.stack, seconds = run.cache.kept(
+            "stacks", self.settings, learn, Stack, Layer, Whitening, *classes
+        )
+        self.seconds = {"dictionary": seconds, "encoding": 0.0}
 
-    patches = {"patch_size": encoding.patch_size, "contrast": encoding.contrast}
-    stored = cache.arrays("dictionaries", {**learned_from, **patches}, learn)
-    codebook = Codebook(
-        stored["value_range"], Whitening(stored["mean"], stored["matrix"]), stored["atoms"]
-    )
-    settings = {**learned_from, "encoding": asdict(encoding)}
+    def codes(self, images: np.ndarray) -> np.ndarray:
+        """`encode_stack` as a memory map."""
 
-    def encoded(images: np.ndarray) -> tuple[np.ndarray, float]:
         def encode_rows(place: slice) -> np.ndarray:
             def overall(stage: str, done: int, _: int) -> None:
-                progress(stage, place.start + done, len(images))
+                self.run.progress(stage, place.start + done, len(images))
 
-            return encode_images(images[place], codebook, encoding, progress=overall)
+            return encode_stack(images[place], self.stack, progress=overall)
 
-        shape = (len(images), encoding.pool_grid**2 * dictionary.n_atoms)
-        return cache.matrix(
-            "codes", {**settings, "images": hash_arrays(images)}, shape, encode_rows
-        )
-
-    train, train_seconds = encoded(data.train_images)
-    test, test_seconds = encoded(data.test_images)
-    described = {**settings, **describe_data(data)}
-    moments = cache.arrays(
-        "moments",
-        {"features": hash_settings(described)},
-        lambda: dict(zip(("mean", "scale"), fit_standardizer(train), strict=True)),
-    )
-    return Features(
-        data,
-        Rows.of(train, moments["mean"], moments["scale"]),
-        Rows.of(test, moments["mean"], moments["scale"]),
-        described,
-        {"dictionary": float(stored["seconds"]), "encoding": train_seconds + test_seconds},
-        codebook,
-    )
+        identity = {**self.settings, "images": hash_arrays(images)}
+        shape = (len(images), n_features(self.recipe))
+        codes, seconds = self.run.cache.matrix("codes", identity, shape, encode_rows)
+        self.seconds["encoding"] += seconds
+        return codes
 
 
 def features_at_size(
@@ -121,16 +88,21 @@ def features_at_size(
 ) -> Features:
     """The paper's features at the run's size, by default with a dictionary from `data` itself."""
     size = run.size
-    colour = data.train_images.shape[-1] > 1
-    return patch_features(
-        data,
-        sources or dictionary_images(data),
-        DictionarySettings(size.atoms, method, size.patches, size.rounds),
-        Encoding(size.patch_size, contrast=colour, contrast_step=contrast_step),
-        0,
-        run.cache,
-        run.progress,
+    layer = paper_layer(
+        size.atoms,
+        size.patch_size,
+        contrast=data.train_images.shape[-1] > 1,
+        contrast_step=contrast_step,
+        dictionary=method,
+        n_patches=size.patches,
+        n_rounds=size.rounds,
     )
+    cached = CachedStack(run, sources or dictionary_images(data), (layer,))
+    train, test = cached.codes(data.train_images), cached.codes(data.test_images)
+    described = {**cached.settings, **describe_data(data)}
+    moments, _ = run.cache.kept("moments", described, lambda: fit_standardizer(train))
+    rows = (Rows.of(train, *moments), Rows.of(test, *moments))
+    return Features(data, *rows, described, cached.seconds, cached.stack)
 
 
 def resized(data: Dataset, side: int) -> Dataset:

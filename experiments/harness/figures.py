@@ -11,28 +11,28 @@ from sklearn.manifold import TSNE
 from experiments.harness.cache import hash_arrays
 from experiments.harness.features import Features
 from experiments.harness.run import Run
-from jtemb import plots
-from jtemb.embedding.linear import project
+from jtemb.app import plots
+from jtemb.run.variables import project
 
 _TSNE_POINTS = 2500
 
 
 def atoms(features: Features, path: Path) -> None:
-    assert features.codebook is not None
-    learned = features.codebook.atoms
+    assert features.stack is not None
+    learned = np.asarray(features.stack.layers[0].atoms)
     title = f"{features.data.name}: the first of {len(learned):,} atoms, in whitened space"
-    patch_size = features.settings["encoding"]["patch_size"]
+    patch_size = features.stack.layers[0].settings.patch_size
     plots.save_figure(plots.atoms_figure(learned, patch_size, title), path)
 
 
 def tsne(run: Run, features: Features, weights: np.ndarray, method: str) -> None:
     chosen = np.random.default_rng(0).permutation(len(features.test))[:_TSNE_POINTS]
     embedded = project(features.test.subset(chosen), weights)
-    points = run.cache.arrays(
+    points, _ = run.cache.kept(
         "tsne",
         {"points": hash_arrays(embedded)},
-        lambda: {"points": TSNE(random_state=0).fit_transform(embedded)},
-    )["points"]
+        lambda: TSNE(random_state=0).fit_transform(embedded),
+    )
     data = features.data
     title = (
         f"{data.name}, {method}\nt-SNE of {len(chosen):,} test points in {len(weights)} dimensions"

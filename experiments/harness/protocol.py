@@ -4,20 +4,26 @@ from dataclasses import asdict, replace
 
 import jax
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from experiments.harness.cache import Settings
 from experiments.harness.features import Features
+from experiments.harness.identity import objective_name
 from experiments.harness.run import Record, Run
-from jtemb.classify.knn import best_k, fillable_ks, knn_accuracies
-from jtemb.classify.svm import svm_path
-from jtemb.devices import on_cpu
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.deep import DeepSettings
-from jtemb.embedding.linear import PAPER_START_SCALE, LinearSettings, fit_linear, pooled, project
-from jtemb.embedding.loss import PairLoss
-from jtemb.embedding.trainer import Epoch, Hooks, Schedule
+from jtemb.classify import knn_accuracies
+from jtemb.core.hardware import on_cpu
+from jtemb.core.loss import PairLoss
+from jtemb.core.maps.linear import PAPER_START_SCALE
 from jtemb.objectives import OBJECTIVES
+from jtemb.run.batches import Labeled, hold_out
+from jtemb.run.callbacks import Hooks
+from jtemb.run.deep import DeepSettings
+from jtemb.run.linear import LinearSettings, fit_linear, pooled
+from jtemb.run.neighbors import best_k, fillable_ks
+from jtemb.run.schedules import Schedule
+from jtemb.run.splits import held_out_mask
+from jtemb.run.svm import svm_path
+from jtemb.run.training import Epoch, Trained
+from jtemb.run.variables import project
 
 SVM_PENALTIES = (1.0, 0.5, 0.3, 0.2, 0.1, 0.03, 0.01)
 _PAPER_SCHEDULE_ROWS_ON_CPU = 1000
@@ -25,23 +31,13 @@ _PAPER_SCHEDULE_ROWS_ON_CPU = 1000
 
 def stratified(labels: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Sorted row numbers of a stratified `share` (two a class at least), and of the rest."""
-    everything = np.arange(len(labels))
-    if share == 1:
-        return everything, everything[:0]
-    count = max(round(share * len(labels)), 2 * len(np.unique(labels)))
-    chosen, rest = train_test_split(
-        everything, train_size=count, stratify=labels, random_state=seed
-    )
-    return np.sort(chosen), np.sort(rest)
+    rest = held_out_mask(np.random.default_rng(seed), labels, 1 - share, keep=2)
+    return np.flatnonzero(~rest), np.flatnonzero(rest)
 
 
 def split_validation(data: Labeled, seed: int) -> tuple[Labeled, Labeled]:
     """Four fifths to train on, and a stratified fifth to validate on."""
-    count = max(len(data) // 5, len(np.unique(data.labels)))
-    parts = train_test_split(
-        np.arange(len(data)), test_size=count, stratify=data.labels, random_state=seed
-    )
-    return data.subset(np.sort(parts[0])), data.subset(np.sort(parts[1]))
+    return hold_out(np.random.default_rng(seed), data, 0.2)
 
 
 def paper_settings(run: Run, objective: str) -> LinearSettings:
@@ -72,9 +68,8 @@ def scheduled_settings(
 
 
 def describe(settings: LinearSettings | DeepSettings) -> Settings:
-    described = asdict(settings)
-    described["loss"]["objective"] = settings.loss.objective.__name__
-    return described
+    loss = {**vars(settings.loss), "objective": objective_name(settings.loss)}
+    return {**asdict(replace(settings, loss=PairLoss())), "loss": loss}
 
 
 def fit(
@@ -84,13 +79,12 @@ def fit(
     settings: LinearSettings,
     seed: int,
     validation: Labeled | None = None,
-) -> dict[str, np.ndarray]:
-    """One cached fit, which resumes from its last epoch. `identity` must decide the rows."""
+) -> tuple[Trained, float]:
+    """A cached, resumable fit and its seconds. `identity` must decide the rows."""
     key = {**identity, "fit": describe(settings), "seed": seed, "early": validation is not None}
 
-    def compute(hooks: Hooks) -> dict[str, np.ndarray]:
-        end = fit_linear(jax.random.key(seed), data, settings, validation=validation, hooks=hooks)
-        return {name: np.asarray(value) for name, value in end._asdict().items()}
+    def compute(hooks: Hooks) -> Trained:
+        return fit_linear(jax.random.key(seed), data, settings, validation=validation, hooks=hooks)
 
     return run.trained("fits", key, compute)
 
@@ -104,7 +98,7 @@ def accuracies(
 
 def refit(
     run: Run, identity: Settings, data: Labeled, settings: LinearSettings, seed: int, epochs: int
-) -> dict[str, np.ndarray]:
+) -> tuple[Trained, float]:
     final = replace(settings, schedule=replace(settings.schedule, max_epochs=epochs))
     return fit(run, {**identity, "part": "all"}, data, final, seed)
 
@@ -127,7 +121,7 @@ def embedding_run(
         chosen: Record = {}
         if k is None or early_stopping:
             train, held = split_validation(data, seed)
-            first = fit(
+            first, _ = fit(
                 run,
                 {**identity, "part": "train"},
                 train,
@@ -135,35 +129,33 @@ def embedding_run(
                 seed,
                 held if early_stopping else None,
             )
-            scores = accuracies(
-                first["weights"], train, held, [k] if k else fillable_ks(train.labels)
-            )
-            k, epochs = best_k(scores), int(first["best_epoch"])
+            scores = accuracies(first.weights, train, held, [k] if k else fillable_ks(train.labels))
+            k, epochs = best_k(scores), int(first.best_epoch)
             chosen = {"validation_accuracy": round(100 * scores[k], 2)}
             if early_stopping:
-                chosen["validation_loss"] = _column(first["history"], "validation_loss")
-        final = refit(run, identity, data, settings, seed, epochs)
+                chosen["validation_loss"] = _column(first.history, "validation_loss")
+        final, _ = refit(run, identity, data, settings, seed, epochs)
         test = Labeled(features.test, features.data.test_labels)
         return {
             "seed": seed,
             "k": k,
             "epochs": epochs,
             **chosen,
-            "accuracy": round(100 * accuracies(final["weights"], data, test, [k])[k], 2),
-            "alpha": round(float(final["alpha"]), 2),
-            "loss": _column(final["history"], "loss"),
-            "evaluations": sum(_column(final["history"], "n_evaluations")),
-            "refused": sum(_column(final["history"], "n_refused")),
+            "accuracy": round(100 * accuracies(final.weights, data, test, [k])[k], 2),
+            "alpha": round(float(final.alpha), 2),
+            "loss": _column(final.history, "loss"),
+            "evaluations": sum(_column(final.history, "n_evaluations")),
+            "refused": sum(_column(final.history, "n_refused")),
         }
 
     choices = {"seed": seed, "early_stopping": early_stopping, "k": run.size.neighbors}
     record = run.measured({**identity, "fit": describe(settings), **choices}, compute)
-    final = refit(run, identity, data, settings, seed, record["result"]["epochs"])
-    return record, final["weights"]
+    final, _ = refit(run, identity, data, settings, seed, record["result"]["epochs"])
+    return record, final.weights
 
 
-def _column(history: np.ndarray, name: str) -> list[float]:
-    return [round(float(value), 4) for value in history[:, Epoch._fields.index(name)]]
+def _column(history: list[Epoch], name: str) -> list[float]:
+    return [round(getattr(epoch, name), 4) for epoch in history]
 
 
 def svm_run(run: Run, features: Features, rows: np.ndarray, seed: int) -> Record:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jtemb.devices import describe_devices
+from jtemb.run.devices import describe_devices
 
 
 class Stopwatch:

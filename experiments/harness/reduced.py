@@ -9,8 +9,8 @@ from experiments.harness.features import Features
 from experiments.harness.protocol import accuracies, describe, fit
 from experiments.harness.run import Record, Run, Size
 from jtemb.data import Dataset
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.linear import LinearSettings
+from jtemb.run.batches import Labeled
+from jtemb.run.linear import LinearSettings
 
 REDUCED = Size(train_images=6000, test_images=10_000, atoms=400, patches=100_000, rounds=20)
 _K = 15
@@ -42,12 +42,12 @@ def validation_cell(
 
     def one_seed(seed: int) -> Record:
         def compute() -> Record:
-            fitted = fit(run, identity, data, settings, seed)
+            fitted, seconds = fit(run, identity, data, settings, seed)
             return {
                 "seed": seed,
-                "accuracy": round(100 * accuracies(fitted["weights"], data, held, [_K])[_K], 2),
-                "alpha": round(float(fitted["alpha"]), 2),
-                "fit_seconds": round(float(fitted["seconds"]), 1),
+                "accuracy": round(100 * accuracies(fitted.weights, data, held, [_K])[_K], 2),
+                "alpha": round(float(fitted.alpha), 2),
+                "fit_seconds": round(seconds, 1),
             }
 
         return run.measured({**identity, "reduced": describe(settings), "seed": seed}, compute)

@@ -7,21 +7,22 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from experiments.harness.cache import Cache, Settings, write_json
+from experiments.harness.identity import PUBLISHED_DATA, data_digest
 from experiments.harness.provenance import Stopwatch, provenance
-from jtemb.callbacks import Progress
-from jtemb.checkpoints import with_checkpoint
-from jtemb.console import progress_bars
+from jtemb.core.maps.mlp import Dense
 from jtemb.data import Dataset, load_dataset
-from jtemb.devices import describe_devices
-from jtemb.embedding.trainer import Hooks
+from jtemb.run.callbacks import Hooks, Progress
+from jtemb.run.checkpoints import with_checkpoint
+from jtemb.run.console import progress_bars
+from jtemb.run.devices import describe_devices
+from jtemb.run.training import Epoch, Trained
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
@@ -89,8 +90,19 @@ class Run:
     results: Path
     figures: Path
     progress: Progress
-    suffix: str
-    """The flags that depart from the defaults. It keeps such records apart from the tables'."""
+    departures: str
+    """The flags that depart from the defaults."""
+    other_data: set[str] = field(default_factory=set)
+    """The digests of the data read so far that the committed records were not made from."""
+
+    @property
+    def suffix(self) -> str:
+        """What keeps a record with other flags or other data apart from the tables'."""
+        return self.departures + "".join(f",data={digest}" for digest in sorted(self.other_data))
+
+    def uses_data(self, name: str, digest: str) -> None:
+        if PUBLISHED_DATA.get(name) != digest:
+            self.other_data.add(digest)
 
     @property
     def tiny(self) -> bool:
@@ -102,6 +114,8 @@ class Run:
     def dataset(self, name: str) -> Dataset:
         """The named set cut to this run's size; the bundled digits stand in at the tiny size."""
         data = load_dataset("digits" if self.tiny else name, self.args.data_dir)
+        arrays = (data.train_images, data.train_labels, data.unlabeled_images, data.folds)
+        self.uses_data(data.name, data_digest(*arrays, test=(data.test_images, data.test_labels)))
         train, test = slice(self.size.train_images), slice(self.size.test_images)
         return replace(
             data,
@@ -122,14 +136,14 @@ class Run:
         return record
 
     def trained(
-        self, kind: str, settings: Settings, train: Callable[[Hooks], dict[str, Any]]
-    ) -> dict[str, np.ndarray]:
-        """The cached arrays of a fit, which goes on from its last epoch if it was killed."""
+        self, kind: str, settings: Settings, train: Callable[[Hooks], Trained]
+    ) -> tuple[Trained, float]:
+        """A cached fit and its seconds. It goes on from its last epoch if it was killed."""
         checkpoint = self.cache.path("checkpoints", settings, ".npz")
         hooks = with_checkpoint(Hooks(self.progress), checkpoint)
-        arrays = self.cache.arrays(kind, settings, lambda: train(hooks))
+        kept = self.cache.kept(kind, settings, lambda: train(hooks), Trained, Epoch, Dense)
         checkpoint.unlink(missing_ok=True)
-        return arrays
+        return kept
 
     def record(self, cell: str, settings: Settings, runs: Sequence[Record], summary: str) -> None:
         """Write one cell's record, and print its summary."""
@@ -171,9 +185,9 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
             choices=("auto", "paper", "pooled"),
             help="auto, the default, is pooled for over 1,000 labelled rows on a CPU, else paper",
         )
-        for field in fields(Size):
-            flag = "--" + field.name.replace("_", "-")
-            flags.add_argument(flag, type=positive, metavar="N", help=_HELP[field.name])
+        for size in fields(Size):
+            flag = "--" + size.name.replace("_", "-")
+            flags.add_argument(flag, type=positive, metavar="N", help=_HELP[size.name])
     return flags
 
 

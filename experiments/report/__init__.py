@@ -5,7 +5,7 @@ from pathlib import Path
 
 from experiments.harness.run import ROOT
 from experiments.report import beyond, paper, performance, practice, slides
-from jtemb.files import atomic_write
+from jtemb.run.files import atomic_write
 
 TABLES = {**paper.TABLES, **performance.TABLES, **practice.TABLES, **slides.TABLES, **beyond.TABLES}
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

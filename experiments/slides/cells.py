@@ -6,15 +6,15 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from experiments.harness.cache import write_arrays
 from experiments.harness.cells import percent, summarize
 from experiments.harness.run import Record, Run, parser, positive
 from experiments.slides.methods import METHODS, TITLES, Plan
 from experiments.slides.splits import Split
-from jtemb import plots
+from jtemb.app import plots
 from jtemb.classify import knn_accuracies
 from jtemb.data.named import DIGITS
-from jtemb.embedding.deep import SLIDES_SCHEDULE
+from jtemb.run import store
+from jtemb.run.schedules import SLIDES_SCHEDULE
 
 K = 5
 # The cells that the slides' claims rest on run first.
@@ -55,15 +55,14 @@ def run_cell(
             if points.by_energy is not None:
                 result["energy_accuracy"] = percent(np.mean(points.by_energy == labels))
             if title:
-                write_arrays(picture, {"test": points.test})
+                store.write(picture, points.test)
             return result
 
         record = run.measured(key, compute)
         if title and seed == 0:
             error = 100 - record["result"]["accuracy"]
             heading = f"{title}\n{split.name.upper()} test points, {error:.2f}% 5-NN error"
-            with np.load(picture) as stored:
-                figure = plots.map_figure(stored["test"], split.test.labels, DIGITS, heading)
+            figure = plots.map_figure(store.read(picture), split.test.labels, DIGITS, heading)
             figure.set_size_inches(4.6, 4.4)
             plots.save_figure(figure, run.figure(cell))
         return record

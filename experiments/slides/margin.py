@@ -4,18 +4,18 @@ A row's targets are its nearest rows of the same class in the input space. Every
 class should be further from it than each target is, by a margin of 1 in squared distance.
 """
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jtemb.classify.knn import nearest_neighbors, nearest_others
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.graph import Graph
-from jtemb.embedding.loss import Batch, Map, Params
-from jtemb.numerics import distance_factors, matmul
+from jtemb.classify import nearest_neighbors
+from jtemb.core.batches import Batch, Graph
+from jtemb.core.loss import Params
+from jtemb.core.numerics import distance_factors, matmul
+from jtemb.core.pytrees import pytree
+from jtemb.run.batches import Labeled
+from jtemb.run.neighbors import nearest_others
 
 N_TARGETS = 3
 _QUERIES_AT_ONCE = 8
@@ -29,7 +29,7 @@ def target_graph(data: Labeled) -> Graph:
     return Graph(targets, np.full(targets.shape, 1 / N_TARGETS))
 
 
-@dataclass(frozen=True)
+@pytree
 class MarginLoss:
     """The mean over (row, target) pairs of `pull` times their squared distance, plus the hinges
     of the minibatch's rows of other classes. Rows 2m and 2m + 1 of a minibatch are such a pair.
@@ -37,15 +37,13 @@ class MarginLoss:
 
     pull: float
 
-    def __call__(self, params: Params, map_: Map, batch: Batch, key: Array | None = None) -> Array:
-        z = map_.embed(params.weights, batch.x, key)
-        z -= z.mean(axis=0)
+    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
+        z = batch.z - batch.z.mean(axis=0)
         to_target = jnp.sum((z[::2] - z[1::2]) ** 2, axis=1)
         left, right = distance_factors(z[::2], z)
         hinges = jax.nn.relu(1 + to_target[:, None] - matmul(left, right.T))
         push = hinges.sum(axis=1, where=(batch.y[::2, None] != batch.y) & batch.mask)
-        value = jnp.mean(self.pull * to_target + push, where=batch.mask[::2])
-        return value + map_.penalty(params.weights)
+        return jnp.mean(self.pull * to_target + push, where=batch.mask[::2])
 
 
 @jax.jit

@@ -17,17 +17,19 @@ from experiments.harness.run import Run
 from experiments.slides import margin, networks
 from experiments.slides.networks import Network
 from experiments.slides.splits import Split
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.deep import DeepSettings, adam_schedule
-from jtemb.embedding.graph import PairBatcher
-from jtemb.embedding.kernels import first_log_alpha
-from jtemb.embedding.linear import LinearSettings, pooled, project
-from jtemb.embedding.loss import PairLoss, Params
-from jtemb.embedding.network import DeepMap, Layer
-from jtemb.embedding.trainer import Hooks, Trained, train
-from jtemb.embedding.unlabeled import Terms
+from jtemb.core import Method as CoreMethod
+from jtemb.core.batches import paired
+from jtemb.core.loss import PairLoss
+from jtemb.core.maps.mlp import Dense
 from jtemb.objectives import mcml, nca
-from jtemb.rows import Rows, column_moments
+from jtemb.run.batches import Labeled, padding_multiple
+from jtemb.run.callbacks import Hooks
+from jtemb.run.deep import DeepSettings, Terms
+from jtemb.run.linear import LinearSettings, pooled
+from jtemb.run.rows import Rows, column_moments
+from jtemb.run.schedules import adam_schedule
+from jtemb.run.training import Trained, train
+from jtemb.run.variables import project
 
 _UMAP_WARM_UP_ROWS = 4200  # enough to compile its path for large data
 
@@ -112,18 +114,16 @@ def _linear_mcml(run: Run, n_rows: int, n_components: int) -> Plan:
     def embed(split: Split, seed: int) -> Embedded:
         rows = split.train.rows
         centred = Labeled(replace(rows, mean=column_moments(rows)[0]), split.train.labels)
-        end = protocol.fit(run, split.identity, centred, settings, seed)
-        points = (project(part.rows, end["weights"]) for part in (split.train, split.test))
-        return Embedded(
-            next(points), next(points), {"fit_seconds": round(float(end["seconds"]), 1)}
-        )
+        end, seconds = protocol.fit(run, split.identity, centred, settings, seed)
+        points = (project(part.rows, end.weights) for part in (split.train, split.test))
+        return Embedded(next(points), next(points), {"fit_seconds": round(seconds, 1)})
 
     return Plan(protocol.describe(settings), embed)
 
 
-def _principal_layer(rows: Rows, n_components: int) -> Layer:
+def _principal_layer(rows: Rows, n_components: int) -> Dense:
     pca = PCA(n_components, random_state=0).fit(rows.read())
-    return Layer(pca.components_.T, -pca.mean_ @ pca.components_.T)
+    return Dense(pca.components_.T, -pca.mean_ @ pca.components_.T)
 
 
 def _large_margin(linear: bool, run: Run, n_rows: int, n_components: int) -> Plan:
@@ -139,18 +139,13 @@ def _large_margin(linear: bool, run: Run, n_rows: int, n_components: int) -> Pla
     def embed(split: Split, seed: int) -> Embedded:
         data, graph = split.train, margin.target_graph(split.train)
 
-        def fine_tune(start: list[Layer], hooks: Hooks) -> Trained:
-            layers = [_principal_layer(data.rows, n_components)] if linear else start
-            return train(
-                jax.random.key(seed),
-                DeepMap(np.array(settings.beta, np.float32), settings.activation, settings.dropout),
-                Params(layers, first_log_alpha(None, n_components)),
-                data,
-                loss,
-                settings.schedule,
-                batches=PairBatcher(data, graph, n_pairs),
-                hooks=hooks,
-            )
+        def fine_tune(start: networks.Start, hooks: Hooks) -> Trained:
+            layers = start[0] if start else [_principal_layer(data.rows, n_components)]
+            sampler = paired(graph, n_pairs, padding_multiple(n_rows, n_pairs))
+            solver = settings.schedule.core_solver(sampler)
+            method = CoreMethod(settings.map(), sampler, loss, solver, settings.beta)
+            key = jax.random.key(seed)
+            return train(key, method, data, settings.schedule, hooks=hooks, params=layers)
 
         points = _through(networks.tuned(run, split, settings, seed, described, fine_tune), split)
         energies = margin.energies(points.test, points.train, data.labels, graph, float(linear))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +13,17 @@ from experiments.harness.cache import Settings, hash_arrays
 from experiments.harness.protocol import describe
 from experiments.harness.run import Run
 from experiments.slides.splits import Split
-from jtemb.embedding import deep
-from jtemb.embedding.deep import DeepSettings
-from jtemb.embedding.loss import PairLoss
-from jtemb.embedding.network import Layer
-from jtemb.embedding.rbm import RBM, Units, pretrain, train_rbm
-from jtemb.embedding.trainer import Hooks, Schedule, Trained
-from jtemb.embedding.unlabeled import Terms
-from jtemb.rows import Rows
+from jtemb.core import Map
+from jtemb.core.loss import PairLoss
+from jtemb.core.maps.mlp import Dense
+from jtemb.core.maps.rbm import RBM, Units, pretrain, unrolled
+from jtemb.run import deep
+from jtemb.run.callbacks import Hooks
+from jtemb.run.deep import DeepSettings, Terms
+from jtemb.run.rbm import train_rbm
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import ADAM_SCHEDULE, SLIDES_SCHEDULE, Schedule, adam_schedule
+from jtemb.run.training import Trained, embed
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,17 @@ _SIZES = {
 }
 
 
+Start = tuple[list[Dense], list[Dense]] | None
+"""Pretrained layers going up and coming down, or None for a random start."""
+
+
 class Network(NamedTuple):
-    layers: list[Layer]
-    activation: str
+    map: Map
+    layers: list[Dense]
     facts: dict[str, Any]
 
     def embed(self, rows: Rows) -> np.ndarray:
-        return deep.embed_deep(rows, self.layers, self.activation)
+        return embed(rows, self.map, self.layers)
 
 
 def sized(run: Run, n_components: int, schedule: Schedule, **settings: Any) -> DeepSettings:
@@ -59,12 +67,12 @@ def sized(run: Run, n_components: int, schedule: Schedule, **settings: Any) -> D
 
 def default_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
     """What `TEmbedding(hidden_layers=...)` does unasked."""
-    from_rbms = deep.pretrains_by_default(loss, "adam")
-    return sized(run, n_components, deep.adam_schedule(n_rows), loss=loss, pretrain=from_rbms)
+    from_rbms = deep.pretrains_by_default(loss, ADAM_SCHEDULE)
+    return sized(run, n_components, adam_schedule(n_rows), loss=loss, pretrain=from_rbms)
 
 
 def slides_recipe(run: Run, n_rows: int, n_components: int, loss: PairLoss) -> DeepSettings:
-    schedule = replace(deep.SLIDES_SCHEDULE, max_epochs=run.args.slides_epochs)
+    schedule = replace(SLIDES_SCHEDULE, max_epochs=run.args.slides_epochs)
     return sized(run, n_components, schedule, loss=loss, pretrain=True, dropout=0.0)
 
 
@@ -75,16 +83,13 @@ def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple
     seconds = []
 
     def cached(
-        key: Array, rows: Rows, below: list[RBM], width: int, units: Units, *rest: Any
+        key: Array, rows: Rows, below: list[RBM], width: int, units: Units, n_epochs: int
     ) -> RBM:
-        def compute() -> dict[str, Any]:
-            rbm = train_rbm(key, rows, below, width, units, *rest)
-            return {**rbm.up._asdict(), "visible_bias": rbm.visible_bias}
-
+        compute = partial(train_rbm, key, rows, below, width, units, n_epochs, run.progress)
         identity = {**shared, "widths": widths[: len(below) + 1], "units": units}
-        stored = run.cache.arrays("rbms", identity, compute)
-        seconds.append(float(stored["seconds"]))
-        return RBM(Layer(stored["weights"], stored["bias"]), stored["visible_bias"])
+        rbm, cost = run.cache.kept("rbms", identity, compute, RBM, Dense)
+        seconds.append(cost)
+        return rbm
 
     stack = pretrain(
         jax.random.key(seed),
@@ -92,7 +97,6 @@ def pretrained(run: Run, rows: Rows, settings: DeepSettings, seed: int) -> tuple
         widths,
         gaussian_inputs=settings.gaussian_inputs,
         n_epochs=settings.pretrain_epochs,
-        progress=run.progress,
         train_one=cached,
     )
     return stack, sum(seconds)
@@ -104,28 +108,19 @@ def tuned(
     settings: DeepSettings,
     seed: int,
     identity: Settings,
-    fine_tune: Callable[[list[Layer], Hooks], Trained],
+    fine_tune: Callable[[Start, Hooks], Trained],
 ) -> Network:
     """Start a network, and `fine_tune` it: cached, and resumed from its last epoch if killed."""
-    rows, facts = split.train.rows, {}
+    rows, facts, start = split.train.rows, {}, None
     if settings.pretrain:
         stack, seconds = pretrained(run, rows, settings, seed)
-        start = deep.unrolled(stack, rows, decoder=settings.terms.autoencoder > 0)
+        start = unrolled(stack, rows.examples())
         facts["pretrain_seconds"] = round(seconds, 1)
-    else:
-        start = deep.start_layers(jax.random.key(seed), rows, settings, Hooks())
     key = {**split.identity, **identity, "network": describe(settings), "seed": seed}
-
-    def compute(hooks: Hooks) -> dict[str, Any]:
-        end = fine_tune(start, hooks)
-        layers = {f"layer {i}": np.vstack(layer) for i, layer in enumerate(end.weights)}
-        return {**layers, "alpha": end.alpha, "loss": end.history[-1].loss}
-
-    stored = run.trained("networks", key, compute)
-    stacked = [stored[f"layer {i}"] for i in range(len(settings.hidden_layers) + 1)]
-    facts["fit_seconds"] = round(float(stored["seconds"]), 1)
-    facts |= {name: round(float(stored[name]), 4) for name in ("alpha", "loss")}
-    return Network([Layer(both[:-1], both[-1]) for both in stacked], settings.activation, facts)
+    end, seconds = run.trained("networks", key, partial(fine_tune, start))
+    facts["fit_seconds"] = round(seconds, 1)
+    facts |= {"alpha": round(end.alpha, 4), "loss": round(end.history[-1].loss, 4)}
+    return Network(settings.map(), end.weights, facts)
 
 
 def fitted(
@@ -135,7 +130,7 @@ def fitted(
     labelled = np.arange(len(split.train)) if labelled is None else labelled
     data = split.train.subset(labelled) if len(labelled) else None
 
-    def fine_tune(start: list[Layer], hooks: Hooks) -> Trained:
+    def fine_tune(start: Start, hooks: Hooks) -> Trained:
         key, rows = jax.random.key(seed), split.train.rows
         return deep.fit_deep(key, data, settings, all_rows=rows, start=start, hooks=hooks)
 
@@ -143,5 +138,5 @@ def fitted(
 
 
 def unsupervised_recipe(run: Run, n_rows: int, n_components: int, terms: Terms) -> DeepSettings:
-    schedule = deep.adam_schedule(n_rows)
+    schedule = adam_schedule(n_rows)
     return sized(run, n_components, schedule, pretrain=True, dropout=0.0, terms=terms)

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.io import loadmat
 
 from experiments.harness.cache import Settings, hash_arrays
+from experiments.harness.identity import data_digest
 from experiments.harness.run import Run
 from jtemb.data.named import default_data_dir
-from jtemb.embedding.batches import Labeled
-from jtemb.rows import Rows
+from jtemb.run.batches import Labeled
+from jtemb.run.rows import Rows
 
 N_USPS_SPLITS = 6
 _USPS_TRAIN_PER_CLASS = 800
@@ -88,6 +89,7 @@ def usps(run: Run) -> list[Split]:
     if run.tiny:
         return [mnist(run)]
     images, labels = read_usps((run.args.data_dir or default_data_dir()).expanduser())
+    run.uses_data("usps", data_digest(images, labels))
     data, splits = _pixels(images, labels, 255), []
     for seed in range(N_USPS_SPLITS if run.args.preset == "full" else 1):
         rng = np.random.default_rng(seed)

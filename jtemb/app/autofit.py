@@ -5,33 +5,25 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from jtemb.app.budget import Budget, OutOfTime
 from jtemb.app.catalog import Catalog
 from jtemb.app.scouting import Choices, ImageFeatures, affordable_atoms, describe, scout
-from jtemb.callbacks import Progress
+from jtemb.app.verbs import accuracy_report
 from jtemb.data.items import NO_LABEL, Items
-from jtemb.embedding.batches import held_out_mask
-from jtemb.embedding.linear import scaled_beta
-from jtemb.embedding.trainer import Hooks
 from jtemb.estimators.embedding import TEmbedding
 from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.run.callbacks import Hooks, Progress
+from jtemb.run.linear import scaled_beta
+from jtemb.run.splits import held_out_mask
 
 HELD_OUT_SHARE = 0.2
 _BETAS = (0.01, 0.001, 0.1)
 _FEWEST_TO_CHOOSE_BETA = 50
 _MOST_TO_CHOOSE_BETA = 5000
 _FLAT_LAYERS = (64, 64)
-
-
-def accuracy_report(correct: np.ndarray) -> dict[str, Any]:
-    """The accuracy with its 95% Wilson interval."""
-    interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson")
-    bounds = [float(interval.low), float(interval.high)]
-    return {"accuracy": float(correct.mean()), "interval": bounds, "n": len(correct)}
 
 
 def split_off(items: Items, fingerprints: np.ndarray, seed: int) -> np.ndarray:
@@ -74,10 +66,10 @@ def _fit_features(
     )
 
     def encode(features: ImageFeatures, report: Progress) -> tuple[ImageFeatures, np.ndarray]:
-        known = features._fit_standardizer(seen, report)
+        known = features.fit_standardizer(seen, progress=report)
         values = np.empty((len(items), known.shape[1]), np.float32)
         values[~held] = known
-        values[held] = features._standardize(features._encode(items.values[held], report))
+        values[held] = features.transform(items.values[held], progress=report)
         return features, values
 
     if not reused and not budget.spent():
@@ -86,7 +78,7 @@ def _fit_features(
             n_atoms=choices.atoms or affordable_atoms(shape, trial, budget)
         )
         with suppress(OutOfTime):
-            full._fit_dictionary([seen, *extra], budget.guard(progress))
+            full.fit_dictionary(seen, extra, progress=budget.guard(progress))
             return encode(full, budget.guard(progress))
     return encode(trial, progress)
 
@@ -111,9 +103,9 @@ def _choose_beta(
         return _BETAS[0]
     correct = {}
     for beta in _BETAS:
-        if hooks.should_stop():
+        if hooks.should_stop and hooks.should_stop():
             break
-        trial = clone(template).set_params(beta=beta)._fit(values[train], labels[train], hooks)
+        trial = clone(template).set_params(beta=beta).fit(values[train], labels[train], hooks=hooks)
         if trial.stop_reason_ != "interrupted":
             model = _with_neighbors(trial, values[train], labels[train], None)
             correct[beta] = model.predict(values[test]) == labels[test]
@@ -138,7 +130,7 @@ def _flat_map(
     flat = TEmbedding(
         2, hidden_layers=_FLAT_LAYERS, standardize=False, learn_alpha=False, random_state=seed
     )
-    steps = _with_neighbors(flat._fit(points, labels, hooks), points, labels, None).steps
+    steps = _with_neighbors(flat.fit(points, labels, hooks=hooks), points, labels, None).steps
     return Pipeline([("measured", measured["embedding"]), *steps])
 
 
@@ -183,14 +175,14 @@ def autofit(
         beta = round(scaled_beta(len(known)), 4)
     if beta is None:
         beta = _choose_beta(template, known, known_labels, hooks, choices.seed)
-    embedding = clone(template.set_params(beta=beta))._fit(known, known_labels, hooks)
+    embedding = clone(template.set_params(beta=beta)).fit(known, known_labels, hooks=hooks)
     measured = _with_neighbors(embedding, known, known_labels, choices.neighbors)
     held_out = accuracy_report(measured.predict(values[held]) == labels[held])
     flat_map = _flat_map(measured, known, known_labels, Hooks(progress), choices.seed)
 
     refitted = False
     if not budget.spent():
-        final = clone(template)._fit(values, labels, hooks)
+        final = clone(template).fit(values, labels, hooks=hooks)
         if refitted := final.stop_reason_ != "interrupted":
             embedding = final
     k = measured["neighbors"].n_neighbors_

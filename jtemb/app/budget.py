@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jtemb.callbacks import Progress
+from jtemb.run.callbacks import Progress
 
 
 class OutOfTime(Exception):

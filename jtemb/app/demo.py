@@ -4,10 +4,10 @@ from pathlib import Path
 
 from sklearn.pipeline import make_pipeline
 
-from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, plots
-from jtemb.app import output
+from jtemb import NeighborClassifier, PatchFeatures, TEmbedding
+from jtemb.app import output, plots
 from jtemb.data import load_dataset
-from jtemb.devices import describe_devices
+from jtemb.run.devices import describe_devices
 
 
 def demo(target: Path, as_json: bool) -> None:

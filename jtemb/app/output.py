@@ -3,15 +3,31 @@
 import csv
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jtemb.files import atomic_write
+from jtemb.run.files import atomic_write
 
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+
+
+def check_target(path: Path | None, inputs: Sequence[Path], suffixes: Sequence[str] = ()) -> None:
+    """Refuse, before the work, a file that cannot be written or that would replace an input."""
+    if path is None:
+        return
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ValueError(f"{path} must end in {' or '.join(suffixes)}.")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give a file's name.")
+    if path.resolve() in [given.resolve() for given in inputs]:
+        raise ValueError(f"{path} is an input of this command; write to another file.")
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise ValueError(f"Cannot write {path}: {parent} is not a folder that can be written to.")
 
 
 def note(message: str) -> None:

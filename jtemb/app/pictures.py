@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from PIL import Image
 
-from jtemb import plots
+from jtemb.app import plots
 from jtemb.data.items import NO_LABEL
 
 _UNLABELLED = "(no label)"

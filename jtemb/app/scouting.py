@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from jtemb import devices, memory
 from jtemb.app.budget import Budget
-from jtemb.callbacks import Progress, silent
+from jtemb.core import hardware
+from jtemb.core.patches.layer import two_layers
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.patch_features import PatchFeatures
-from jtemb.features.stack import two_layers
+from jtemb.run import memory
+from jtemb.run.callbacks import Progress, silent
 
 _TRIAL_ATOMS = 256
 _TRIAL_PIXELS = 2**20
@@ -139,13 +140,13 @@ def scout(
 
     def tried(candidate: ImageFeatures, **changes: Any) -> tuple[float, ImageFeatures]:
         trial = copy.copy(candidate).set_params(**changes)
-        return soft_accuracy(trial._fit_standardizer(sample, silent), sample_labels), trial
+        return soft_accuracy(trial.fit_standardizer(sample, progress=silent), sample_labels), trial
 
     trials: list[tuple[float, ImageFeatures]] = []
     for done, candidate in enumerate(candidates):
         progress("trying settings", done, len(candidates))
         if not reused:
-            candidate._fit_dictionary([sample], silent)
+            candidate.fit_dictionary(sample, progress=silent)
         if isinstance(candidate, LayeredFeatures):
             candidate = copy.copy(candidate).set_params(mirror=bool(choices.mirror))
         trials.append(max((tried(candidate, pool_grid=g) for g in grids), key=itemgetter(0)))
@@ -160,7 +161,7 @@ def scout(
 def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget) -> int:
     """The largest dictionary that suits the (n, h, w, c) images, the device and the time limit."""
     n, height, width, channels = shape
-    work = _CPU_WORK * (1 if devices.on_cpu() else 100)
+    work = _CPU_WORK * (1 if hardware.on_cpu() else 100)
     work *= min(1, (budget.seconds or np.inf) / _SECONDS_FOR_FULL_WORK)
     if isinstance(trial, LayeredFeatures):
         first = two_layers()[0]

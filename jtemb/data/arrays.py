@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jtemb import memory
 from jtemb.data import images
 from jtemb.data.items import NO_LABEL, Items, Layout, texts
-from jtemb.features.patches import with_channel_axis
+from jtemb.data.named import with_channel_axis
+from jtemb.run import memory
 
 _PAIRS = [("images", "labels"), ("X", "y"), ("x", "y"), ("features", "labels"), ("arr_0", "arr_1")]
 

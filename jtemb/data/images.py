@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from jtemb import memory
-from jtemb.callbacks import Progress, silent
 from jtemb.data.items import NO_LABEL, Items, Layout, texts
+from jtemb.run import memory
+from jtemb.run.callbacks import Progress, silent
 
 MAX_PIXELS = 80_000_000
 DEFAULT_SIDE = 64

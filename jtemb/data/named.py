@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jtemb.checks import check_choice
+from jtemb.core.checks import check_choice
 from jtemb.data import archives
-from jtemb.features.patches import with_channel_axis
 
 DIGITS = tuple("0123456789")
 CLASS_NAMES = {
@@ -44,6 +43,16 @@ class Dataset:
     test_labels: np.ndarray
     unlabeled_images: np.ndarray | None = None
     folds: np.ndarray | None = None
+
+
+def with_channel_axis(images: np.ndarray) -> np.ndarray:
+    """(n, h, w) or (n, h, w, c) images as (n, h, w, c)."""
+    if images.ndim == 4 and images.shape[1] <= 4 < min(images.shape[2:]):
+        raise ValueError(
+            f"Images of shape {images.shape} seem to have their channels first. "
+            "Expected (n, h, w, c): use np.moveaxis(images, 1, -1)."
+        )
+    return images[..., None] if images.ndim == 3 else images
 
 
 def default_data_dir() -> Path:

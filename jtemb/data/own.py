@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jtemb.callbacks import Progress, silent
 from jtemb.data.arrays import read_arrays
 from jtemb.data.images import is_image_name, read_images
 from jtemb.data.items import Items, Layout
 from jtemb.data.tables import read_table
+from jtemb.run.callbacks import Progress, silent
 
 _KINDS = {"images": "images", "table": "a table", "rows": "rows in an .npz file"}
 

@@ -7,13 +7,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.console import progress_bars
-from jtemb.embedding.hashing import HashLoss, fit_hash, hash_rows
-from jtemb.embedding.network import Layer
-from jtemb.embedding.trainer import Hooks
+from jtemb.core.maps.mlp import Dense
+from jtemb.core.numerics import ceil_div
 from jtemb.estimators.inputs import LAZY, make_key
-from jtemb.numerics import ceil_div
-from jtemb.rows import Rows, column_moments
+from jtemb.run.callbacks import Hooks
+from jtemb.run.console import progress_bars
+from jtemb.run.hashing import fit_hash, hash_rows
+from jtemb.run.rows import Rows, column_moments
 
 
 class BinaryCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -36,7 +36,7 @@ class BinaryCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self,
         n_bits: int = 64,
         *,
-        noise: float = HashLoss.noise,
+        noise: float = 2.0,
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -47,19 +47,21 @@ class BinaryCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def fit(self, X: Any, y: Any = None) -> Self:
         source = validate_data(self, X, ensure_min_samples=2, **LAZY)
-        loss, key = HashLoss(self.noise), make_key(self.random_state)
+        key = make_key(self.random_state)
         mean, variance = column_moments(Rows.of(source))
         if not variance.any():
             raise ValueError("Every feature is constant, so the rows cannot be told apart.")
         with progress_bars(self.verbose) as progress:
-            weights, bias = fit_hash(key, Rows.of(source, mean), self.n_bits, loss, Hooks(progress))
+            weights, bias = fit_hash(
+                key, Rows.of(source, mean), self.n_bits, self.noise, Hooks(progress)
+            )
         self.mean_, self.components_, self.bias_ = mean, weights.T, bias
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "bias_")
         rows = Rows.of(validate_data(self, X, reset=False, **LAZY), self.mean_)
-        return hash_rows(rows, Layer(self.components_.T, self.bias_))
+        return hash_rows(rows, Dense(self.components_.T, self.bias_))
 
     @property
     def _n_features_out(self) -> int:

@@ -1,37 +1,36 @@
-"""`TEmbedding`: a supervised map to a few dimensions, linear or deep."""
+"""`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.checkpoints import with_checkpoint
-from jtemb.checks import check_choice, check_number
-from jtemb.console import progress_bars
-from jtemb.embedding import deep, linear
-from jtemb.embedding.batches import Labeled, hold_out
-from jtemb.embedding.loss import PairLoss
-from jtemb.embedding.network import Layer
-from jtemb.embedding.trainer import Hooks, Schedule, Trained
-from jtemb.embedding.unlabeled import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
-from jtemb.estimators.inputs import (
-    LAZY,
-    check_labels_given,
-    encode_labels,
-    has_label,
-    is_auto,
-    make_key,
-)
-from jtemb.numerics import working_dtype
-from jtemb.objectives import OBJECTIVES, Objective
-from jtemb.rows import Rows, column_moments
+from jtemb import core
+from jtemb.core.checks import check_choice, check_number
+from jtemb.core.hardware import PRECISIONS
+from jtemb.core.maps.mlp import Dense
+from jtemb.core.numerics import working_dtype
+from jtemb.core.objectives import OBJECTIVES, Objective
+from jtemb.estimators.inputs import LAZY, is_auto, make_key
+from jtemb.estimators.training_data import read_targets, scaled
+from jtemb.run import deep, linear
+from jtemb.run.batches import Labeled, hold_out
+from jtemb.run.callbacks import Hooks
+from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
+from jtemb.run.console import progress_bars
+from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import SLIDES_SCHEDULE, Schedule, adam_schedule
+from jtemb.run.splits import host_generator
+from jtemb.run.training import embed
+
+_SCHEDULE_ARGUMENTS = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
 
 
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -51,7 +50,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         normalization: "joint" or "row". None is the objective's own default.
         beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
             which suits `LayeredFeatures`.
-        solver: "lbfgs", "cg" or "adam".
+        solver: "lbfgs", "cg", "adam" or an optax optimiser.
         pretrain: whether the deep map starts from RBMs.
         standardize: whether to scale each column to unit variance.
         batch_size: the most rows in a minibatch.
@@ -61,6 +60,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows.
         perplexity: the t-SNE term's effective number of neighbours.
         checkpoint_dir: a folder in which a killed fit finds its last epoch.
+        map: a `jtemb.core.Map`, in place of `n_components` and `hidden_layers`. X may be images.
+        learning_rate: Adam's, before its cosine decay.
+        n_iterations: of L-BFGS or CG, on each minibatch.
+        precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -69,7 +72,14 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         history_: a dict for each epoch.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
         mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.
+        params_: with `map`, `transform(X) = map.apply(params_, (X - mean_) / scale_)`.
     """
+
+    # Pickles from before these arguments lack them.
+    map: core.Map | None = None
+    learning_rate: float | str = "auto"
+    n_iterations: int | str = "auto"
+    precision: str = "highest"
 
     def __init__(
         self,
@@ -83,7 +93,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         unlabeled: Any = None,
         normalization: str | None = None,
         beta: float | str = "auto",
-        solver: str = "auto",
+        solver: Any = "auto",
         pretrain: bool | str = "auto",
         standardize: bool | str = "auto",
         batch_size: int | str = "auto",
@@ -94,6 +104,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         autoencoder_weight: float | str = "auto",
         perplexity: float = Terms.perplexity,
         checkpoint_dir: str | None = None,
+        map: core.Map | None = None,
+        learning_rate: float | str = "auto",
+        n_iterations: int | str = "auto",
+        precision: str = "highest",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -117,53 +131,62 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.autoencoder_weight = autoencoder_weight
         self.perplexity = perplexity
         self.checkpoint_dir = checkpoint_dir
+        self.map = map
+        self.learning_rate = learning_rate
+        self.n_iterations = n_iterations
+        self.precision = precision
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """`y` holds a label for each row or, for CMM, a (rows, classes) matrix of label vectors.
+    def fit(self, X: Any, y: Any = None, *, hooks: Hooks | None = None) -> Self:
+        """`y` holds a label for each row, label vectors for CMM, or is a `jtemb.core.Target`.
 
-        The deep map with no labels at all is parametric t-SNE.
+        The deep map with no labels at all is parametric t-SNE. `hooks` takes the place of the
+        progress bars, and may stop the fit.
         """
-        with progress_bars(self.verbose) as progress:
-            return self._fit(X, y, Hooks(progress))
-
-    def transform(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "history_")
-        source = validate_data(self, X, reset=False, **LAZY)
-        rows = Rows.of(source, self.mean_, self.scale_)
-        if hasattr(self, "components_"):
-            points = linear.project(rows, self.components_ * self.scale_)
-        else:
-            points = deep.embed_deep(
-                rows, [Layer(*pair) for pair in self.layers_], self.activation_
-            )
-        return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
-
-    def _fit(self, X: Any, y: Any, hooks: Hooks) -> Self:
-        for name in [name for name in vars(self) if name.endswith("_")]:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_fitted_map"]:
             delattr(self, name)
-        source = validate_data(self, X, ensure_min_samples=2, **LAZY)
         self._check_arguments()
-        labelled, labels = self._read_labels(y, source.shape[0])
+        source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+        labelled, labels = read_targets(
+            y,
+            source.shape[0],
+            self.unlabeled,
+            optional=self._is_deep,
+            vectors_allowed=self.objective not in ("mcml", "nca"),
+        )
         if self.validation_fraction and len(labelled) == 0:
             raise ValueError("validation_fraction needs labels, and no row has one.")
-        rows = self._scale(Rows.of(source))
-        key, split_key = jax.random.split(make_key(self.random_state))
+        rows = scaled(Rows.of(source), self.standardize, deep=self._is_deep)
+        key = make_key(self.random_state)
         data, validation = Labeled(rows.subset(labelled), labels), None
         if self.validation_fraction:
-            data, validation = hold_out(split_key, data, self.validation_fraction)
-        checkpoint = self._checkpoint(key, rows, labels)
-        if checkpoint:
-            hooks = with_checkpoint(hooks, checkpoint)
+            data, validation = hold_out(host_generator(key), data, self.validation_fraction)
+        map_, checkpoint = self.map and self._own_map(), None
+        settings = (
+            self._deep_settings(rows, data, len(labelled))
+            if map_ or self._is_deep
+            else self._linear_settings(data)
+        )
+        if self.checkpoint_dir is not None:
+            checkpoint = self._checkpoint(
+                key, data, rows, map_ or settings.map(), settings.schedule
+            )
 
-        if len(self.hidden_layers):
-            terms = self._terms(len(labelled), len(rows))
-            end = self._fit_deep(key, rows, data, terms, validation, hooks)
-        else:
-            settings = self._linear_settings(data)
-            end = linear.fit_linear(key, data, settings, validation=validation, hooks=hooks)
-            self.components_ = end.weights / rows.scale
+        with progress_bars(self.verbose) as progress:
+            hooks = hooks or Hooks(progress)
+            watched: dict[str, Any] = {
+                "validation": validation,
+                "hooks": with_checkpoint(hooks, checkpoint) if checkpoint else hooks,
+            }
+            if isinstance(settings, linear.LinearSettings):
+                end = linear.fit_linear(key, data, settings, **watched)
+                self.components_ = end.weights / rows.scale
+            else:
+                end = deep.fit_deep(
+                    key, data or None, settings, map_=map_, all_rows=rows, **watched
+                )
+                self._keep_network(end.weights, map_, settings, rows)
         self.mean_, self.scale_ = rows.mean, rows.scale
         self.alpha_ = end.alpha if self.kernel == "t" else None
         self.history_ = [epoch._asdict() for epoch in end.history]
@@ -172,83 +195,109 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             checkpoint.unlink(missing_ok=True)
         return self
 
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "history_")
+        source = validate_data(self, X, reset=False, allow_nd=hasattr(self, "weights_"), **LAZY)
+        if hasattr(self, "weights_"):
+            if source.shape[1:] != self.item_shape_:
+                raise ValueError(f"X has shape {source.shape}; its items were {self.item_shape_}.")
+            map_, weights = self._map_to_apply(), self.params_
+        elif hasattr(self, "components_"):
+            map_ = core.linear(self._n_features_out, precision=self.precision)
+            weights = self.components_ * self.scale_
+        else:
+            map_ = core.mlp((), 1, activation=self.activation_, precision=self.precision)
+            weights = [Dense(*pair) for pair in self.layers_]
+        points = embed(Rows.of(source, self.mean_, self.scale_), map_, weights)
+        return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
+
+    @property
+    def params_(self) -> Any:
+        check_is_fitted(self, "weights_")
+        examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
+        shapes = jax.eval_shape(self._map_to_apply().init, jax.random.key(0), examples)
+        if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape for x in self.weights_]:
+            raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
+        return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
+
+    @property
+    def _is_deep(self) -> bool:
+        return not self.map.is_linear if self.map else len(self.hidden_layers) > 0
+
+    def _own_map(self) -> core.Map:
+        """A user's map comes back as a new one, so that no older compilation of it is used."""
+        assert self.map is not None
+        as_made = self.map.made_by and self.precision == "highest"
+        return self.map if as_made else self.map.with_precision(self.precision)
+
+    def _map_to_apply(self) -> core.Map:
+        if not hasattr(self, "_fitted_map") and not isinstance(self.map, core.Map):
+            raise NotFittedError(
+                "A model file holds no code. Give this model its map again: set_params(map=...)."
+            )
+        return getattr(self, "_fitted_map", None) or self._own_map()
+
+    def _keep_network(
+        self, weights: Any, map_: core.Map | None, settings: deep.DeepSettings, rows: Rows
+    ) -> None:
+        if map_ is None:
+            self.layers_, self.activation_ = list(map(tuple, weights)), settings.activation
+            return
+        self._fitted_map, self.weights_ = map_, jax.tree.leaves(weights)
+        self.item_shape_ = rows.image_shape or (rows.width,)
+        self.n_components_ = jax.eval_shape(map_.apply, weights, rows.examples()).shape[1]
+
     def _check_arguments(self) -> None:
         if not callable(self.objective):
             check_choice("objective", self.objective, OBJECTIVES)
         check_choice("standardize", self.standardize, ("auto", True, False))
         check_choice("pretrain", self.pretrain, ("auto", True, False))
         check_choice("schedule", self.schedule, ("paper", "preconditioned", "pooled"))
+        check_choice("precision", self.precision, PRECISIONS)
         if np.ndim(self.hidden_layers) != 1:
             raise ValueError(
                 f"hidden_layers must be a tuple of widths, got {self.hidden_layers!r}."
             )
-        if self.schedule != "paper" and (len(self.hidden_layers) or self.solver == "adam"):
+        if self.map is not None and not isinstance(self.map, core.Map):
+            raise ValueError(f"map must be a jtemb.core.Map(init, apply), got {self.map!r}.")
+        if self.map and (len(self.hidden_layers) or self.pretrain is True):
+            raise ValueError("hidden_layers and pretrain are for the built-in network, not a map.")
+        searches = self.solver in ("auto", "lbfgs", "cg")
+        if self.schedule != "paper" and (self.map or self._is_deep or not searches):
             raise ValueError(
                 f"schedule={self.schedule!r} is for the linear map, with L-BFGS or CG."
             )
         for name in ("tsne_weight", "autoencoder_weight"):
-            if not (
-                len(self.hidden_layers) or is_auto(weight := getattr(self, name)) or not weight
-            ):
+            if not (self._is_deep or is_auto(weight := getattr(self, name)) or not weight):
                 raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, positive=False, below=1)
 
-    def _read_labels(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        deep_map, nothing = len(self.hidden_layers) > 0, (np.zeros(0, int), np.zeros(0, np.int32))
-        if y is None and deep_map:
-            return nothing
-        given = check_labels_given(y.toarray() if sparse.issparse(y) else y, n_rows)
-        if given.ndim == 2 and given.shape[1] > 1:
-            if self.objective in ("mcml", "nca"):
-                raise ValueError(f"y has shape {given.shape}: label vectors need objective='cmm'.")
-            vectors = check_array(given, dtype=np.float32, input_name="y")
-            rows = np.flatnonzero(vectors.any(axis=1) & ~(vectors == self.unlabeled).all(axis=1))
-            if len(np.unique(vectors[rows], axis=0)) < 2:
-                raise ValueError("y needs at least two different label vectors, got one class.")
-            return rows, vectors[rows]
-        if deep_map and not has_label(given.ravel(), self.unlabeled).any():
-            return nothing
-        rows, classes, labels = encode_labels(given, self.unlabeled)
-        if len(classes) == 1:
-            raise ValueError(f"y holds one class ({classes[0]}); an embedding needs at least two.")
-        if len(classes) == len(labels):
-            raise ValueError("Every label is different, so no two rows belong together.")
-        return rows, labels
-
-    def _scale(self, rows: Rows) -> Rows:
-        """Centre and scale the rows, except where the deep map can take them as they are."""
-        mean, variance = column_moments(rows)
-        if not variance.any():
-            raise ValueError("Every feature is constant, so the rows cannot be told apart.")
-        deep_map, forced = len(self.hidden_layers) > 0, not is_auto(self.standardize)
-        if deep_map and not (forced and self.standardize) and rows.in_unit_range():
-            return replace(rows, mean=np.zeros_like(mean), scale=np.ones_like(mean))
-        if not self.standardize:
-            variance = np.full_like(variance, variance.mean() if deep_map else 1)
-        # A spread at the level of rounding is a constant column: scaling it amplifies noise.
-        constant = variance <= (4 * np.finfo(np.float64).eps * mean) ** 2
-        return replace(rows, mean=mean, scale=np.sqrt(np.where(constant, 1, variance)))
-
-    def _loss(self) -> PairLoss:
+    def _loss(self) -> core.PairLoss:
         objective = self.objective if callable(self.objective) else OBJECTIVES[self.objective]
-        return PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha))
+        return core.PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha))
 
     def _shared_settings(self, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
+        given = {k: v for k in _SCHEDULE_ARGUMENTS if not is_auto(v := getattr(self, k))}
+        schedule = replace(schedule, **given)
+        if "learning_rate" in given and schedule.solver != "adam":
+            raise ValueError("learning_rate is for solver='adam'. An optax optimiser has its own.")
+        if "n_iterations" in given and not schedule.searches:
+            raise ValueError("n_iterations is for solver='lbfgs' or 'cg'.")
         named = {"auto": beta, "scaled": linear.scaled_beta(n_rows)}
-        given = {name: getattr(self, name) for name in ("solver", "batch_size", "max_epochs")}
         return {
             "n_components": self.n_components,
             "beta": named.get(self.beta, self.beta) if isinstance(self.beta, str) else self.beta,
             "alpha": None if is_auto(self.alpha) else self.alpha,
             "loss": self._loss(),
-            "schedule": replace(schedule, **{k: v for k, v in given.items() if not is_auto(v)}),
+            "schedule": schedule,
+            "precision": self.precision,
         }
 
     def _linear_settings(self, data: Labeled) -> linear.LinearSettings:
         base = linear.LinearSettings(loss=self._loss())
-        if self.solver == "adam":
-            base = replace(base, schedule=deep.adam_schedule(len(data)))
+        if self.solver not in ("auto", "lbfgs", "cg"):
+            base = replace(base, schedule=adam_schedule(len(data)))
         elif self.schedule == "pooled":
             base = linear.pooled(
                 base, data.rows.shape, early_stopping=bool(self.validation_fraction)
@@ -256,6 +305,27 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         elif self.schedule == "preconditioned":
             base = linear.preconditioned(base)
         return replace(base, **self._shared_settings(base.schedule, base.beta, len(data)))
+
+    def _deep_settings(self, rows: Rows, data: Labeled, n_labelled: int) -> deep.DeepSettings:
+        terms = self._terms(n_labelled, len(rows)) if self._is_deep else Terms()
+        beta = deep.DeepSettings.beta
+        if not self._is_deep:
+            line = self._linear_settings(data)
+            schedule, beta = line.schedule, line.beta
+        elif self.solver in ("lbfgs", "cg"):
+            schedule = SLIDES_SCHEDULE
+        else:
+            schedule = (
+                adam_schedule(len(rows), UNLABELED_EPOCHS) if terms else adam_schedule(len(data))
+            )
+        by_default = not self.map and deep.pretrains_by_default(self._loss(), schedule)
+        return deep.DeepSettings(
+            **self._shared_settings(schedule, beta, len(data) or len(rows)),
+            hidden_layers=tuple(self.hidden_layers),
+            pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
+            gaussian_inputs=not rows.in_unit_range(),
+            terms=terms,
+        )
 
     def _terms(self, n_labelled: int, n_rows: int) -> Terms:
         """By default both terms when some rows lack a label, and t-SNE alone when all do."""
@@ -271,65 +341,26 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             )
         return terms
 
-    def _fit_deep(
-        self,
-        key: jax.Array,
-        rows: Rows,
-        data: Labeled,
-        terms: Terms,
-        validation: Labeled | None,
-        hooks: Hooks,
-    ) -> Trained:
-        if self.solver in ("lbfgs", "cg"):
-            schedule = deep.SLIDES_SCHEDULE
-        elif terms:
-            schedule = deep.adam_schedule(len(rows), UNLABELED_EPOCHS)
-        else:
-            schedule = deep.adam_schedule(len(data))
-        by_default = deep.pretrains_by_default(self._loss(), schedule.solver)
-        settings = deep.DeepSettings(
-            **self._shared_settings(schedule, deep.DeepSettings.beta, len(data) or len(rows)),
-            hidden_layers=tuple(self.hidden_layers),
-            pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
-            gaussian_inputs=not rows.in_unit_range(),
-            terms=terms,
-        )
-        start_key, key = jax.random.split(key)
-        end = deep.fit_deep(
-            key,
-            data if len(data) else None,
-            settings,
-            all_rows=rows,
-            start=deep.start_layers(start_key, rows, settings, hooks),
-            validation=validation,
-            hooks=hooks,
-        )
-        self.layers_, self.activation_ = (
-            [tuple(layer) for layer in end.weights],
-            settings.activation,
-        )
-        return end
-
-    def _checkpoint(self, key: jax.Array, rows: Rows, labels: np.ndarray) -> Path | None:
+    def _checkpoint(
+        self, key: jax.Array, data: Labeled, rows: Rows, map_: core.Map, schedule: Schedule
+    ) -> Path:
         """A file named by the settings, the seed and the data, so that no other fit resumes it."""
-        if self.checkpoint_dir is None:
-            return None
-        arguments = self.get_params() | {"verbose": None, "random_state": None}
-        arguments["objective"] = getattr(self.objective, "__qualname__", self.objective)
-        digest = hashlib.sha256(repr((arguments, working_dtype())).encode())
-        for array in (np.asarray(jax.random.key_data(key)), labels):
-            digest.update(array.tobytes())
-        for _, block in rows.blocks():
-            digest.update(block.tobytes())
-        return Path(self.checkpoint_dir) / f"{digest.hexdigest()[:16]}.npz"
+        loss, solver = self._loss(), schedule.core_solver(core.shuffle(2, 2))
+        method = core.Method(map_, core.shuffle(2, 2), loss, solver)
+        # Code is told apart by the program that it makes, and not by its name or address.
+        unnamed = dict.fromkeys(("objective", "map", "solver", "verbose", "random_state"))
+        settings = repr((self.get_params() | unnamed, method_fingerprint(method, data, rows)))
+        return Path(self.checkpoint_dir or "", f"{digest(settings, key, data, rows)}.npz")
 
     @property
     def _n_features_out(self) -> int:
+        if hasattr(self, "weights_"):
+            return int(self.n_components_)
         return len(self.components_ if hasattr(self, "components_") else self.layers_[-1][1])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.target_tags.required = not np.size(self.hidden_layers)
+        tags.target_tags.required = not np.size(self.hidden_layers) and self.map is None
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -10,9 +10,15 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jtemb.callbacks import Progress
-from jtemb.console import progress_bars
-from jtemb.features.patches import with_channel_axis
+from jtemb.core.checks import check_choice
+from jtemb.core.hardware import PRECISIONS
+from jtemb.core.patches.features import standardize
+from jtemb.core.patches.layer import Recipe
+from jtemb.data.named import with_channel_axis
+from jtemb.estimators.inputs import make_key
+from jtemb.run import patches
+from jtemb.run.callbacks import Progress
+from jtemb.run.console import progress_bars
 
 _SUSPECT_SCALE = 100
 
@@ -40,6 +46,10 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     value_range: tuple[float, float] | None
     verbose: bool
+    random_state: Any
+    mirror: bool = False
+    # Pickles from before this argument lack it.
+    precision: str = "highest"
     value_range_: np.ndarray
     mean_: np.ndarray
 
@@ -49,12 +59,34 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self
 
     def fit_transform(self, X: Any, y: Any = None, extra_images: Sequence[Any] = ()) -> np.ndarray:
-        images = _as_images(X)
-        with progress_bars(self.verbose) as progress:
-            self._fit_dictionary([images, *map(_as_images, extra_images)], progress)
-            return self._fit_standardizer(images, progress)
+        return self.fit_dictionary(X, extra_images).fit_standardizer(X)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def fit_dictionary(
+        self, X: Any, extra_images: Sequence[Any] = (), *, progress: Progress | None = None
+    ) -> Self:
+        """The first half of `fit`. `progress(stage, done, total)` takes the place of the bars."""
+        image_sets = [_as_images(images) for images in (X, *extra_images)]
+        check_choice("precision", self.precision, PRECISIONS)
+        recipe = self._recipe(image_sets[0].shape[-1])
+        for settings in recipe:
+            settings.check()
+        patches.check_codes_fit(len(image_sets[0]), recipe)
+        key, bounds = make_key(self.random_state), self._bounds(image_sets)
+        with progress_bars(self.verbose, progress) as report:
+            self._keep(patches.fit_stack(key, image_sets, bounds, recipe, report))
+        return self
+
+    def fit_standardizer(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
+        """The second half of `fit`, which returns the features of `X`.
+
+        Call it again to try another `pool_grid` or `mirror` on the same dictionary.
+        """
+        check_is_fitted(self, "value_range_")
+        codes = self._encode(_as_images(X), progress)
+        self._keep_moments(*patches.fit_standardizer(codes))
+        return self._standardize(codes)
+
+    def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         check_is_fitted(self, "mean_")
         images = _as_images(X)
         low, high = _pixel_range([images])
@@ -63,8 +95,21 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             fitted = "{:g} to {:g}".format(*self.value_range_)
             message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {fitted}."
             warnings.warn(message, stacklevel=3)
-        with progress_bars(self.verbose) as progress:
-            return self._standardize(self._encode(images, progress))
+        return self._standardize(self._encode(images, progress))
+
+    @property
+    def n_channels(self) -> int:
+        """How many channels the fitted dictionary's images have."""
+        return self._stack().layers[0].n_inputs
+
+    def _encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
+        with progress_bars(self.verbose, progress) as report:
+            return patches.encode_stack(
+                images, self._stack(), mirror=self.mirror, precision=self.precision, progress=report
+            )
+
+    def _standardize(self, codes: np.ndarray) -> np.ndarray:
+        return np.asarray(standardize(codes, self.mean_, getattr(self, "scale_", None)))
 
     def _bounds(self, image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
         """The pixel values that map to 0 and 1."""
@@ -78,22 +123,17 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return given
 
     @abstractmethod
-    def _fit_dictionary(self, image_sets: list[np.ndarray], progress: Progress) -> None: ...
+    def _recipe(self, n_channels: int) -> Recipe: ...
 
     @abstractmethod
-    def _fit_standardizer(self, images: np.ndarray, progress: Progress) -> np.ndarray:
-        """Also returns the images' features."""
+    def _keep(self, stack: patches.Stack) -> None:
+        """Set the fitted attributes that `_stack` reads."""
 
     @abstractmethod
-    def _encode(self, images: np.ndarray, progress: Progress) -> np.ndarray: ...
+    def _stack(self) -> patches.Stack: ...
 
     @abstractmethod
-    def _standardize(self, codes: np.ndarray) -> np.ndarray: ...
-
-    @property
-    @abstractmethod
-    def _n_channels(self) -> int:
-        """How many channels the fitted dictionary's images have."""
+    def _keep_moments(self, mean: np.ndarray, scale: np.ndarray) -> None: ...
 
     @property
     def _n_features_out(self) -> int:

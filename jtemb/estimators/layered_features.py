@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jtemb.callbacks import Progress
-from jtemb.checks import check_choice, check_count
+from jtemb.core.checks import check_choice, check_count
+from jtemb.core.patches.layer import Coder, Layer, LayerSettings, Recipe, two_layers
+from jtemb.core.patches.whitening import Whitening
 from jtemb.estimators.image_transformer import ImageTransformer
-from jtemb.estimators.inputs import make_key
-from jtemb.features import stack
-from jtemb.features.layer import Coder, FeatureLayer, LayerSettings
-from jtemb.features.pipeline import fit_standardizer
-from jtemb.features.whitening import Whitening
+from jtemb.run.patches import Stack
 
 
 class LayeredFeatures(ImageTransformer):
@@ -25,6 +22,7 @@ class LayeredFeatures(ImageTransformer):
             helps where left and right do not matter: photographs, but not digits or text.
         value_range: the darkest and brightest pixel values. None takes them from the images
             given to `fit`.
+        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
 
@@ -41,6 +39,7 @@ class LayeredFeatures(ImageTransformer):
         pool_grid: int = 4,
         mirror: bool = False,
         value_range: tuple[float, float] | None = None,
+        precision: str = "highest",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -48,47 +47,32 @@ class LayeredFeatures(ImageTransformer):
         self.pool_grid = pool_grid
         self.mirror = mirror
         self.value_range = value_range
+        self.precision = precision
         self.verbose = verbose
         self.random_state = random_state
 
-    def _fit_dictionary(self, image_sets: list[np.ndarray], progress: Progress) -> None:
+    def _recipe(self, n_channels: int) -> Recipe:
         check_count("n_atoms", self.n_atoms, minimum=2)
-        check_count("pool_grid", self.pool_grid)
         check_choice("mirror", self.mirror, (True, False))
-        recipe = stack.two_layers(self.n_atoms, self.pool_grid)
-        stack.check_codes_fit(len(image_sets[0]), self.pool_grid**2 * self.n_atoms, self.mirror)
-        key, bounds = make_key(self.random_state), self._bounds(image_sets)
-        self.value_range_, layers = stack.fit_stack(key, image_sets, bounds, recipe, progress)
+        return two_layers(self.n_atoms, self.pool_grid)
+
+    def _keep(self, stack: Stack) -> None:
+        self.value_range_ = stack.value_range
         # The settings are stored, so that a saved model outlives a change to the recipe.
-        self.layers_: list[dict[str, Any]] = [
-            {"settings": asdict(settings), **layer._asdict()}
-            for settings, layer in zip(recipe, layers, strict=True)
-        ]
+        self.layers_ = [{**vars(x), "settings": asdict(x.settings)} for x in stack.layers]
 
-    def _fit_standardizer(self, images: np.ndarray, progress: Progress) -> np.ndarray:
-        codes = self._encode(images, progress)
-        self.mean_ = fit_standardizer(codes)[0]
-        return self._standardize(codes)
-
-    def _encode(self, images: np.ndarray, progress: Progress) -> np.ndarray:
+    def _stack(self) -> Stack:
         *lower, top = (
-            LayerSettings(**{**layer["settings"], "coder": Coder(**layer["settings"]["coder"])})
-            for layer in self.layers_
-        )
-        layers = [
-            FeatureLayer(
-                Whitening(*layer["whitening"]), layer["atoms"], Whitening(*layer["mixing"])
+            Layer(
+                LayerSettings(**{**x["settings"], "coder": Coder(**x["settings"]["coder"])}),
+                Whitening(*x["whitening"]),
+                x["atoms"],
+                Whitening(*x["mixing"]),
             )
-            for layer in self.layers_
-        ]
-        fitted = stack.Stack(self.value_range_, layers)
-        recipe = (*lower, replace(top, grid=self.pool_grid))
-        return stack.encode_stack(images, fitted, recipe, mirror=self.mirror, progress=progress)
+            for x in self.layers_
+        )
+        top = replace(top, settings=replace(top.settings, grid=self.pool_grid))
+        return Stack(self.value_range_, (*lower, top))
 
-    def _standardize(self, codes: np.ndarray) -> np.ndarray:
-        return stack.equalize(codes, self.mean_)
-
-    @property
-    def _n_channels(self) -> int:
-        first = self.layers_[0]
-        return int(len(first["whitening"][0]) // first["settings"]["patch_size"] ** 2)
+    def _keep_moments(self, mean: np.ndarray, scale: np.ndarray) -> None:
+        self.mean_ = mean

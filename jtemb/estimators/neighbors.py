@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.checks import check_count
-from jtemb.classify import knn
+from jtemb.core.checks import check_count
 from jtemb.estimators.inputs import check_labels_given, encode_labels, is_auto, make_key
-from jtemb.numerics import host_generator
+from jtemb.run import neighbors as knn
+from jtemb.run.splits import host_generator
 
 _MOST_LEFT_OUT = 10_000
 _FLOATS = (np.float64, np.float32)

@@ -4,16 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jtemb.callbacks import Progress
-from jtemb.checks import check_choice, check_count
+from jtemb.core.checks import check_choice
+from jtemb.core.patches.layer import Layer, Recipe, paper_layer
+from jtemb.core.patches.whitening import Whitening
 from jtemb.estimators.image_transformer import ImageTransformer
-from jtemb.estimators.inputs import is_auto, make_key
-from jtemb.features import pipeline
-from jtemb.features.encoding import Encoding
-from jtemb.features.whitening import Whitening
-
-_PATCHES_PER_ATOM = 100
-_FEWEST_PATCHES = 20_000
+from jtemb.estimators.inputs import is_auto
+from jtemb.run.patches import Stack
 
 
 class PatchFeatures(ImageTransformer):
@@ -30,6 +26,7 @@ class PatchFeatures(ImageTransformer):
             given to `fit`.
         n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
         n_rounds: rounds of OMP-1.
+        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
 
@@ -51,6 +48,7 @@ class PatchFeatures(ImageTransformer):
         value_range: tuple[float, float] | None = None,
         n_patches: int | str = "auto",
         n_rounds: int = 50,
+        precision: str = "highest",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -63,47 +61,35 @@ class PatchFeatures(ImageTransformer):
         self.value_range = value_range
         self.n_patches = n_patches
         self.n_rounds = n_rounds
+        self.precision = precision
         self.verbose = verbose
         self.random_state = random_state
 
-    def _encoding(self, contrast: bool) -> Encoding:
-        return Encoding(
-            self.patch_size, contrast, pool_size=self.pool_size, pool_grid=self.pool_grid
-        )
-
-    def _fit_dictionary(self, image_sets: list[np.ndarray], progress: Progress) -> None:
+    def _recipe(self, n_channels: int) -> Recipe:
         check_choice("contrast", self.contrast, ("auto", True, False))
-        check_count("n_atoms", self.n_atoms, minimum=2)
-        contrast = image_sets[0].shape[-1] > 1 if is_auto(self.contrast) else bool(self.contrast)
-        encoding = self._encoding(contrast)
-        enough = max(_FEWEST_PATCHES, _PATCHES_PER_ATOM * self.n_atoms)
-        n_patches: Any = enough if is_auto(self.n_patches) else self.n_patches
-        settings = pipeline.DictionarySettings(
-            self.n_atoms, self.dictionary, n_patches, self.n_rounds
+        settings = paper_layer(
+            self.n_atoms,
+            self.patch_size,
+            self.pool_grid,
+            contrast=n_channels > 1 if is_auto(self.contrast) else bool(self.contrast),
+            pool_size=self.pool_size,
+            dictionary=self.dictionary,
+            n_patches=None if is_auto(self.n_patches) else self.n_patches,
+            n_rounds=self.n_rounds,
         )
-        pipeline.check_codes_fit(len(image_sets[0]), self.n_atoms, encoding)
-        key, bounds = make_key(self.random_state), self._bounds(image_sets)
-        book = pipeline.fit_codebook(key, image_sets, bounds, settings, encoding, progress)
-        self.value_range_, self.atoms_, self.contrast_ = book.value_range, book.atoms, contrast
-        self.whitening_mean_, self.whitening_matrix_ = book.whitening
+        return (settings,)
 
-    def _fit_standardizer(self, images: np.ndarray, progress: Progress) -> np.ndarray:
-        codes = self._encode(images, progress)
-        self.mean_, self.scale_ = pipeline.fit_standardizer(codes)
-        return self._standardize(codes)
+    def _keep(self, stack: Stack) -> None:
+        self.value_range_, (layer,) = stack
+        self.atoms_, self.contrast_ = layer.atoms, layer.settings.contrast
+        self.whitening_mean_, self.whitening_matrix_ = layer.whitening
 
-    def _encode(self, images: np.ndarray, progress: Progress) -> np.ndarray:
+    def _stack(self) -> Stack:
+        sizes = (len(self.atoms_), self.patch_size, self.pool_grid)
+        settings = paper_layer(*sizes, contrast=self.contrast_, pool_size=self.pool_size)
+        settings.check()
         whitening = Whitening(self.whitening_mean_, self.whitening_matrix_)
-        book = pipeline.Codebook(self.value_range_, whitening, self.atoms_)
-        return pipeline.encode_images(
-            images, book, self._encoding(self.contrast_), progress=progress
-        )
+        return Stack(self.value_range_, (Layer(settings, whitening, self.atoms_),))
 
-    def _standardize(self, codes: np.ndarray) -> np.ndarray:
-        codes -= self.mean_
-        codes /= self.scale_
-        return codes
-
-    @property
-    def _n_channels(self) -> int:
-        return int(self.atoms_.shape[1] // self.patch_size**2)
+    def _keep_moments(self, mean: np.ndarray, scale: np.ndarray) -> None:
+        self.mean_, self.scale_ = mean, scale

@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from jtemb.checks import check_choice
+from jtemb.core.checks import check_choice
 from jtemb.estimators.embedding import TEmbedding
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier

@@ -33,7 +33,7 @@ import sys, jtemb.cli
 assert not {"jax", "sklearn", "matplotlib", "tensorflow_datasets"} & set(sys.modules)
 import jax
 before = dict(jax.config.values)
-import jtemb.classify, jtemb.features, jtemb.embedding.deep, jtemb.embedding.linear
+import jtemb.classify, jtemb.features, jtemb.embedding, jtemb.core, jtemb.run.deep
 assert not {"sklearn", "matplotlib", "tensorflow_datasets"} & set(sys.modules)
 from jtemb import *
 assert not {"matplotlib", "tensorflow_datasets"} & set(sys.modules)

@@ -11,7 +11,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from jtemb import NeighborClassifier, TEmbedding, load, memory, objectives, save
+from jtemb import NeighborClassifier, TEmbedding, load, objectives, save
+from jtemb.run import memory
 
 
 def fit(x, y, n_components=2, **arguments):

@@ -5,7 +5,6 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from jtemb import LayeredFeatures, TEmbedding, load, preset, save
-from jtemb.callbacks import silent
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,7 @@ def test_mirror_images_get_the_same_features_only_when_asked(fitted, digits):
     images, mirrored = digits[0], digits[0][:, :, ::-1]
     assert not np.allclose(fitted.transform(images), fitted.transform(mirrored), atol=0.1)
     blind = copy.copy(fitted).set_params(mirror=True)
-    blind._fit_standardizer(images[..., None], silent)
+    blind.fit_standardizer(images)
     np.testing.assert_allclose(blind.transform(images), blind.transform(mirrored), atol=1e-5)
 
 

@@ -75,8 +75,8 @@ def test_foreign_and_truncated_files_give_one_line_and_run_no_code(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("model.json", json.dumps({"format": "jtemb", "version": 3}))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+        archive.writestr("model.json", json.dumps({"format": "jtemb", "version": 99}))
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         load(tmp_path / "new")
 
 

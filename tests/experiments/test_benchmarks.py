@@ -4,9 +4,9 @@ import pytest
 
 from experiments.benchmarks.minibatch import dense_loss
 from experiments.benchmarks.stages import plain_encode
-from jtemb.embedding.loss import Params
-from jtemb.features.encoding import Encoding
-from jtemb.features.pipeline import DictionarySettings, encode_images, fit_codebook
+from jtemb.core.loss import Params
+from jtemb.core.patches.layer import paper_layer
+from jtemb.run.patches import encode_stack, fit_stack
 from tests import plain
 
 
@@ -19,10 +19,7 @@ def test_the_dense_baseline_is_the_same_loss(blobs, rng, objective):
 
 
 def test_the_plain_encoder_gives_the_same_codes(rng):
-    images, encoding = rng.random((2, 8, 8, 3), np.float32), Encoding(4)
-    book = fit_codebook(
-        jax.random.key(0), [images], (0, 1), DictionarySettings(16, "random", 99), encoding
-    )
-    np.testing.assert_allclose(
-        plain_encode(images, book, encoding), encode_images(images, book, encoding), atol=1e-4
-    )
+    images, recipe = rng.random((2, 8, 8, 3), np.float32), (paper_layer(16, 4, n_patches=99),)
+    stack = fit_stack(jax.random.key(0), [images], (0, 1), recipe)
+    expected = encode_stack(images, stack)
+    np.testing.assert_allclose(plain_encode(images, stack.layers[0]), expected, atol=1e-4)

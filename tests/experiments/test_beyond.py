@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,7 +10,9 @@ from sklearn.metrics import average_precision_score
 from experiments.beyond import __main__ as beyond
 from experiments.beyond.coders import MatchingPursuit, ReceptiveFields, SparseCoding
 from experiments.beyond.codes import mean_average_precision
-from jtemb.features.layer import Coder
+from jtemb.features import learn_dictionary
+
+omp = partial(learn_dictionary, n_rounds=10)
 
 
 @pytest.fixture
@@ -50,14 +53,14 @@ def test_refitted_atoms_rebuild_patches_better_than_omp_1s(rng):
     def error(atoms):
         return np.sum((jax.jit(coder.signed)(patches, atoms) @ atoms - patches) ** 2)
 
-    start = Coder().learn(key, patches, 8)
-    assert error(coder.learn(key, patches, 8)) < error(start)
+    start = omp(key, patches, 8)
+    assert error(coder.learn(key, patches, 8, omp)) < error(start)
 
 
 def test_a_receptive_field_holds_the_inputs_that_are_loud_together(rng):
     loudness = rng.exponential(size=(2000, 2))[:, [0, 1] * 4]
     patches = (loudness * rng.normal(size=(2000, 8))).astype("f")
-    atoms = ReceptiveFields(n_fields=2, share=0.5).learn(jax.random.key(0), patches, 4)
+    atoms = ReceptiveFields(n_fields=2, share=0.5).learn(jax.random.key(0), patches, 4, omp)
     assert {tuple(np.flatnonzero(atom)) for atom in atoms} <= {(0, 2, 4, 6), (1, 3, 5, 7)}
 
 

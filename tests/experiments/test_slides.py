@@ -11,10 +11,10 @@ from scipy.spatial.distance import cdist
 from experiments import deep_mnist, deep_usps, semi_supervised
 from experiments.harness.run import Size
 from experiments.slides import margin, splits
-from jtemb.embedding.batches import Labeled
-from jtemb.embedding.linear import LinearMap
-from jtemb.embedding.loss import Batch, Params
-from jtemb.rows import Rows
+from jtemb.core.batches import Batch
+from jtemb.core.loss import Params
+from jtemb.run.batches import Labeled
+from jtemb.run.rows import Rows
 
 
 def test_the_experiments_run_at_a_tiny_size(tmp_path):
@@ -38,7 +38,10 @@ def test_usps_is_read_from_matlabs_layout_and_split_by_class(tmp_path):
     np.testing.assert_array_equal(images[:, 1, 0, 0] % 10, labels)
 
     args = argparse.Namespace(data_dir=tmp_path, preset="full")
-    fixed, *others = splits.usps(SimpleNamespace(args=args, size=Size(), tiny=False))
+    used = {}
+    run = SimpleNamespace(args=args, size=Size(), tiny=False, uses_data=used.__setitem__)
+    fixed, *others = splits.usps(run)
+    assert list(used) == ["usps"]
     assert (fixed.test.rows.read()[:, 1] == 1).all() and len(others) == 5
     assert len({split.identity["train"] for split in others}) == 5
     for split in (fixed, *others):
@@ -53,13 +56,13 @@ def test_missing_usps_says_what_to_supply(tmp_path):
 
 def test_the_margin_loss_equals_its_loops(rng):
     z, y = rng.normal(size=(14, 2)), np.repeat(np.arange(7) % 3, 2)
-    batch, d = Batch(z, y, np.arange(14) < 12), cdist(z, z, "sqeuclidean")
+    batch, d = Batch(None, y, np.arange(14) < 12, z=z), cdist(z, z, "sqeuclidean")
     expected = [
         0.3 * d[i, i + 1]
         + sum(max(0, 1 + d[i, i + 1] - d[i, j]) for j in range(12) if y[j] != y[i])
         for i in range(0, 12, 2)
     ]
-    value = jax.jit(margin.MarginLoss(0.3))(Params(np.eye(2), 0.0), LinearMap(0.0), batch)
+    value = jax.jit(margin.MarginLoss(0.3))(batch, Params(None, 0.0))
     assert value == pytest.approx(np.mean(expected), rel=1e-4)
 
 

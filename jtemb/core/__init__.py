@@ -1,0 +1,63 @@
+"""The whole method in pure JAX: arrays and pytrees in, arrays and pytrees out.
+
+Every function here runs under `jit` and `vmap`, and under `grad` where a gradient means something.
+It branches on shapes and static settings only, and so checks no values. `docs/core.md` is its page.
+"""
+
+from jtemb.core.batches import Batch, shuffle
+from jtemb.core.directions import fit_preconditioner
+from jtemb.core.kernels import log_kernel
+from jtemb.core.loss import PairLoss
+from jtemb.core.maps.base import Map
+from jtemb.core.maps.linear import linear
+from jtemb.core.maps.mlp import mlp
+from jtemb.core.maps.rbm import rbm_start
+from jtemb.core.neighbors import knn_predict, nearest_neighbors
+from jtemb.core.objectives import cmm, mcml, nca
+from jtemb.core.pairs import summarize_pairs
+from jtemb.core.patches.dictionary import learn_dictionary
+from jtemb.core.patches.features import extract, learn_features, learn_layered_features
+from jtemb.core.patches.whitening import fit_whitening, whiten
+from jtemb.core.pytrees import pytree
+from jtemb.core.solvers.searching import cg, lbfgs
+from jtemb.core.solvers.stochastic import adam
+from jtemb.core.targets import Target, classes, given_pairs, label_vectors, values
+from jtemb.core.train import Method, epoch, fit, init, step
+
+__all__ = [
+    "Batch",
+    "Map",
+    "Method",
+    "PairLoss",
+    "Target",
+    "adam",
+    "cg",
+    "classes",
+    "cmm",
+    "epoch",
+    "extract",
+    "fit",
+    "fit_preconditioner",
+    "fit_whitening",
+    "given_pairs",
+    "init",
+    "knn_predict",
+    "label_vectors",
+    "lbfgs",
+    "learn_dictionary",
+    "learn_features",
+    "learn_layered_features",
+    "linear",
+    "log_kernel",
+    "mcml",
+    "mlp",
+    "nca",
+    "nearest_neighbors",
+    "pytree",
+    "rbm_start",
+    "shuffle",
+    "step",
+    "summarize_pairs",
+    "values",
+    "whiten",
+]

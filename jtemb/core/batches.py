@@ -1,0 +1,200 @@
+"""Minibatches of one shape, and the samplers that draw an epoch of them."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jtemb.core import hardware
+from jtemb.core.checks import check_count
+from jtemb.core.numerics import AnyArray, ceil_div, pad_rows, round_up, safe_divide
+from jtemb.core.pytrees import pytree, static
+from jtemb.core.targets import Pairs
+
+
+class Batch(NamedTuple):
+    """Rows `x` and their labels or target `y`: a whole data set, or one minibatch of it.
+
+    Rows where `mask` is False are padding. Pairs form within each row of `groups`, or over all
+    rows if it is None. `unlabeled` holds further rows, for the terms that need no labels. In what
+    a loss is given, `z` holds the embedded rows.
+
+    >>> data = core.Batch(jnp.zeros((4, 3)), jnp.array([0, 0, 1, 1]), jnp.ones(4, bool))
+    >>> data.groups is None
+    True
+    """
+
+    x: Any
+    y: Any
+    mask: Any
+    groups: Any = None
+    unlabeled: "Batch | None" = None
+    z: Any = None
+
+
+class Sampler(Protocol):
+    """A pytree that cuts a data set into an epoch of `n_batches` minibatches."""
+
+    @property
+    def n_batches(self) -> int: ...
+
+    @property
+    def n_slots(self) -> int:
+        """The rows that the data may be padded to."""
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        """The minibatches, stacked, with row numbers for `x`. It does not read `data.x`.
+
+        An `x` of None stands for all the rows, where they lie.
+        """
+
+
+def _at_rows(data: Batch, rows: Array, mask: Array) -> Batch:
+    rows %= len(data.mask)
+    return Batch(rows, jax.tree.map(lambda y: jnp.asarray(y)[rows], data.y), mask)
+
+
+def _deal(key: Array, mask: Array, n_hands: int, size: int) -> Array:
+    """(n_hands, size) shuffled positions. Real rows come first, and are shared out evenly."""
+    draws = jax.random.bits(key, (n_hands * size,), jnp.uint32) >> 1
+    order = jnp.argsort(jnp.where(pad_rows(mask, len(draws)), draws, jnp.uint32(2**31)))
+    return order.reshape(size, n_hands).T
+
+
+@pytree
+class Shuffle:
+    """Equal minibatches that drop no row, each in `n_groups` random groups.
+
+    With `in_place`, the one minibatch is the data itself, which is then never copied.
+    """
+
+    n_batches: int = static()
+    size: int = static()
+    n_groups: int = static(default=1)
+    in_place: bool = static(default=False)
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_batches * self.size
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        if self.in_place:
+            batch = jax.tree.map(lambda x: jnp.asarray(x)[None], data._replace(x=None))
+        else:
+            rows = _deal(key, data.mask, self.n_batches, self.size)
+            batch = _at_rows(data, rows, pad_rows(data.mask, self.n_slots)[rows])
+        if self.n_groups == 1:
+            return batch
+        size = ceil_div(batch.mask.shape[1], self.n_groups)
+        keys = jax.random.split(jax.random.fold_in(key, 1), self.n_batches)
+        groups = jax.vmap(lambda key, mask: _deal(key, mask, self.n_groups, size))(keys, batch.mask)
+        return batch._replace(groups=groups)
+
+
+def shuffle(
+    n_rows: int, batch_size: int, *, group_size: int | None = None, multiple: int = 1
+) -> Shuffle:
+    """The sampler of equal minibatches of at most `batch_size`, padded to a `multiple`.
+
+    With `group_size`, pairs form only within random groups of that many rows, so that a large
+    minibatch costs time in proportion to its rows.
+
+    >>> sampler = core.shuffle(10, 4)
+    >>> data = core.Batch(None, jnp.arange(10), jnp.ones(10, bool))
+    >>> print(sampler.draw(jax.random.key(0), data).mask.sum(axis=1))
+    [4 3 3]
+    """
+    check_count("batch_size", batch_size, minimum=2)
+    n_batches = ceil_div(n_rows, batch_size)
+    largest = ceil_div(n_rows, n_batches)
+    n_groups = ceil_div(largest, group_size or largest)
+    return Shuffle(n_batches, round_up(largest, multiple), n_groups, in_place=n_batches == 1)
+
+
+class Graph(NamedTuple):
+    """(n, k) row numbers, and the chance of drawing each. A row's chances sum to 1, or are 0."""
+
+    neighbors: AnyArray
+    chances: AnyArray
+
+
+@pytree
+class Paired:
+    """Minibatches in which rows 2m and 2m + 1 are a row and a neighbour drawn from the graph."""
+
+    graph: Graph
+    order: Shuffle
+
+    @property
+    def n_batches(self) -> int:
+        return self.order.n_batches
+
+    @property
+    def n_slots(self) -> int:
+        return self.order.n_slots
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        order_key, choice_key = jax.random.split(key)
+        first = self.order.draw(order_key, data)
+        neighbors, chances = (jnp.take(x, first.x, axis=0, mode="clip") for x in self.graph)
+        chosen = jax.random.categorical(choice_key, jnp.log(chances))[..., None]
+        second = jnp.take_along_axis(neighbors, chosen, axis=-1)[..., 0]
+        rows = jnp.stack([first.x, second], axis=-1).reshape(self.n_batches, -1)
+        mask = jnp.stack([first.mask, first.mask & chances.any(axis=-1)], axis=-1)
+        return _at_rows(data, rows, mask.reshape(rows.shape))
+
+
+def paired(graph: Graph, n_pairs: int, multiple: int = 1) -> Paired:
+    order = shuffle(len(graph.neighbors), max(n_pairs, 2), multiple=multiple)
+    return Paired(graph, replace(order, in_place=False))
+
+
+@pytree
+class Mixed:
+    """An epoch visits each row once, and goes round the labelled ones as often as that takes."""
+
+    labeled: Any
+    unlabeled: Any
+
+    @property
+    def n_batches(self) -> int:
+        return int(self.unlabeled.n_batches)
+
+    @property
+    def n_slots(self) -> int:
+        return int(self.labeled.n_slots)
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        keys = jax.random.split(key, 1 + ceil_div(self.n_batches, self.labeled.n_batches))
+        rounds = jax.vmap(lambda key: self.labeled.draw(key, data._replace(unlabeled=None)))
+        labeled: Batch = jax.tree.map(
+            lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:])[: self.n_batches],
+            rounds(keys[1:]),
+        )
+        return labeled._replace(unlabeled=self.unlabeled.draw(keys[0], data.unlabeled))
+
+
+def sampler_for(
+    y: Any, n_rows: int, batch_size: int, group_size: int | None = None, multiple: int = 1
+) -> Sampler:
+    """A shuffle, unless that would part the given pairs of `y`."""
+    plain = shuffle(n_rows, batch_size, group_size=group_size, multiple=multiple)
+    if not isinstance(y, Pairs) or plain.n_batches == plain.n_groups == 1:
+        return plain
+    # The rows may be a sorted subset of those that the pairs were given for.
+    positions = jnp.searchsorted(y.number, y.partners).clip(max=n_rows - 1)
+    present = (jnp.asarray(y.number)[positions] == y.partners).astype(jnp.float32)
+    chances = safe_divide(present, present.sum(axis=1, keepdims=True))
+    return paired(Graph(positions, chances), min(batch_size, group_size or n_rows) // 2, multiple)
+
+
+def take(data: Batch, drawn: Batch) -> Batch:
+    """One drawn minibatch, with its rows in place of their numbers."""
+    x = data.x if drawn.x is None else jax.tree.map(lambda x: jnp.asarray(x)[drawn.x], data.x)
+    if hardware.n_dividing_devices() > 1:
+        x = jax.lax.with_sharding_constraint(x, hardware.DIVIDED)
+    others = data.unlabeled and drawn.unlabeled and take(data.unlabeled, drawn.unlabeled)
+    return drawn._replace(x=x, unlabeled=others)

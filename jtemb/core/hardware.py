@@ -1,0 +1,62 @@
+"""What a program knows of its devices while it is traced: their kind, number and precision."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import PartitionSpec
+from jax.typing import ArrayLike
+
+from jtemb.core.checks import check_choice
+
+AXIS = "rows"
+DIVIDED = PartitionSpec(AXIS)
+COPIED = PartitionSpec()
+PRECISIONS = ("highest", "bfloat16", "auto")
+_ROUNDED = "BF16_BF16_F32"
+
+
+def platform() -> str:
+    chosen = jax.default_device.value
+    return jax.default_backend() if chosen is None else str(getattr(chosen, "platform", chosen))
+
+
+def on_cpu() -> bool:
+    return platform() == "cpu"
+
+
+def n_dividing_devices() -> int:
+    """How many devices the mesh in force divides rows among."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return int(mesh.shape[AXIS]) if AXIS in mesh.auto_axes else 1
+
+
+@cache
+def _has_amx() -> bool:
+    flags = Path("/proc/cpuinfo")
+    return flags.exists() and b"amx_bf16" in flags.read_bytes()
+
+
+def in_bfloat16(precision: str) -> bool:
+    """Under "auto", that is where such products are faster: GPUs, TPUs and CPUs with AMX."""
+    check_choice("precision", precision, PRECISIONS)
+    return (not on_cpu() or _has_amx()) if precision == "auto" else precision == "bfloat16"
+
+
+def products_in(precision: str) -> AbstractContextManager[None]:
+    """Set the precision of every product that names none. `numerics.matmul` stays exact.
+
+    "bfloat16" rounds a product's inputs, and still adds up in float32.
+    """
+    return jax.default_matmul_precision(_ROUNDED if in_bfloat16(precision) else "highest")
+
+
+def product(a: ArrayLike, b: ArrayLike) -> Array:
+    """A product of features or of a map. A CPU obeys `products_in` only if it is given bfloat16."""
+    if jax.default_matmul_precision.value != _ROUNDED:
+        return jnp.matmul(a, b)
+    rounded = (jnp.asarray(x).astype(jnp.bfloat16) for x in (a, b))
+    return jnp.matmul(*rounded, preferred_element_type=jnp.float32).astype(jnp.result_type(a, b))

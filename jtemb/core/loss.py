@@ -1,0 +1,87 @@
+"""The loss of one embedded minibatch, before the penalty."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jtemb.core import hardware
+from jtemb.core.batches import Batch
+from jtemb.core.checks import check_choice
+from jtemb.core.kernels import KERNELS
+from jtemb.core.numerics import pad_rows
+from jtemb.core.objectives import NORMALIZATIONS, OBJECTIVES, Objective, mcml
+
+# Beyond these, a learned alpha changes nothing but would overflow.
+_LOG_ALPHA_RANGE = (-7.0, 16.0)
+
+
+class Params(NamedTuple):
+    """All that is trained: the map's `weights`, alpha, and a `head` that only the loss reads."""
+
+    weights: Any
+    log_alpha: Any
+    head: Any = None
+
+    @property
+    def alpha(self) -> Array:
+        return jnp.exp(jnp.clip(self.log_alpha, *_LOG_ALPHA_RANGE))
+
+
+class Loss(Protocol):
+    """A pytree that scores `batch.z`. `key` is given only where noise may be added."""
+
+    def __call__(self, batch: Batch, params: Params, key: Array | None) -> Array: ...
+
+
+class _Foreign:
+    """A user's objective, equal to no other: it may have changed since it was last compiled."""
+
+    def __init__(self, function: Objective) -> None:
+        self.function = function
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Array:
+        return self.function(*arguments, **options)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class PairLoss:
+    """An objective with its kernel. `normalization=None` is the objective's own default.
+
+    With groups, the loss is the mean of the objective over them.
+
+    >>> loss = core.PairLoss(core.nca, kernel="gaussian")
+    >>> z, y = jnp.array([[0.0], [0.0], [9.0], [9.0]]), jnp.array([0, 0, 1, 1])
+    >>> print(loss.of_points(z, y, jnp.ones(4, bool), 1.0))
+    -1.0
+    """
+
+    objective: Objective = mcml
+    kernel: str = "t"
+    normalization: str | None = None
+    learn_alpha: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("kernel", self.kernel, KERNELS)
+        check_choice("normalization", self.normalization, (None, *NORMALIZATIONS))
+        if not any(self.objective is own for own in OBJECTIVES.values()):
+            object.__setattr__(self, "objective", _Foreign(self.objective))
+
+    def of_points(self, z: Array, y: Any, mask: Any, alpha: Any) -> Array:
+        alpha = alpha if self.learn_alpha else lax.stop_gradient(alpha)
+        options = {} if self.normalization is None else {"normalization": self.normalization}
+        return self.objective(z, y, alpha if self.kernel == "t" else None, mask=mask, **options)
+
+    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
+        rows = (batch.z, batch.y, batch.mask)
+        if batch.groups is None:
+            return self.of_points(*rows, params.alpha)
+        return lax.map(
+            lambda group: self.of_points(group[0], group[1], group[2], params.alpha),
+            jax.tree.map(lambda x: pad_rows(x, batch.groups.size)[batch.groups], rows),
+            batch_size=None if hardware.on_cpu() else len(batch.groups),
+        ).mean()

@@ -1,0 +1,1 @@
+"""Maps from rows or images to a few dimensions, and their starts."""

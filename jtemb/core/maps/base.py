@@ -1,0 +1,78 @@
+"""What a map is."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jtemb.core.hardware import products_in
+
+
+def squared_weights(params: Any) -> Any:
+    """The sum of the squares of every matrix and kernel in a pytree. Biases go free."""
+    return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params) if leaf.ndim > 1)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Map:
+    """z = apply(params, x), for rows or images `x`.
+
+    Args:
+        init: `(key, x) -> params`, from example rows. `params` is any pytree of float arrays.
+        apply: `(params, x) -> (n, d)` points.
+        apply_training: for dropout or batch statistics, `(params, x, key) -> (points, params)`.
+            The statistics are leaves of `params`, and come back updated. Optax optimisers call
+            this. L-BFGS and CG need a loss without noise, and call `apply`.
+        penalty: `params -> scalar`, which training multiplies by beta.
+        is_linear: whether `apply` is linear in `params`. A line search then runs on the points.
+        made_by: for jtemb's own maps, the function's name and arguments, which a model file keeps.
+
+    >>> scaling = core.Map(lambda key, x: jnp.ones(x.shape[1]), lambda gains, x: gains * x)
+    >>> x = jnp.array([[1.0, 2.0]])
+    >>> print(scaling.apply(scaling.init(jax.random.key(0), x), x))
+    [[1. 2.]]
+    """
+
+    init: Callable[[Array, Any], Any]
+    apply: Callable[[Any, Any], Array]
+    _: KW_ONLY
+    apply_training: Callable[[Any, Any, Array], tuple[Array, Any]] | None = None
+    penalty: Callable[[Any], Any] = squared_weights
+    is_linear: bool = False
+    made_by: tuple[str, dict[str, Any]] | None = None
+
+    # Equal maps share compiled code. What a user's functions depend on cannot be seen, so such a
+    # map equals only itself.
+    def __eq__(self, other: object) -> bool:
+        known = isinstance(other, Map) and self.made_by is not None
+        return self is other or (known and self.made_by == getattr(other, "made_by", None))
+
+    def __hash__(self) -> int:
+        return id(self) if self.made_by is None else hash(self.made_by[0])
+
+    def __repr__(self) -> str:
+        name, arguments = self.made_by or ("Map", {"init": self.init, "apply": self.apply})
+        return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+    def with_precision(self, precision: str) -> "Map":
+        """This map with its products in "highest", "bfloat16" or "auto" precision."""
+        plain = [getattr(self, name) for name in ("apply", "apply_training")]
+        apply, training = (f and _InPrecision(getattr(f, "plain", f), precision) for f in plain)
+        name, arguments = self.made_by or (None, {})
+        made_by = None if name is None else (name, {**arguments, "precision": precision})
+        return replace(self, apply=apply, apply_training=training, made_by=made_by)
+
+
+class _InPrecision:
+    def __init__(self, plain: Callable[..., Any], precision: str) -> None:
+        self.plain, self.products = plain, partial(products_in, precision)
+        self.products()
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self.products():
+            return self.plain(*arguments)

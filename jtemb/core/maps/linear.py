@@ -1,0 +1,44 @@
+"""The linear map of the 2012 paper."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jtemb.core.checks import check_count
+from jtemb.core.hardware import product
+from jtemb.core.maps.base import Map
+from jtemb.core.numerics import AnyArray, Number, as_floats
+
+PAPER_START_SCALE = 1e-3
+
+
+def _apply(matrix: Array, x: AnyArray) -> Array:
+    # W is (d, p), the layout whose two products a CPU runs fastest.
+    return product(matrix, x.reshape(len(x), -1).T).T
+
+
+def _init(d: int, scale: Number | None, key: Array, x: AnyArray) -> Array:
+    x = as_floats(x)
+    matrix = jax.random.normal(key, (d, x[0].size), x.dtype)
+    if scale is not None:
+        return matrix * scale
+    spread = 2 * _apply(matrix, x).var(axis=0).sum()
+    return matrix * jax.lax.rsqrt(jnp.where(spread > 0, spread, PAPER_START_SCALE**-2))
+
+
+def linear(d: int, *, start_scale: Number | None = None, precision: str = "highest") -> Map:
+    """z = W x, where `params` is the (d, p) matrix W. The penalty is |W|². Images are flattened.
+
+    W starts at `start_scale` N(0, 1). None puts the points about 1 apart, which is what the
+    paper's 0.001 does to its features. Much closer, CMM is blind to the scale and stays there.
+
+    >>> line, x = core.linear(2), jnp.eye(5)
+    >>> line.apply(line.init(jax.random.key(0), x), x).shape
+    (5, 2)
+    """
+    check_count("n_components", d)
+    made_by = ("linear", {"d": d, "start_scale": start_scale})
+    start = partial(_init, d, start_scale)
+    return Map(start, _apply, is_linear=True, made_by=made_by).with_precision(precision)

@@ -1,0 +1,160 @@
+"""Exact nearest neighbours, and their vote.
+
+A matrix product shortlists candidates, and their distances are then taken from differences.
+Where the product's rounding could have hidden a nearer point, which happens in tight clusters,
+the query is searched again by differences alone.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Integer, Real
+
+from jtemb.core import hardware
+from jtemb.core.checks import check_count
+from jtemb.core.numerics import (
+    AnyArray,
+    Number,
+    as_floats,
+    ceil_div,
+    distance_factors,
+    example_rows,
+    matmul,
+    pad_rows,
+    power_of_two_below,
+    round_up,
+    row_lengths,
+)
+
+_SPARE_CANDIDATES = 4
+_LANE_LENGTH = 16
+STORED_MULTIPLE = 4 * _LANE_LENGTH
+_FEW_DIMENSIONS = 4
+
+
+def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
+    if queries.ndim != 2 or stored.ndim != 2 or queries.shape[1] != stored.shape[1]:
+        raise ValueError(f"Expected rows of one width, got shapes {queries.shape}, {stored.shape}.")
+    check_count("k", k)
+    if k > (n := len(stored)):
+        raise ValueError(f"Cannot find {k} neighbours among {n} stored rows (n_samples = {n}).")
+
+
+def _smallest(values: Array, k: int) -> tuple[Array, Array]:
+    """Each row's k smallest values and their columns.
+
+    The k smallest lie in the k lanes with the smallest minima, so only those lanes are sorted.
+    """
+    n_lanes = values.shape[1] // _LANE_LENGTH
+    if n_lanes <= 4 * k:
+        negated, columns = lax.top_k(-values, k)
+        return -negated, columns
+    minima = values.reshape(len(values), _LANE_LENGTH, n_lanes).min(axis=1)
+    lanes = lax.top_k(-minima, k)[1]
+    columns = (lanes[:, :, None] + n_lanes * jnp.arange(_LANE_LENGTH)).reshape(len(values), -1)
+    negated, chosen = lax.top_k(-jnp.take_along_axis(values, columns, axis=1), k)
+    return -negated, jnp.take_along_axis(columns, chosen, axis=1)
+
+
+def search(queries: Array, stored: Array, n_real: Number, k: int) -> tuple[Array, Array]:
+    """Squared distances and row numbers among the first `n_real` stored rows, nearest first.
+
+    Both sets are centred, and `stored` is padded to a multiple of `STORED_MULTIPLE`.
+    """
+    n_candidates, width = min(k + _SPARE_CANDIDATES, len(stored)), stored.shape[1]
+    numbers_at_once = 2**23 if hardware.on_cpu() else 2**28
+    block = power_of_two_below(numbers_at_once // max(len(stored), n_candidates * width))
+    block = ceil_div(len(queries), ceil_div(len(queries), block))
+    # Padding is pushed beyond every real point through the term that carries the squared norm.
+    far = jnp.where(jnp.arange(len(stored)) < n_real, 0, jnp.finfo(stored.dtype).max / 4)
+    right, columns = distance_factors(stored, stored)[1].at[:, -1].add(far).T, stored.T
+
+    def by_product(rows: Array) -> Array:
+        return matmul(distance_factors(rows, rows)[0], right)
+
+    def by_differences(rows: Array) -> Array:
+        return lax.fori_loop(
+            0,
+            width,
+            lambda j, total: total + (rows[:, j, None] - columns[j]) ** 2,
+            jnp.broadcast_to(far, (len(rows), len(far))),
+            unroll=min(width, 16),
+        )
+
+    def best(rows: Array, rough: Array) -> tuple[Array, Array, Array]:
+        """The k nearest, and whether rounding in the `rough` distances leaves them in doubt."""
+        rough, found = _smallest(rough, n_candidates)
+        exact = jnp.sum((rows[:, None] - stored[found]) ** 2, axis=-1) + far[found]
+        exact, found = (x[:, :k] for x in lax.sort((exact, found), num_keys=2))
+        reach = 2 * row_lengths(rows)[:, 0] + jnp.sqrt(exact[:, -1])
+        error = 4 * jnp.finfo(rows.dtype).eps * reach**2
+        return exact, found, (rough.max(axis=1) - error < exact[:, -1]) & (n_real > n_candidates)
+
+    first = by_differences if width <= _FEW_DIMENSIONS else by_product
+    blocks = pad_rows(queries, round_up(len(queries), block)).reshape(-1, block, width)
+    exact, found, doubt = (
+        x.reshape(-1, *x.shape[2:])[: len(queries)]
+        for x in lax.map(lambda rows: best(rows, first(rows)), blocks)
+    )
+    if first is by_differences:
+        return exact, found
+
+    def search_again(state: Any) -> Any:
+        which = lax.top_k(state[2].astype(jnp.float32), min(block, 32))[1]
+        rows = queries[which]
+        again = (*best(rows, by_differences(rows))[:2], False)
+        return tuple(old.at[which].set(new) for old, new in zip(state, again, strict=True))
+
+    exact, found, _ = lax.while_loop(lambda s: s[2].any(), search_again, (exact, found, doubt))
+    return exact, found
+
+
+@partial(jax.jit, static_argnames="k")
+def nearest_neighbors(
+    queries: Real[AnyArray, "m d"], stored: Real[AnyArray, "n d"], k: int
+) -> tuple[Float[Array, "m k"], Integer[Array, "m k"]]:
+    """The k smallest of |q - s| for each query, nearest first, and those rows' numbers.
+
+    The distances have a gradient in both sets of points.
+
+    >>> distances, rows = core.nearest_neighbors(jnp.array([[4.0]]), jnp.array([[0.0], [5.0]]), 2)
+    >>> print(distances, rows)
+    [[1. 4.]] [[1 0]]
+    """
+    check_search(queries, stored, k)
+    dtype = jnp.result_type(as_floats(queries), as_floats(stored))
+    queries, stored = jnp.asarray(queries, dtype), jnp.asarray(stored, dtype)
+    # A median of a sample is a value that the data can hold, so subtracting it loses little.
+    origin = jnp.quantile(stored[example_rows(len(stored))], 0.5, axis=0, method="lower")
+    padded = pad_rows(stored - origin, round_up(len(stored), STORED_MULTIPLE))
+    _, found = search(*lax.stop_gradient((queries - origin, padded)), len(stored), k)
+    return row_lengths(queries[:, None] - stored[found])[..., 0], found
+
+
+@partial(jax.jit, static_argnames=("k", "n_classes"))
+def knn_predict(
+    queries: Real[AnyArray, "m d"],
+    stored: Real[AnyArray, "n d"],
+    labels: Integer[AnyArray, " n"],
+    *,
+    k: int,
+    n_classes: int,
+) -> Integer[Array, " m"]:
+    """argmax over c of the number of the k nearest stored rows with label c, counted from 0.
+
+    Among classes tied for the most votes, the one with the nearest neighbour wins.
+
+    >>> stored, labels = jnp.array([[0.0], [5.0], [6.0]]), jnp.array([0, 1, 1])
+    >>> print(core.knn_predict(jnp.array([[1.0]]), stored, labels, k=3, n_classes=2))
+    [1]
+    """
+    if labels.shape != stored.shape[:1]:
+        raise ValueError(f"stored has shape {stored.shape}, but labels has shape {labels.shape}.")
+
+    def winner(voters: Array) -> Array:
+        return voters[jnp.bincount(voters, length=n_classes)[voters].argmax()]
+
+    return jax.vmap(winner)(jnp.asarray(labels)[nearest_neighbors(queries, stored, k)[1]])

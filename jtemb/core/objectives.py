@@ -1,0 +1,210 @@
+"""The losses to minimise, without a penalty.
+
+Each takes points `z`, their labels or a `Target` `y`, and the Student-t's degrees of freedom
+`alpha` (None is the Gaussian kernel). K is the kernel over pairs i != j, and Q is K divided by its
+sum over all pairs (`normalization="joint"`) or over each row (`"row"`). S is the target's
+similarity. Rows where `mask` is False are left out. The result has the dtype of `z`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Shaped
+
+from jtemb.core.checks import check_choice
+from jtemb.core.kernels import log_kernel
+from jtemb.core.numerics import AnyArray, safe_divide, safe_log
+from jtemb.core.pairs import Tile, centre, summarize_pairs
+from jtemb.core.targets import Target, as_target
+
+NORMALIZATIONS = ("joint", "row")
+Objective = Callable[..., Array]
+
+# The peak of a piece with no pairs. It is finite so that differences of peaks are too.
+_NO_PEAK = -1e30
+
+
+def _prepare(
+    z: ArrayLike, y: Any, alpha: ArrayLike | None, normalization: str, mask: ArrayLike | None
+) -> tuple[Array, Target, Array | None, Array]:
+    check_choice("normalization", normalization, NORMALIZATIONS)
+    z, target = jnp.asarray(z), as_target(y)
+    if z.ndim != 2 or not jnp.issubdtype(z.dtype, jnp.floating):
+        raise ValueError(f"z must be floats of shape (n, d), got {z.dtype} of shape {z.shape}.")
+    kept = jnp.ones(len(z), bool) if mask is None else jnp.asarray(mask, bool)
+    for rows in (kept, *jax.tree.leaves(target)):
+        if rows.shape[:1] != z.shape[:1]:
+            raise ValueError(f"z has shape {z.shape}, but y or mask has shape {rows.shape}.")
+    target = jax.tree.map(lambda x: jnp.where(kept, x.T, jnp.zeros((), x.dtype)).T, target)
+    return centre(z, kept), target, None if alpha is None else jnp.asarray(alpha, z.dtype), kept
+
+
+def _affinity(tile: Tile) -> Array:
+    """S as a weight for each valid pair. A negative similarity counts as none."""
+    weight = jnp.maximum(tile.similarity.astype(tile.squared_distance.dtype), 0)
+    return jnp.where(tile.valid, weight, 0)
+
+
+def _below_peak(log_k: Array, valid: Array, axis: int | None) -> tuple[Array, Array]:
+    """The largest log-kernel along `axis`, and the kernel as a share of that largest value."""
+    peak = lax.stop_gradient(jnp.where(valid, log_k, _NO_PEAK).max(axis, keepdims=True))
+    return peak.squeeze(axis), jnp.exp(jnp.where(valid, log_k - peak, -jnp.inf))
+
+
+def _to_common_peak(peaks: Array) -> Array:
+    return jnp.exp(peaks - peaks.max(axis=0))
+
+
+@partial(jax.jit, static_argnames="normalization")
+def mcml(
+    z: Float[AnyArray, "n d"],
+    y: Shaped[AnyArray, "n ..."] | Target,
+    alpha: ArrayLike | None,
+    *,
+    normalization: str = "joint",
+    mask: Shaped[AnyArray, " n"] | None = None,
+) -> Float[Array, ""]:
+    """Maximally collapsing metric learning: KL(P, Q) = sum of p log(p / q).
+
+    P is proportional to S: for classes, uniform over the pairs with equal labels. By rows, this
+    is the mean of each row's KL, over the rows that have such a pair. With none, the loss is 0.
+
+    >>> z = jnp.zeros((4, 2))  # Q is even over 6 pairs, and P over 2
+    >>> print(f"{jnp.exp(core.mcml(z, jnp.array([0, 0, 1, 1]), 1.0)):.3f}")
+    3.000
+    """
+    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
+        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
+        peak, k = _below_peak(log_k, tile.valid, axis)
+        log_s = 0 if tile.similarity.dtype == bool else safe_log(s)
+        return peak, k.sum(axis), jnp.sum(s * (log_k - log_s), axis), s.sum(axis)
+
+    peak, total, pull, count = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row"
+    )
+    log_total = peak.max(axis=0) + safe_log(jnp.sum(total * _to_common_peak(peak), axis=0))
+    count = count.sum(axis=0)
+    divergence = log_total - safe_log(count) - safe_divide(pull.sum(axis=0), count)
+    return safe_divide(jnp.where(count > 0, divergence, 0).sum(), jnp.sum(count > 0, dtype=z.dtype))
+
+
+@partial(jax.jit, static_argnames="normalization")
+def nca(
+    z: Float[AnyArray, "n d"],
+    y: Shaped[AnyArray, "n ..."] | Target,
+    alpha: ArrayLike | None,
+    *,
+    normalization: str = "row",
+    mask: Shaped[AnyArray, " n"] | None = None,
+) -> Float[Array, ""]:
+    """Neighbourhood components analysis: minus the sum of s q.
+
+    For classes and by rows, that is minus the expected leave-one-out accuracy of a stochastic
+    nearest neighbour.
+
+    >>> z = jnp.array([[0.0], [0.0], [9.0], [9.0]])
+    >>> print(core.nca(z, jnp.array([0, 0, 1, 1]), None))
+    -1.0
+    """
+    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
+        peak, k = _below_peak(log_kernel(tile.squared_distance, alpha), tile.valid, axis)
+        return peak, k.sum(axis), jnp.sum(_affinity(tile) * k, axis)
+
+    peak, total, alike = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row"
+    )
+    total, alike = (jnp.sum(sums * _to_common_peak(peak), axis=0) for sums in (total, alike))
+    return -safe_divide(safe_divide(alike, total).sum(), jnp.sum(total > 0, dtype=z.dtype))
+
+
+class _Moments(NamedTuple):
+    """Of the kernel k and the label similarity s: their means, and sums of centred products."""
+
+    size: Array
+    mean_k: Array
+    mean_s: Array
+    kk: Array
+    ks: Array
+    ss: Array
+
+    def scale_k(self, factor: Array) -> "_Moments":
+        return self._replace(
+            mean_k=self.mean_k * factor, kk=self.kk * factor**2, ks=self.ks * factor
+        )
+
+
+def _moments(k: Array, s: Array, weight: Array, axis: int | None) -> _Moments:
+    size = weight.sum(axis, keepdims=True)
+    mean_k, mean_s = (safe_divide(jnp.sum(weight * x, axis, keepdims=True), size) for x in (k, s))
+    k, s = k - mean_k, s - mean_s
+    return _Moments(
+        *(x.squeeze(axis) for x in (size, mean_k, mean_s)),
+        *(jnp.sum(weight * product, axis) for product in (k * k, k * s, s * s)),
+    )
+
+
+def _merge(pieces: _Moments) -> _Moments:
+    """Pool the first axis: the spread within the pieces, plus the spread between their means."""
+    between = _moments(pieces.mean_k, pieces.mean_s, pieces.size, 0)
+    return between._replace(
+        kk=between.kk + pieces.kk.sum(axis=0),
+        ks=between.ks + pieces.ks.sum(axis=0),
+        ss=between.ss + pieces.ss.sum(axis=0),
+    )
+
+
+@partial(jax.jit, static_argnames="normalization")
+def cmm(
+    z: Float[AnyArray, "n d"],
+    y: Shaped[AnyArray, "n ..."] | Target,
+    alpha: ArrayLike | None,
+    *,
+    normalization: str = "joint",
+    mask: Shaped[AnyArray, " n"] | None = None,
+) -> Float[Array, ""]:
+    """Correlative matrix mapping: minus Pearson's r between Q and S.
+
+    r = cov(q, s) / sqrt(var(q) var(s)), over the pairs. If either side is constant, r is 0.
+
+    >>> z = jnp.array([[0.0], [0.0], [9.0], [9.0]])
+    >>> print(core.cmm(z, core.values(jnp.array([1.5, 1.5, 4.0, 4.0])), 1.0).round(3))
+    -1.0
+    """
+    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+
+    # When all points nearly coincide, K rounds to 1. Then k is (K - 1) / depth, which does not.
+    depth = lax.stop_gradient(-log_kernel(4 * jnp.sum(z * z, axis=1).max(), alpha))
+    tight = depth < 1
+    unit = jnp.where(tight, jnp.maximum(depth, 1e-20), 1)
+
+    def summarize(
+        tile: Tile, axis: int | None, alpha: Array | None, tight: Array, unit: Array
+    ) -> tuple[Array, _Moments]:
+        log_k = log_kernel(tile.squared_distance, alpha)
+        peak, k = _below_peak(log_k, tile.valid, axis)
+        k = jnp.where(tight, jnp.expm1(log_k) * (1 / unit), k)
+        similarity, weight = tile.similarity.astype(k.dtype), tile.valid.astype(k.dtype)
+        return jnp.where(tight, 0, peak), _moments(k, similarity, weight, axis)
+
+    peak, pieces = summarize_pairs(
+        summarize, z, y, mask, alpha, tight, unit, by_row=normalization == "row"
+    )
+    rows = _merge(pieces.scale_k(_to_common_peak(peak)))
+    # Normalising divides each row by its mean, after which the rows' means are all equal.
+    rows = rows.scale_k(safe_divide(1, tight.astype(z.dtype) + unit * rows.mean_k))
+    whole = _merge(rows._replace(mean_k=jnp.zeros_like(rows.mean_k)))
+    spread = whole.kk * whole.ss
+    varied = spread > 1e-20
+    return jnp.where(varied, -whole.ks * lax.rsqrt(jnp.where(varied, spread, 1)), 0)
+
+
+OBJECTIVES: dict[str, Objective] = {"mcml": mcml, "cmm": cmm, "nca": nca}

@@ -1,0 +1,218 @@
+"""Learning a stack of layers without labels, and the standardised vectors that it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray, Real
+
+from jtemb.core.checks import check_choice
+from jtemb.core.numerics import AnyArray, Number, ceil_div
+from jtemb.core.patches.dictionary import learn_dictionary
+from jtemb.core.patches.encoding import encode_layers
+from jtemb.core.patches.layer import Layer, LayerSettings, Recipe, paper_layer, two_layers
+from jtemb.core.patches.sampling import as_pixels, normalize_contrast, sample_patches, shares
+from jtemb.core.patches.whitening import fit_partial_whitening, fit_whitening, whiten
+from jtemb.core.pytrees import pytree, static
+
+_SAMPLE_IMAGES = 4096
+_FEWEST_MIXED_ROWS = 20_000
+_ROWS_PER_CHANNEL = 20
+_PATCH_FLOOR = 0.01
+_MIXING_FLOOR = 0.001
+VARIANCE_FLOOR = 0.01
+# With one length for any number of features, one penalty suits every size of stack.
+ROW_LENGTH = 10.0
+
+
+@pytree
+class Features:
+    """Learned layers, and the standardising of their codes. With no `scale`, each centred row is
+    given the length 10. With `mirror`, the codes are the mean of the image's and its mirror's.
+    """
+
+    layers: tuple[Layer, ...]
+    mean: AnyArray
+    scale: AnyArray | None = None
+    mirror: bool = static(default=False)
+    precision: str = static(default="highest")
+
+
+def _learn_atoms(
+    key: Array, map_sets: Sequence[Any], settings: LayerSettings, dictionary: Callable[..., Any]
+) -> Layer:
+    sample_key, atom_key = jax.random.split(key)
+    patches = sample_patches(sample_key, map_sets, settings.patch_count, settings.patch_size)
+    if settings.contrast:
+        patches = normalize_contrast(patches)
+    if settings.whitening is None:
+        whitening = fit_whitening(patches)
+    else:
+        whitening = fit_partial_whitening(patches, settings.whitening, settings.rank, _PATCH_FLOOR)
+    patches = whiten(patches, whitening)
+    usual = partial(dictionary, method=settings.dictionary, n_rounds=settings.n_rounds)
+    return Layer(
+        settings, whitening, settings.coder.learn(atom_key, patches, settings.n_atoms, usual)
+    )
+
+
+def _some_outputs(
+    key: Array, map_sets: Sequence[Any], count: int, layer: Layer, encode: Callable[..., Any]
+) -> list[Any]:
+    """The layer's output for about `count` maps, drawn from all the sets."""
+    return [
+        encode(maps, jax.random.permutation(key, len(maps))[: max(1, share)], layer)
+        for maps, share in zip(map_sets, shares(count, map_sets), strict=True)
+    ]
+
+
+def learn_layers(
+    key: Array,
+    image_sets: Sequence[Any],
+    recipe: Recipe,
+    *,
+    dictionary: Callable[..., Any] = learn_dictionary,
+    encode: Callable[..., Any] = lambda maps, which, layer: encode_layers(maps[which], [layer]),
+) -> tuple[Layer, ...]:
+    """Learn each layer on the output of the one below, from sets of (n, h, w, c) images on 0..1.
+
+    The sets are only indexed. The host gives its own `dictionary` and `encode`, which do the same
+    in steps, with progress and in bounded memory.
+    """
+    map_sets, layers = list(image_sets), []
+    for depth, settings in enumerate(recipe):
+        settings.check()
+        for maps in map_sets:
+            settings.check_fits(maps.shape)
+            if maps.shape[-1] != map_sets[0].shape[-1]:
+                raise ValueError(
+                    f"Images of shapes {maps.shape}, {map_sets[0].shape} differ in channels."
+                )
+        atom_key, order_key = jax.random.split(jax.random.fold_in(key, depth))
+        layer = _learn_atoms(atom_key, map_sets, settings, dictionary)
+        if settings.mixing is not None:
+            n_rows = max(_FEWEST_MIXED_ROWS, _ROWS_PER_CHANNEL * 2 * settings.n_atoms)
+            cells = settings.cells(map_sets[0].shape[1]) * settings.cells(map_sets[0].shape[2])
+            outputs = _some_outputs(order_key, map_sets, ceil_div(n_rows, cells), layer, encode)
+            rows = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in outputs])
+            mixing = fit_partial_whitening(
+                rows, settings.mixing, settings.n_channels, _MIXING_FLOOR
+            )
+            layer = replace(layer, mixing=mixing)
+        layers.append(layer)
+        if depth + 1 < len(recipe):
+            map_sets = _some_outputs(order_key, map_sets, _SAMPLE_IMAGES, layer, encode)
+    return tuple(layers)
+
+
+def codes(images: AnyArray, layers: Sequence[Layer], mirror: bool, precision: str) -> Array:
+    """The last layer's output as rows, before standardising."""
+    pixels = as_pixels(images)
+    layers[0].settings.check_fits(pixels.shape)
+    if not mirror:
+        return encode_layers(pixels, layers, precision).reshape(len(pixels), -1)
+    both = encode_layers(jnp.concatenate([pixels, pixels[:, :, ::-1]]), layers, precision)
+    return both.reshape(2, len(pixels), -1).mean(axis=0)
+
+
+def standardize(rows: Any, mean: Any, scale: Any) -> Any:
+    """For JAX's arrays, and in place for NumPy's."""
+    rows -= mean
+    if scale is None:
+        xp = rows.__array_namespace__()
+        squares = xp.einsum("ij,ij->i", rows, rows)[:, None]
+        scale = xp.sqrt(xp.maximum(squares, xp.finfo(rows.dtype).eps)) / ROW_LENGTH
+    rows /= scale
+    return rows
+
+
+def learn_features(
+    key: PRNGKeyArray,
+    images: Real[AnyArray, "n h w c"],
+    *,
+    n_atoms: int,
+    patch_size: int = 9,
+    dictionary: str = "omp",
+    contrast: bool | str = "auto",
+    threshold: Number = 0.25,
+    pool_size: int = 4,
+    pool_grid: int = 2,
+    n_patches: int | None = None,
+    n_rounds: int = 50,
+    precision: str = "highest",
+) -> Features:
+    """The 2012 paper's features of images on 0..1, as a pytree for `extract`.
+
+    A whitened patch s is coded as max(tanh(Ds) - threshold, 0). The codes are standardised at
+    each position, pooled to `pool_grid` cells a side, and scaled as (x - mean) / sqrt(var + 0.01).
+    The other arguments are those of `jtemb.PatchFeatures`. The atoms are `.layers[0].atoms`.
+
+    >>> key = jax.random.key(0)
+    >>> images = jax.random.uniform(key, (5, 6, 6, 1))
+    >>> features = core.learn_features(key, images, n_atoms=4, patch_size=3, n_patches=99)
+    >>> core.extract(features, images).shape
+    (5, 16)
+    """
+    check_choice("contrast", contrast, ("auto", True, False))
+    pixels = as_pixels(images)
+    settings = paper_layer(
+        n_atoms,
+        patch_size,
+        pool_grid,
+        threshold=threshold,
+        contrast=pixels.shape[-1] > 1 if contrast == "auto" else contrast,
+        pool_size=pool_size,
+        dictionary=dictionary,
+        n_patches=n_patches,
+        n_rounds=n_rounds,
+    )
+    layers = learn_layers(key, [pixels], (settings,))
+    rows = codes(pixels, layers, False, precision)
+    scale = jnp.sqrt(rows.var(axis=0) + VARIANCE_FLOOR)
+    return Features(layers, rows.mean(axis=0), scale, precision=precision)
+
+
+def learn_layered_features(
+    key: PRNGKeyArray,
+    images: Real[AnyArray, "n h w c"],
+    *,
+    n_atoms: int,
+    pool_grid: int = 4,
+    mirror: bool = False,
+    precision: str = "highest",
+) -> Features:
+    """The features of `jtemb.LayeredFeatures`, as a pytree for `extract`.
+
+    Each of two layers codes a whitened patch s as max(±Ds - t |s|, 0), pools, takes the square
+    root, and mixes the channels. A row is then centred, and given the length 10.
+
+    >>> images = jax.ShapeDtypeStruct((5, 8, 8, 3), float)
+    >>> def features_of(key, images):
+    ...     return core.extract(core.learn_layered_features(key, images, n_atoms=8), images)
+    >>> jax.eval_shape(features_of, jax.random.key(0), images).shape
+    (5, 128)
+    """
+    pixels = as_pixels(images)
+    layers = learn_layers(key, [pixels], two_layers(n_atoms, pool_grid))
+    mean = codes(pixels, layers, mirror, precision).mean(axis=0)
+    return Features(layers, mean, None, mirror, precision)
+
+
+@jax.jit
+def extract(features: Features, images: Real[AnyArray, "n h w c"]) -> Float[Array, "n features"]:
+    """The standardised vectors of images on 0..1, of any size. uint8 images are divided by 255.
+
+    The result has finite gradients in the pixels and in the `features`.
+
+    >>> key = jax.random.key(0)
+    >>> images = jax.random.uniform(key, (5, 6, 6, 1))
+    >>> features = core.learn_features(key, images, n_atoms=4, patch_size=3, n_patches=99)
+    >>> jax.grad(lambda image: core.extract(features, image)[0, 0])(images[:1]).shape
+    (1, 6, 6, 1)
+    """
+    rows = codes(images, features.layers, features.mirror, features.precision)
+    return jnp.asarray(standardize(rows, features.mean, features.scale))

@@ -1,0 +1,72 @@
+"""Cutting patches from images, and normalising their contrast."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jtemb.core.numerics import AnyArray, as_floats
+
+# Coates and Ng add 10 to the variance of pixels on 0..255; ours are on 0..1.
+CONTRAST_FLOOR = 10 / 255**2
+
+
+def as_pixels(images: AnyArray) -> Array:
+    """(n, h, w, c) floats. 8-bit and 16-bit images are put on 0..1."""
+    if images.ndim != 4:
+        raise ValueError(f"Expected images of shape (n, h, w, c), got {images.shape}.")
+    if images.dtype in (np.uint8, np.uint16):
+        return as_floats(images) / np.iinfo(images.dtype).max
+    if jnp.issubdtype(images.dtype, jnp.integer):
+        raise ValueError(f"Pixels of dtype {images.dtype} have no known range. Put them on 0..1.")
+    return as_floats(images)
+
+
+def shares(total: int, image_sets: Sequence[Any]) -> list[int]:
+    """`total`, shared among the sets in proportion to their images."""
+    ends = np.cumsum([0, *map(len, image_sets)])
+    return np.diff(total * ends // ends[-1]).tolist()
+
+
+@partial(jax.jit, static_argnames=("shape", "count", "patch_size"))
+def _patch_indices(key: Array, shape: tuple[int, ...], count: int, patch_size: int) -> Any:
+    # An image smaller than a patch is extended by its reflection.
+    rows, columns = (
+        np.pad(np.arange(n), (0, max(0, patch_size - n)), "reflect") for n in shape[1:]
+    )
+    limits = np.array([shape[0], len(rows) - patch_size + 1, len(columns) - patch_size + 1])
+    image, top, left = jax.random.randint(key, (3, count, 1, 1), 0, limits.reshape(3, 1, 1, 1))
+    steps = jnp.arange(patch_size)
+    return image, jnp.asarray(rows)[top + steps[:, None]], jnp.asarray(columns)[left + steps]
+
+
+def sample_patches(key: Array, image_sets: Sequence[Any], n_patches: int, patch_size: int) -> Array:
+    """Draw flattened patches from sets of (n, h, w, c) images. Every image is equally likely.
+
+    The sets may differ in size. They are only indexed, so they may be memory maps.
+    """
+    parts = []
+    for number, count in enumerate(shares(n_patches, image_sets)):
+        images, set_key = image_sets[number], jax.random.fold_in(key, number)
+        patches = images[_patch_indices(set_key, images.shape[:3], count, patch_size)]
+        parts.append(patches.reshape(count, patch_size**2 * images.shape[-1]))
+    return jnp.concatenate(parts) if len(parts) > 1 else jnp.asarray(parts[0])
+
+
+def unfold(image: Array, patch_size: int) -> Array:
+    """Every patch of one (h, w, c) image, as (positions, patch_size² c)."""
+    index = np.arange(image.shape[0] * image.shape[1], dtype=np.int32).reshape(image.shape[:2])
+    windows = np.lib.stride_tricks.sliding_window_view(index, (patch_size, patch_size))
+    pixels = image.reshape(-1, image.shape[2])[windows.reshape(-1, patch_size**2)]
+    return pixels.reshape(len(pixels), -1)
+
+
+@jax.jit
+def normalize_contrast(patches: Array) -> Array:
+    """Remove each patch's brightness and contrast. Pixels are on 0..1."""
+    centred = patches - patches.mean(axis=-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + CONTRAST_FLOOR)

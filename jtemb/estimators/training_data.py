@@ -1,0 +1,67 @@
+"""How `TEmbedding` reads its targets, and scales its rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from jtemb.core.targets import Target
+from jtemb.estimators.inputs import check_labels_given, encode_labels, has_label, is_auto
+from jtemb.run.rows import Rows, column_moments
+
+
+def read_targets(
+    y: Any, n_rows: int, unlabeled: Any, *, optional: bool, vectors_allowed: bool
+) -> tuple[np.ndarray, Any]:
+    """The numbers of the labelled rows, and their classes, label vectors or `Target`."""
+    nothing = np.zeros(0, int), np.zeros(0, np.int32)
+    if y is None and optional:
+        return nothing
+    if isinstance(y, Target):
+        return np.arange(n_rows), jax.tree.map(lambda x: check_labels_given(x, n_rows), _finite(y))
+    given = check_labels_given(y.toarray() if sparse.issparse(y) else y, n_rows)
+    if given.ndim == 2 and given.shape[1] > 1:
+        if not vectors_allowed:
+            raise ValueError(f"y has shape {given.shape}: label vectors need objective='cmm'.")
+        vectors = check_array(given, dtype=np.float32, input_name="y")
+        rows = np.flatnonzero(vectors.any(axis=1) & ~(vectors == unlabeled).all(axis=1))
+        if len(np.unique(vectors[rows], axis=0)) < 2:
+            raise ValueError("y needs at least two different label vectors, got one class.")
+        return rows, vectors[rows]
+    if optional and not has_label(given.ravel(), unlabeled).any():
+        return nothing
+    rows, classes, labels = encode_labels(given, unlabeled)
+    if len(classes) == 1:
+        raise ValueError(f"y holds one class ({classes[0]}); an embedding needs at least two.")
+    if len(classes) == len(labels):
+        raise ValueError("Every label is different, so no two rows belong together.")
+    return rows, labels
+
+
+def _finite(target: Target) -> Target:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(target)):
+        raise ValueError("The target holds NaN or infinity. Leave those rows out.")
+    return target
+
+
+def scaled(rows: Rows, standardize: bool | str, *, deep: bool) -> Rows:
+    """Centre and scale the rows, except where a `deep` map can take them as they are."""
+    mean, variance = column_moments(rows)
+    if not variance.any():
+        raise ValueError("Every feature is constant, so the rows cannot be told apart.")
+    if deep and (is_auto(standardize) or not standardize) and rows.in_unit_range():
+        return replace(rows, mean=np.zeros_like(mean), scale=np.ones_like(mean))
+    if rows.image_shape:
+        # A network that slides over an image needs one mean and scale for each channel.
+        n_channels = rows.image_shape[-1] if len(rows.image_shape) > 2 else 1
+        means, variances = (x.reshape(-1, n_channels) for x in (mean, variance))
+        pooled = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
+        mean, variance = (np.tile(x, len(means)) for x in pooled)
+    if not standardize:
+        variance = np.full_like(variance, variance.mean() if deep else 1)
+    # A spread at the level of rounding is a constant column: scaling it amplifies noise.
+    constant = variance <= (4 * np.finfo(np.float64).eps * mean) ** 2
+    return replace(rows, mean=mean, scale=np.sqrt(np.where(constant, 1, variance)))

@@ -1,0 +1,1 @@
+"""The host: devices and memory, sources of rows, and loops with progress and checkpoints."""

@@ -1,0 +1,109 @@
+"""Labelled rows on the host, and how their minibatches reach the devices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jtemb.core import hardware
+from jtemb.core.batches import Batch, Mixed, Sampler
+from jtemb.core.numerics import working_dtype
+from jtemb.core.train import plan_epoch
+from jtemb.run import devices, memory
+from jtemb.run.rows import Rows
+from jtemb.run.splits import held_out_mask
+
+# A CPU's copy of the rows would only double their memory, and its epochs are long to wait for.
+_MOST_BYTES_ON_CPU = 2**28
+_MOST_ROWS_ON_CPU = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Labeled:
+    """Rows and their labels: (n,) integers, (n, classes) vectors, a `Target`, or None."""
+
+    rows: Rows
+    labels: Any = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def subset(self, positions: np.ndarray) -> "Labeled":
+        labels = jax.tree.map(lambda leaf: np.asarray(leaf)[positions], self.labels)
+        return Labeled(self.rows.subset(positions), labels)
+
+
+def hold_out(rng: np.random.Generator, data: Labeled, fraction: float) -> tuple[Labeled, Labeled]:
+    """The rows to train on, and the held-out ones. Classes and label vectors are stratified."""
+    strata = data.labels if isinstance(data.labels, np.ndarray) else np.zeros(len(data))
+    held = held_out_mask(rng, strata, fraction)
+    if held.sum() < 2:
+        raise ValueError(
+            f"validation_fraction={fraction} holds out {held.sum()} of {len(data)} labelled rows; "
+            "it takes two to make a pair."
+        )
+    return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
+
+
+def padding_multiple(n_rows: int, batch_size: int) -> int:
+    """Padding lets problems of similar size share a compilation, and devices share a minibatch."""
+    coarse = n_rows <= batch_size or batch_size > 1024
+    return int(np.lcm(64 if coarse else 8, devices.row_mesh().size))
+
+
+def on_devices(data: Labeled, size: int, *, with_rows: bool = True) -> Batch:
+    """The data padded to `size` with copies of its rows, which are divided among the devices."""
+    positions = np.arange(size) % len(data)
+    y, mask = devices.copy_to_all((data.subset(positions).labels, np.arange(size) < len(data)))
+    return Batch(devices.divide_rows(data.rows.read, positions) if with_rows else None, y, mask)
+
+
+def fits_the_devices(*sources: Rows) -> bool:
+    size = sum(len(rows) * rows.width for rows in sources) * working_dtype().itemsize
+    if hardware.on_cpu():
+        return size <= _MOST_BYTES_ON_CPU and max(map(len, sources)) <= _MOST_ROWS_ON_CPU
+    return size <= devices.row_mesh().size * memory.device_bytes() / 2
+
+
+@jax.jit
+def _plan(key: Array, number: Array, sampler: Sampler, data: Batch) -> tuple[Array, Batch]:
+    keys, drawn = plan_epoch(
+        jax.random.fold_in(jax.random.wrap_key_data(key), number), sampler, data
+    )
+    return jax.random.key_data(keys), drawn
+
+
+class Feed:
+    """A data set as the core takes it. Unless it is `resident`, its rows stay on the host.
+
+    `others` are the rows of a `Mixed` sampler's unlabelled part. With `stepwise`, the caller wants
+    a say between minibatches, so the rows are resident only if they are one minibatch.
+    """
+
+    def __init__(self, sampler: Any, data: Labeled, others: Rows | None, stepwise: bool) -> None:
+        self.sampler, self.sources = sampler, [data.rows, *filter(None, [others])]
+        whole = getattr(sampler, "in_place", False)
+        self.resident = whole or (not stepwise and fits_the_devices(*self.sources))
+        self.data = on_devices(data, sampler.n_slots, with_rows=self.resident)
+        if isinstance(sampler, Mixed) and others is not None:
+            rest = on_devices(Labeled(others), sampler.unlabeled.n_slots, with_rows=self.resident)
+            self.data = self.data._replace(unlabeled=rest)
+
+    def minibatches(self, key: Array, number: Array) -> Iterator[tuple[Array, Batch]]:
+        """The keys and minibatches of the core's epoch, each read while the last is in use."""
+        plan = devices.to_host(_plan(key, number, self.sampler, self.data))
+
+        def read(drawn: Batch, rows: Rows, *others: Rows) -> Batch:
+            x = devices.divide_rows(rows.read, drawn.x % len(rows))
+            rest: Batch = devices.copy_to_all(drawn._replace(x=None, unlabeled=None))
+            return rest._replace(x=x, unlabeled=drawn.unlabeled and read(drawn.unlabeled, *others))
+
+        def load(step: int) -> tuple[Array, Batch]:
+            key, drawn = jax.tree.map(itemgetter(step), plan)
+            return devices.copy_to_all(key), read(drawn, *self.sources)
+
+        return devices.read_ahead(load, range(self.sampler.n_batches))

@@ -1,0 +1,110 @@
+"""Where arrays live: rows are divided among all devices, and everything else is copied to each."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding
+
+from jtemb.core.hardware import AXIS, COPIED, DIVIDED
+from jtemb.core.numerics import ceil_div
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+
+def row_mesh() -> Mesh:
+    """Every device of every host, or only the one chosen with `jax.default_device`."""
+    chosen = jax.default_device.value
+    if chosen is None:
+        return Mesh(np.array(jax.devices()), (AXIS,))
+    return Mesh(np.array(jax.devices(chosen) if isinstance(chosen, str) else [chosen]), (AXIS,))
+
+
+def jit_on_mesh(function: Callable[..., Any], static: str | None = None) -> Callable[..., Any]:
+    """`jax.jit`, with the core told that it may divide its work among the devices."""
+
+    @partial(jax.jit, static_argnames=["mesh", static] if static else "mesh")
+    def within(*arguments: Any, mesh: Mesh, **options: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return function(*arguments, **options)
+
+    return lambda *arguments, **options: within(*arguments, mesh=row_mesh(), **options)
+
+
+def describe_devices() -> str:
+    mesh = row_mesh()
+    kind = mesh.devices.flat[0].device_kind
+    return kind if mesh.size == 1 else f"{mesh.size} x {kind}"
+
+
+def divide_rows(read: Callable[[np.ndarray], np.ndarray], positions: np.ndarray) -> Array:
+    """`read(positions)` as one array divided among the devices. A host reads only its own share."""
+    sharding = NamedSharding(row_mesh(), DIVIDED)
+    shares = [
+        jax.device_put(read(positions[index]), device, may_alias=True)
+        for device, index in sharding.addressable_devices_indices_map(positions.shape).items()
+    ]
+    shape = (len(positions), *shares[0].shape[1:])
+    return jax.make_array_from_single_device_arrays(shape, sharding, shares)
+
+
+def copy_to_all(tree: Any) -> Any:
+    """Put a copy of each of a pytree's arrays on every device."""
+    sharding = NamedSharding(row_mesh(), COPIED)
+    return jax.tree.map(partial(jax.make_array_from_process_local_data, sharding), to_host(tree))
+
+
+def to_host(tree: Any) -> Any:
+    """A pytree's arrays, whole, as NumPy arrays on every host."""
+
+    def whole(leaf: Any) -> np.ndarray:
+        if isinstance(leaf, Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            leaf = jax.device_put(leaf, NamedSharding(row_mesh(), COPIED))
+        return np.asarray(leaf)
+
+    return jax.tree.map(whole, tree)
+
+
+def read_ahead(load: Callable[[Item], Loaded], items: Iterable[Item]) -> Iterator[Loaded]:
+    """Yield `load(item)` for each item, loading the next while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = None
+        for item in items:
+            previous, pending = pending, reader.submit(load, item)
+            if previous is not None:
+                yield previous.result()
+        if pending is not None:
+            yield pending.result()
+
+
+def map_rows(
+    compute: Callable[[Array], Any],
+    read: Callable[[np.ndarray], np.ndarray],
+    n_rows: int,
+    rows_per_device: int,
+    *,
+    shrink: bool = True,
+) -> Iterator[tuple[slice, Any]]:
+    """Stream rows through `compute`, and yield each block's place and its result on the host.
+
+    The last block is padded. With `shrink`, few rows get a smaller block, a power of two, so that
+    few shapes are ever compiled. Without it, a row's result is the same to the bit in any batch.
+    """
+    mesh = row_mesh()
+    needed = max(1, ceil_div(n_rows, mesh.size)) if shrink else rows_per_device
+    block = mesh.size * min(rows_per_device, 1 << (needed - 1).bit_length())
+    starts = range(0, n_rows, block)
+
+    def load(start: int) -> Array:
+        return divide_rows(read, np.arange(start, start + block).clip(max=n_rows - 1))
+
+    for start, rows in zip(starts, read_ahead(load, starts), strict=True):
+        count = min(block, n_rows - start)
+        values = jax.tree.map(itemgetter(slice(count)), to_host(compute(rows)))
+        yield slice(start, start + count), values

@@ -1,0 +1,144 @@
+"""Fitting the linear map: its schedules, and the variables that it is solved in."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+from jax import Array
+
+from jtemb.core.checks import check_count, check_number
+from jtemb.core.directions import Preconditioner
+from jtemb.core.kernels import default_alpha
+from jtemb.core.loss import PairLoss, Params
+from jtemb.core.maps.base import Map
+from jtemb.core.maps.linear import linear
+from jtemb.core.numerics import working_dtype
+from jtemb.core.objectives import cmm
+from jtemb.core.train import Method
+from jtemb.run import devices, memory
+from jtemb.run.batches import Labeled
+from jtemb.run.callbacks import Hooks
+from jtemb.run.schedules import Schedule
+from jtemb.run.splits import split_key
+from jtemb.run.training import Trained, train, validation_loss
+from jtemb.run.variables import Span, preconditioner_of, project
+
+_POOLED_NUMBERS_PER_DEVICE = 2**30
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    """The defaults are the paper's t-MCML. `alpha=None` starts at max(n_components - 1, 1).
+
+    `start_scale` and `precision` are those of `core.linear`.
+    """
+
+    n_components: int = 50
+    beta: float = 0.01
+    alpha: float | None = None
+    loss: PairLoss = PairLoss()
+    schedule: Schedule = Schedule()
+    precondition: bool = False
+    start_scale: float | None = None
+    use_span: bool = True
+    precision: str = "highest"
+
+    def __post_init__(self) -> None:
+        check_count("n_components", self.n_components)
+        check_number("beta", self.beta, positive=False)
+        if self.alpha is not None:
+            check_number("alpha", self.alpha, positive=True)
+
+    def map(self) -> Map:
+        return linear(self.n_components, start_scale=self.start_scale, precision=self.precision)
+
+
+def scaled_beta(n_rows: int) -> float:
+    """A penalty that falls as the labelled rows grow. It is the paper's 0.01 at 900."""
+    return float(0.3 / np.sqrt(n_rows))
+
+
+def preconditioned(settings: LinearSettings) -> LinearSettings:
+    """The paper's minibatches in preconditioned variables, where 3 iterations do the work of 10."""
+    return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)
+
+
+def pooled(
+    settings: LinearSettings,
+    shape: tuple[int, int],
+    max_epochs: int = 2,
+    *,
+    early_stopping: bool = False,
+) -> LinearSettings:
+    """The same problem on the fast schedule, for data of `shape` (rows, features).
+
+    An epoch is 20 preconditioned iterations on the mean loss of random groups of 500 rows,
+    over as many rows at once as fit in 4 GiB a device.
+    """
+    n_rows, width = shape
+    # CMM hardly feels the penalty, so with fewer rows than features its optimum just memorises
+    # them. Plain variables fit the strong directions first, and stop short of that. An early stop
+    # does the same, and plain variables would then end too soon.
+    memorises = settings.loss.objective is cmm and n_rows < width and not early_stopping
+    batch_size = max(500, devices.row_mesh().size * _POOLED_NUMBERS_PER_DEVICE // max(width, 1024))
+    schedule = replace(
+        settings.schedule,
+        batch_size=batch_size,
+        group_size=500,
+        n_iterations=20,
+        max_epochs=max_epochs,
+    )
+    return replace(settings, schedule=schedule, precondition=not memorises)
+
+
+@jax.jit
+def _even_start(key: Array, map_: Map, shrink: Preconditioner, examples: Array) -> Array:
+    """A start that is random in the preconditioned variables."""
+    return shrink.apply(map_.init(key, shrink.apply(examples)))
+
+
+def fit_linear(
+    key: Array,
+    data: Labeled,
+    settings: LinearSettings = LinearSettings(),
+    *,
+    validation: Labeled | None = None,
+    hooks: Hooks = Hooks(),
+) -> Trained:
+    """Fit W to centred rows. The result's `weights` is the (n_components, p) matrix.
+
+    With `validation`, training stops early and returns the epoch with the best objective there.
+    """
+    start_key, sample_key, train_key = split_key(key, 3)
+    schedule, d = settings.schedule, settings.n_components
+    size = 10 * working_dtype().itemsize * d * data.rows.width
+    memory.require(size, memory.device_bytes(), "This linear map", "n_components")
+    span = None
+    if settings.use_span and Span.pays(data.rows, d, schedule.max_epochs * schedule.n_iterations):
+        span = Span(data.rows)
+        data = Labeled(span.rows, data.labels)
+    map_ = settings.map()
+    shrink = preconditioner_of(sample_key, data.rows) if settings.precondition else None
+    sampler = schedule.sampler(data)
+    solver = schedule.core_solver(sampler, shrink)
+
+    def matrix(weights: Array) -> np.ndarray:
+        plain: np.ndarray = devices.to_host(weights)
+        return plain if span is None else span.lift(plain)
+
+    def validate(params: Params) -> float:
+        assert validation is not None
+        points = project(validation.rows, matrix(params.weights))
+        return validation_loss(points, validation.labels, params, settings.loss)
+
+    trained = train(
+        train_key,
+        Method(map_, sampler, settings.loss, solver, float(settings.beta)),
+        data,
+        schedule,
+        validate=None if validation is None else validate,
+        hooks=hooks,
+        alpha=float(settings.alpha or default_alpha(d)),
+        params=shrink and _even_start(start_key, map_, shrink, data.rows.examples()),
+    )
+    return trained._replace(weights=matrix(trained.weights))

@@ -1,0 +1,122 @@
+"""Exact k-NN for any number of rows, with the stored ones divided among the devices."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jtemb.core.hardware import AXIS, COPIED, DIVIDED
+from jtemb.core.neighbors import STORED_MULTIPLE, check_search, search
+from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
+from jtemb.run import devices, memory
+from jtemb.run.rows import Rows
+
+PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
+_QUERIES_AT_ONCE = 1024
+
+
+@partial(devices.jit_on_mesh, static="k")
+def search_divided(queries: Array, stored: Array, n_real: Array, *, k: int) -> tuple[Array, Array]:
+    """Every device's nearest from its share of the stored rows, side by side."""
+
+    def own_nearest(queries: Array, share: Array, n_real: Array) -> tuple[Array, Array]:
+        first = lax.axis_index(AXIS) * len(share)
+        squared, numbers = search(queries, share, n_real - first, k)
+        return squared, first + numbers
+
+    specs = (COPIED, DIVIDED, COPIED)
+    run = jax.shard_map(own_nearest, in_specs=specs, out_specs=jax.P(None, AXIS), check_vma=False)
+    return run(queries, stored, n_real)
+
+
+def nearest_neighbors(
+    queries: np.ndarray, stored: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Euclidean distances to each query's k nearest stored rows, and their row numbers."""
+    check_search(queries, stored, k)
+    n, n_devices = len(stored), devices.row_mesh().size
+    # Centring here keeps the detail that float64 rows have on a large offset.
+    sample = np.asarray(stored)[example_rows(n)].astype(float)
+    origin = np.quantile(sample, 0.5, axis=0, method="lower")
+    share = round_up(ceil_div(n, n_devices), STORED_MULTIPLE)
+    squared = np.empty((len(queries), k), working_dtype())
+    numbers = np.empty((len(queries), k), np.intp)
+    with memory.refusing("The search", "the number of stored rows, or their dimensions"):
+        positions = np.arange(share * n_devices).clip(max=n - 1)
+        divided = devices.divide_rows(Rows.of(stored, origin).read, positions)
+        for place, (exact, number) in devices.map_rows(
+            lambda block: search_divided(block, divided, n, k=k),
+            Rows.of(queries, origin).read,
+            len(queries),
+            _QUERIES_AT_ONCE,
+        ):
+            best = np.argsort(exact, axis=1, kind="stable")[:, :k]
+            squared[place] = np.take_along_axis(exact, best, axis=1)
+            numbers[place] = np.take_along_axis(number, best, axis=1)
+    return np.sqrt(squared), numbers
+
+
+def nearest_others(
+    stored: np.ndarray, k: int, which: np.ndarray | None = None, among: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`nearest_neighbors` for the stored rows `which`, each leaving itself out.
+
+    Only the rows `among` are searched. Both are all the rows by default.
+    """
+    which = np.arange(len(stored)) if which is None else which
+    searched = stored if among is None else stored[among]
+    distances, numbers = nearest_neighbors(stored[which], searched, k + 1)
+    numbers = numbers if among is None else among[numbers]
+    others = np.argsort(numbers == which[:, None], axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)
+
+
+def vote(neighbor_labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each class's share of the (n, k) neighbours, which come nearest first.
+
+    Among classes tied for the most votes, the one with the nearest neighbour gains a millionth
+    of a vote, so the winner is the argmax and does not depend on the classes' names.
+    """
+    rows = np.arange(len(neighbor_labels))
+    votes = np.zeros((len(rows), n_classes))
+    np.add.at(votes, (rows[:, None], neighbor_labels), 1)
+    leading = votes == votes.max(axis=1, keepdims=True)
+    nearest_leader = np.take_along_axis(leading, neighbor_labels, axis=1).argmax(axis=1)
+    votes[rows, neighbor_labels[rows, nearest_leader]] += 1e-6 * (leading.sum(axis=1) > 1)
+    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+
+
+def score_neighbors(
+    neighbor_labels: np.ndarray, labels: np.ndarray, ks: Sequence[int]
+) -> dict[int, float]:
+    """The accuracy of the vote of the first k neighbours, for each k."""
+    n_classes = int(neighbor_labels.max()) + 1
+    return {
+        k: float(np.mean(vote(neighbor_labels[:, :k], n_classes).argmax(axis=1) == labels))
+        for k in ks
+    }
+
+
+def knn_accuracies(
+    queries: np.ndarray,
+    query_labels: np.ndarray,
+    stored: np.ndarray,
+    stored_labels: np.ndarray,
+    ks: Sequence[int] = PAPER_KS,
+) -> dict[int, float]:
+    """The k-NN accuracy for each k, from one search. Labels are integers from 0."""
+    _, numbers = nearest_neighbors(queries, stored, max(ks))
+    return score_neighbors(stored_labels[numbers], query_labels, ks)
+
+
+def fillable_ks(labels: np.ndarray) -> list[int]:
+    """The paper's values of k that the smallest class can fill, with one row to spare in all."""
+    smallest = np.unique(labels, return_counts=True)[1].min()
+    return [k for k in PAPER_KS if k == 1 or k <= min(smallest, len(labels) - 1)]
+
+
+def best_k(accuracies: dict[int, float]) -> int:
+    """The most accurate k. Trained points are collapsed, so many tie, and the largest wins."""
+    return max(accuracies, key=lambda k: (accuracies[k], k))

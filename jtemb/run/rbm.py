@@ -1,0 +1,51 @@
+"""Pretraining RBMs on any number of rows."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+from jax import Array
+
+from jtemb.core.maps.rbm import BATCH_SIZE, RBM, Units, hidden_means, rbm_method
+from jtemb.run import devices
+from jtemb.run.batches import Labeled
+from jtemb.run.callbacks import Hooks, Progress, silent
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import Schedule
+from jtemb.run.training import Diverged, train
+
+_MOST_KEPT_NUMBERS = 2**27
+
+_hidden_means = jax.jit(hidden_means)
+
+
+def train_rbm(
+    key: Array,
+    rows: Rows,
+    stack: Sequence[RBM],
+    n_hidden: int,
+    units: Units,
+    n_epochs: int,
+    progress: Progress = silent,
+) -> RBM:
+    """Train one more RBM on what `stack` makes of the rows."""
+    if not (stack or units.gaussian_visible or rows.in_unit_range()):
+        raise ValueError("Binary units need inputs in [0, 1]. Rescale, or use Gaussian inputs.")
+    below, name = [lower.up for lower in stack], f"RBM {len(stack) + 1}"
+    examples = _hidden_means(below, rows.examples())
+    if stack and len(rows) * examples.shape[1] <= _MOST_KEPT_NUMBERS:
+        rows, below = Rows.of(rows.map(partial(_hidden_means, devices.copy_to_all(below)))), []
+    data, schedule = Labeled(rows), Schedule("adam", BATCH_SIZE, max_epochs=n_epochs)
+    method = rbm_method(below, n_hidden, units, schedule.sampler(data))
+
+    advice = f"{name} diverged. Standardise the inputs, or start without pretraining."
+    try:
+        end = train(
+            key, method, data, schedule, examples=examples, hooks=Hooks(progress), stage=name
+        )
+    except Diverged as error:
+        raise Diverged(advice) from error
+    if any(epoch.n_refused for epoch in end.history):
+        raise Diverged(advice)
+    rbm: RBM = end.weights
+    return rbm

@@ -1,0 +1,127 @@
+"""A view of feature rows on the host, read in blocks: an array, a memory map or a sparse matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from jtemb.core.numerics import example_rows, working_dtype
+from jtemb.run import devices, memory
+
+_BLOCK_NUMBERS = 2**19
+_DEVICE_NUMBERS = 2**23
+_DEVICE_ROWS = 1024
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows `(source[index] - mean) / scale`, none of which is read until it is needed.
+
+    With `image_shape`, each row is given to a map in that shape.
+    """
+
+    source: Any
+    index: np.ndarray
+    mean: np.ndarray | None = None
+    scale: np.ndarray | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(
+        cls, source: Any, mean: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Self:
+        matrix = source.tocsr() if sparse.issparse(source) else np.asarray(source)
+        if matrix.ndim > 2:
+            flat = matrix.reshape(len(matrix), -1)
+            return cls(flat, np.arange(len(flat)), mean, scale, matrix.shape[1:])
+        return cls(matrix, np.arange(matrix.shape[0]), mean, scale)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    def subset(self, positions: np.ndarray) -> Self:
+        return replace(self, index=self.index[positions])
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Dense blocks that fit the processor's cache, in 32 bits or more, with their places."""
+        step = max(1, _BLOCK_NUMBERS // self.width)
+        dtype = np.result_type(self.source.dtype, np.float32)
+        for start in range(0, len(self), step):
+            block = self.source[self.index[start : start + step]]
+            block = (block.toarray() if sparse.issparse(block) else block).astype(dtype, copy=False)
+            # Centre before rounding to 32 bits, which would lose the detail on a large offset.
+            if self.mean is not None:
+                block -= self.mean.astype(dtype, copy=False)
+            if self.scale is not None:
+                block /= self.scale.astype(dtype, copy=False)
+            yield slice(start, start + len(block)), block
+
+    def in_unit_range(self) -> bool:
+        return all(block.min() >= 0 and block.max() <= 1 for _, block in self.blocks())
+
+    def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
+        """The rows at `positions`, or all, aligned so that a CPU device needs no copy."""
+        chosen = self if positions is None else self.subset(positions)
+        dtype = np.dtype(dtype or working_dtype())
+        n_bytes = len(chosen) * self.width * dtype.itemsize
+        buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+        start = -buffer.ctypes.data % _ALIGNMENT
+        out = buffer[start : start + n_bytes].view(dtype).reshape(len(chosen), self.width)
+        for place, block in chosen.blocks():
+            out[place] = block
+        return out.reshape(len(out), *self.image_shape or [self.width])
+
+    def examples(self) -> np.ndarray:
+        """The rows that a map's `init` is shown."""
+        return self.read(example_rows(len(self)))
+
+    def map(self, compute: Callable[[Array], Array]) -> np.ndarray:
+        """Stream the rows through a function on the devices, which gives a vector for each."""
+
+        def read_finite(positions: np.ndarray) -> np.ndarray:
+            block = self.read(positions)
+            check_finite(block.reshape(len(block), -1), self.index[positions])
+            return block
+
+        out = np.zeros(0)
+        at_once = min(_DEVICE_ROWS, max(1, _DEVICE_NUMBERS // self.width))
+        blocks = devices.map_rows(compute, read_finite, len(self), at_once, shrink=False)
+        with memory.refusing("Embedding", "the size of the map"):
+            for place, values in blocks:
+                out = out if out.size else np.empty((len(self), values.shape[1]), working_dtype())
+                out[place] = values
+        return out
+
+
+def column_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance in float64, in one pass. Refuses NaN and infinity."""
+    total, squares = np.zeros((2, rows.width))
+    # Sums taken around a real row do not cancel, and are exactly 0 for a constant column.
+    origin = rows.read(np.arange(1), np.float64).ravel()
+    for place, block in rows.blocks():
+        check_finite(block, rows.index[place])
+        shifted = block - origin
+        total += shifted.sum(axis=0)
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+    shift = total / len(rows)
+    return origin + shift, np.maximum(squares / len(rows) - shift**2, 0)
+
+
+def check_finite(block: np.ndarray, row_numbers: np.ndarray) -> None:
+    finite = np.isfinite(block)
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        cause = "NaN" if np.isnan(block[row, column]) else "infinity"
+        raise ValueError(f"The input holds {cause} at row {row_numbers[row]}, column {column}.")

@@ -1,0 +1,68 @@
+"""Schedules: which solver visits the rows, in what minibatches, and for how long."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import optax
+
+from jtemb.core.batches import Sampler, sampler_for
+from jtemb.core.checks import check_choice, check_count, check_number
+from jtemb.core.directions import Preconditioner
+from jtemb.core.numerics import ceil_div
+from jtemb.core.solvers.searching import Searching
+from jtemb.core.solvers.stochastic import adam
+from jtemb.run.batches import Labeled, padding_multiple
+
+SOLVERS = ("lbfgs", "cg", "adam")
+_FEWEST_ADAM_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the rows are visited. The defaults are the 2012 paper's.
+
+    L-BFGS and CG run `n_iterations` on each minibatch. Adam, or the optax optimiser given as
+    `solver`, takes one step. With `group_size`, the loss is the mean over random groups of that
+    many rows. `patience` counts the epochs without a better validation loss before an early stop.
+    """
+
+    solver: Any = "lbfgs"
+    batch_size: int = 3000
+    n_iterations: int = 10
+    max_epochs: int = 50
+    patience: int = 10
+    group_size: int | None = None
+    learning_rate: float = 1e-3
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.solver, optax.GradientTransformation):
+            check_choice("solver", self.solver, SOLVERS)
+        check_count("batch_size", self.batch_size, minimum=2)
+        check_number("learning_rate", self.learning_rate, positive=True)
+        for name in ("n_iterations", "max_epochs", "patience"):
+            check_count(name, getattr(self, name))
+
+    @property
+    def searches(self) -> bool:
+        return self.solver in ("lbfgs", "cg")
+
+    def sampler(self, data: Labeled) -> Sampler:
+        multiple = padding_multiple(len(data), self.batch_size)
+        return sampler_for(data.labels, len(data), self.batch_size, self.group_size, multiple)
+
+    def core_solver(self, sampler: Sampler, preconditioner: Preconditioner | None = None) -> Any:
+        if self.searches:
+            return Searching(self.n_iterations, preconditioner, self.solver)
+        if self.solver == "adam":
+            return adam(self.learning_rate, n_steps=self.max_epochs * sampler.n_batches)
+        return self.solver
+
+
+ADAM_SCHEDULE = Schedule("adam", batch_size=250, max_epochs=40)
+SLIDES_SCHEDULE = Schedule("cg", batch_size=5000, n_iterations=3, max_epochs=30)
+
+
+def adam_schedule(n_rows: int, epochs: int = ADAM_SCHEDULE.max_epochs) -> Schedule:
+    """A small table has few steps an epoch, so it gets more epochs."""
+    enough = ceil_div(_FEWEST_ADAM_STEPS, ceil_div(n_rows, ADAM_SCHEDULE.batch_size))
+    return replace(ADAM_SCHEDULE, max_epochs=max(epochs, enough))

@@ -1,0 +1,31 @@
+"""Random choices made on the host: its generator and keys, and the stratified split."""
+
+import jax
+import numpy as np
+from jax import Array
+
+
+def host_generator(key: Array) -> np.random.Generator:
+    """A NumPy generator fixed by a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def split_key(key: Array, count: int = 2) -> list[Array]:
+    """As `jax.random.split`, without the program that it would have to compile."""
+    words = np.asarray(jax.random.key_data(key))
+    drawn = host_generator(key).spawn(1)[0].integers(2**32, size=(count, *words.shape))
+    return [jax.random.wrap_key_data(row.astype(words.dtype)) for row in drawn]
+
+
+def held_out_mask(
+    rng: np.random.Generator, labels: np.ndarray, fraction: float, *, keep: int = 1
+) -> np.ndarray:
+    """Mark a stratified `fraction` of the rows. Each class has `keep` rows unmarked, or all."""
+    classes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+    order = np.lexsort((rng.permutation(len(labels)), classes))
+    marks = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + rng.random()))
+    sizes, ranked = np.bincount(classes), classes[order]
+    counts = np.minimum(np.bincount(ranked, marks), sizes - keep)
+    held = np.zeros(len(labels), bool)
+    held[order] = np.arange(len(labels)) - (sizes.cumsum() - sizes)[ranked] < counts[ranked]
+    return held

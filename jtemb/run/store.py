@@ -1,0 +1,110 @@
+"""The one store for pytrees: a zip of NumPy arrays and a JSON manifest. Reading runs no code."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+
+from jtemb.run import devices
+from jtemb.run.files import atomic_write
+
+_MANIFEST = "model.json"
+
+Describe = Callable[[Any], tuple[str, str, dict[str, Any]]]
+"""Gives an object's kind, the name of its class, and its parts."""
+Build = Callable[[str, str, dict[str, Any]], Any]
+"""Makes the object again."""
+
+
+def _describe_record(value: Any) -> tuple[str, str, dict[str, Any]]:
+    if not is_dataclass(value) and not hasattr(value, "_fields"):
+        raise TypeError(f"Cannot store a {type(value).__name__}.")
+    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    return "record", type(value).__name__, {name: getattr(value, name) for name in names}
+
+
+def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
+    """`value` as JSON, with its arrays moved into `arrays`."""
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return pack(value.item())
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list):
+            return [pack(item) for item in value]
+        if isinstance(value, dict):
+            return {"dict": {key: pack(item) for key, item in value.items()}}
+        if isinstance(value, np.ndarray | jax.Array):
+            if value.dtype == object:
+                return {"objects": pack(value.tolist())}
+            arrays[name := f"array_{len(arrays)}"] = devices.to_host(value)
+            return {"array": name}
+        named = hasattr(value, "_fields") and describe is _describe_record
+        if isinstance(value, tuple) and not named:
+            return {"tuple": pack(list(value))}
+        kind, name, parts = describe(value)
+        return {kind: {"class": name, **{key: pack(part) for key, part in parts.items()}}}
+
+    return pack(value)
+
+
+def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
+    if isinstance(packed, list):
+        return [unpack(item, arrays, build) for item in packed]
+    if not isinstance(packed, dict):
+        return packed
+    ((kind, content),) = packed.items()
+    match kind:
+        case "float":
+            return float(content)
+        case "array":
+            return arrays[content]
+        case "tuple":
+            return tuple(unpack(content, arrays, build))
+        case "objects":
+            return np.array(unpack(content, arrays, build), dtype=object)
+    parts = {key: unpack(item, arrays, build) for key, item in content.items()}
+    return parts if kind == "dict" else build(kind, parts.pop("class"), parts)
+
+
+def write(
+    path: str | os.PathLike[str],
+    value: Any,
+    header: Mapping[str, Any] = {},
+    describe: Describe = _describe_record,
+) -> None:
+    """Write arrays in containers, named tuples and dataclasses, whole or not at all.
+
+    With several hosts, all must call it, and only the first writes.
+    """
+    arrays: dict[str, Any] = {}
+    manifest = json.dumps({**header, "model": _pack(value, arrays, describe)})
+    if jax.process_index() == 0:
+        with atomic_write(path) as stream:
+            np.savez(stream, **arrays)
+            with zipfile.ZipFile(stream, "a") as archive:
+                archive.writestr(_MANIFEST, manifest)
+
+
+@contextmanager
+def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
+    """A file's manifest, and its arrays by name."""
+    with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+        yield json.loads(bytes(archive[_MANIFEST])), archive
+
+
+def read(path: Path, classes: Sequence[type] = ()) -> Any:
+    """What `write` was given. Its named tuples and dataclasses must be among `classes`."""
+    by_name = {known.__name__: known for known in classes}
+    with path.open("rb") as stream, opened(stream) as (manifest, arrays):
+        return unpack(manifest["model"], arrays, lambda _, name, parts: by_name[name](**parts))

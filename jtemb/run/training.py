@@ -1,0 +1,204 @@
+"""The loop over the core's epochs, with its history, progress and stopping."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jtemb.core import pairs
+from jtemb.core import train as core
+from jtemb.core.batches import Batch, Shuffle
+from jtemb.core.loss import PairLoss, Params
+from jtemb.core.maps.base import Map
+from jtemb.core.numerics import working_dtype
+from jtemb.core.solvers.searching import Searching
+from jtemb.run import devices, memory
+from jtemb.run.batches import Feed, Labeled
+from jtemb.run.callbacks import Hooks
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import Schedule
+from jtemb.run.splits import split_key
+
+_CONVERGED = 1e-5
+_TO_LOWER = "batch_size, n_components or the number of features"
+
+
+class Diverged(ValueError):
+    """Training met numbers that are not finite."""
+
+
+class Epoch(NamedTuple):
+    """One line of the history. `validation_loss` is NaN without a validation part."""
+
+    loss: float
+    validation_loss: float
+    alpha: float
+    n_evaluations: int
+    n_refused: int
+
+
+class TrainState(NamedTuple):
+    """All that a run needs to go on after an epoch. `history` has a row for each `Epoch`."""
+
+    latest: core.State
+    best: Params
+    best_epoch: int
+    history: np.ndarray
+
+
+class Trained(NamedTuple):
+    """`stop_reason` is "max_epochs", "no_improvement", "converged" or "interrupted"."""
+
+    weights: Any
+    alpha: float
+    history: list[Epoch]
+    best_epoch: int
+    stop_reason: str
+
+
+_init = jax.jit(core.init)
+
+
+@devices.jit_on_mesh
+def run_epoch(
+    key: Array, number: Array, method: core.Method, state: core.State, data: Batch
+) -> Any:
+    """Keys arrive as plain numbers, which several hosts can share."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
+    state, reports = core.epoch(key, method, state, data)
+    return state, reports, state.params.alpha
+
+
+@devices.jit_on_mesh
+def run_step(key: Array, method: core.Method, state: core.State, batch: Batch) -> Any:
+    state, report = core.step(jax.random.wrap_key_data(key), method, state, batch)
+    return state, report, state.params.alpha
+
+
+@jax.jit
+def _apply(map_: Map, weights: Any, x: Array) -> Array:
+    return map_.apply(weights, x)
+
+
+def embed(rows: Rows, map_: Map, weights: Any) -> np.ndarray:
+    """The map's points for any number of rows, in bounded memory."""
+    cast = jax.tree.map(lambda x: x.astype(working_dtype()), devices.to_host(weights))
+    on_devices = devices.copy_to_all(cast)
+    return rows.map(lambda x: _apply(map_, on_devices, x))
+
+
+@jax.jit
+def _loss_of_points(loss: PairLoss, batch: Batch, params: Params) -> Array:
+    return loss(batch._replace(z=batch.x), params)
+
+
+def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: PairLoss) -> float:
+    """The objective on embedded points, as the mean over fixed minibatches of at most 3,000."""
+    data = Labeled(Rows.of(points), labels)
+    feed, alpha = Feed(Schedule().sampler(data), data, None, True), Params(None, params.log_alpha)
+    fixed = devices.copy_to_all((jax.random.key_data(jax.random.key(0)), 0))
+    batches = [feed.data] if feed.resident else (batch for _, batch in feed.minibatches(*fixed))
+    return float(np.mean([float(_loss_of_points(loss, batch, alpha)) for batch in batches]))
+
+
+def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> str | None:
+    n_epochs = len(state.history)
+    if n_epochs - state.best_epoch >= schedule.patience:
+        return "no_improvement"
+    if same_problem and n_epochs > 1:
+        before, after = (Epoch(*row).loss for row in state.history[-2:])
+        if before - after <= _CONVERGED * abs(after):
+            return "converged"
+    return "max_epochs" if n_epochs >= schedule.max_epochs else None
+
+
+def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
+    n_rows, leaves = min(schedule.batch_size, len(data)), jax.tree.leaves(params)
+    n_batches_held = 1 if n_rows == len(data) else 3
+    outputs = sum(leaf.shape[-1] for leaf in leaves if leaf.ndim == 1)
+    numbers = n_rows / devices.row_mesh().size * (n_batches_held * data.rows.width + 4 * outputs)
+    numbers += (40 if schedule.solver == "lbfgs" else 10) * sum(leaf.size for leaf in leaves)
+    numbers += pairs.working_numbers(n_rows, schedule.group_size)
+    needed = numbers * working_dtype().itemsize
+    memory.require(needed, memory.device_bytes(), "Training on one device", _TO_LOWER)
+
+
+def _after_epoch(state: TrainState, reports: list[Any], alpha: float, score: float) -> TrainState:
+    """Add an epoch to the history. Without a validation `score`, the latest epoch is the best."""
+    losses, evaluations, refusals = (np.hstack(column) for column in zip(*reports, strict=True))
+    finite = np.isfinite(losses)
+    if not finite.any():
+        raise Diverged(
+            "The loss is not finite on any minibatch. Standardise the features, or check the "
+            "objective."
+        )
+    epoch = Epoch(losses[finite].mean(dtype=float), score, alpha, evaluations.sum(), refusals.sum())
+    if not any(Epoch(*row).validation_loss <= score for row in state.history):
+        state = state._replace(best=state.latest.params, best_epoch=len(state.history) + 1)
+    return state._replace(history=np.vstack([state.history, epoch]))
+
+
+@memory.refusing("Training", _TO_LOWER)
+def train(
+    key: Array,
+    method: core.Method,
+    data: Labeled,
+    schedule: Schedule,
+    *,
+    others: Rows | None = None,
+    examples: Any = None,
+    validate: Callable[[Params], float] | None = None,
+    hooks: Hooks = Hooks(),
+    stage: str = "embedding",
+    **start: Any,
+) -> Trained:
+    """Train from `core.init`, which takes `examples` of the rows and `start`.
+
+    Rows that fit the devices go there once, and an epoch is one call. Others are read a minibatch
+    at a time, to the same result. With `validate`, stop early and return the epoch it scored
+    lowest. `others` are the unlabelled rows of a `Mixed` sampler.
+    """
+    start_key, key = split_key(key)
+    fresh = _init(
+        start_key, method, data.rows.examples() if examples is None else examples, **start
+    )
+    _check_memory(fresh.params, data, schedule)
+    state = hooks.resume(TrainState(fresh, fresh.params, 0, np.zeros((0, len(Epoch._fields)))))
+    key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
+    sampler, should_stop = method.sampler, hooks.should_stop or (lambda: False)
+    feed = Feed(sampler, data, others, stepwise=hooks.should_stop is not None)
+    whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
+    same_problem = whole and isinstance(method.solver, Searching)
+
+    def report(n_steps: int) -> None:
+        done = len(state.history) * sampler.n_batches + n_steps
+        hooks.progress(stage, done, schedule.max_epochs * sampler.n_batches)
+
+    report(0)
+    stop_reason = _stop_reason(state, schedule, same_problem)
+    while stop_reason is None:
+        number, reports = devices.copy_to_all(len(state.history)), []
+        for step in [None] if feed.resident else feed.minibatches(key, number):
+            if step is None:
+                latest, *result = run_epoch(key, number, method, latest, feed.data)
+            else:
+                latest, *result = run_step(step[0], method, latest, step[1])
+            outcome, alpha = devices.to_host(result)
+            reports.append(outcome)
+            report(sampler.n_batches if step is None else len(reports))
+            if interrupted := should_stop():
+                break
+        score = validate(latest.params) if validate else np.nan
+        state = _after_epoch(state._replace(latest=latest), reports, float(alpha), score)
+        if not interrupted:
+            hooks.on_epoch(state)
+        stop_reason = "interrupted" if interrupted else _stop_reason(state, schedule, same_problem)
+
+    history = [
+        Epoch(row[0], row[1], row[2], int(row[3]), int(row[4])) for row in state.history.tolist()
+    ]
+    best = int(state.best_epoch)
+    weights = devices.to_host(state.best.weights)
+    return Trained(weights, history[best - 1].alpha, history, best, stop_reason)

@@ -1,0 +1,64 @@
+"""Changes of variables that make a linear problem cheaper to solve, and leave its answer alone."""
+
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from jtemb.core.directions import Preconditioner, fit_preconditioner, principal_directions
+from jtemb.core.maps.linear import linear
+from jtemb.core.numerics import working_dtype
+from jtemb.run.rows import Rows
+from jtemb.run.splits import host_generator
+from jtemb.run.training import embed
+
+_SAMPLE_ROWS = 4096
+_LARGEST_SPAN = 8192
+
+
+def project(rows: Rows, matrix: np.ndarray) -> np.ndarray:
+    """`rows @ matrix.T` for any number of rows, in bounded memory."""
+    return embed(rows, linear(len(matrix)), matrix)
+
+
+def _sample(key: Array, rows: Rows) -> np.ndarray:
+    chosen = np.sort(host_generator(key).permutation(len(rows))[:_SAMPLE_ROWS])
+    return rows.read(chosen).reshape(len(chosen), -1)
+
+
+def preconditioner_of(key: Array, rows: Rows) -> Preconditioner:
+    return Preconditioner(*map(np.asarray, fit_preconditioner(key, _sample(key, rows))))
+
+
+def strongest_directions(key: Array, rows: Rows, count: int) -> np.ndarray:
+    """Orthonormal directions that span the `count` strongest of centred rows, or all of them."""
+    if rows.width <= count:
+        return np.eye(rows.width, dtype=working_dtype())
+    return np.asarray(principal_directions(key, _sample(key, rows), 2 * count)[0])[:count]
+
+
+class Span:
+    """Orthonormal coordinates in the span of n rows, which make an n x p problem n x n.
+
+    The objective cannot see the part of W outside that span, and the penalty sends it to zero.
+    With X Xᵀ = L Lᵀ, the basis is L⁻¹ X. It is never formed.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self._x = rows.read()
+        gram = (self._x @ self._x.T).astype(np.float64)
+        # Centred or repeated rows make the Gram matrix singular, and rounding makes it indefinite.
+        ridge = np.finfo(self._x.dtype).eps * (np.trace(gram) + 1)
+        self._factor = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
+        coordinates = scipy.linalg.solve_triangular(self._factor, gram, lower=True).T
+        self.rows = Rows.of(coordinates.astype(self._x.dtype, order="C"))
+
+    def lift(self, weights: np.ndarray) -> np.ndarray:
+        """The (d, p) map that acts on the rows as the (d, n) `weights` do on their coordinates."""
+        mixing = scipy.linalg.solve_triangular(self._factor, weights.T, lower=True, trans="T")
+        return np.asarray(mixing.T.astype(self._x.dtype) @ self._x)
+
+    @staticmethod
+    def pays(rows: Rows, n_outputs: int, n_passes: int) -> bool:
+        """Whether the products saved outweigh the Gram matrix."""
+        n, p = len(rows), rows.width
+        return n <= min(_LARGEST_SPAN, p // 2) and 2 * n_passes * n_outputs * (p - n) > n * p

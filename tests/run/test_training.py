@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from jtemb import embedding
+from jtemb.core.directions import fit_preconditioner
+from jtemb.core.loss import PairLoss
+from jtemb.objectives import cmm, mcml
+from jtemb.run.batches import Feed, Labeled
+from jtemb.run.callbacks import Hooks
+from jtemb.run.checkpoints import with_checkpoint
+from jtemb.run.linear import LinearSettings, fit_linear, pooled
+from jtemb.run.rows import Rows, column_moments
+from jtemb.run.schedules import Schedule
+from jtemb.run.splits import held_out_mask
+from jtemb.run.variables import Span
+from tests import plain
+from tests.counting import compilations
+
+KEY = jax.random.key(0)
+THREE_BATCHES = LinearSettings(2, schedule=Schedule(batch_size=128, max_epochs=4))
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    y = np.sort(np.arange(301) % 3)
+    x = rng.normal(size=(301, 6)) + 2 * np.eye(6)[y]
+    return Labeled(Rows.of(x, x.mean(axis=0)), y)
+
+
+def test_an_epoch_visits_each_row_once_in_batches_of_one_shape():
+    numbered = Labeled(Rows.of(np.arange(301.0)[:, None]), np.arange(301))
+    feed = Feed(Schedule(batch_size=100, group_size=30).sampler(numbered), numbered, None, True)
+    key = jax.random.key_data(KEY)
+    first, second = ([batch for _, batch in feed.minibatches(key, epoch)] for epoch in (0, 1))
+    assert len({batch.x.shape for batch in first + second}) == 1
+    seen = np.concatenate([np.asarray(batch.y)[np.asarray(batch.mask)] for batch in first])
+    assert sorted(seen) == list(range(301))
+    for batch in first:
+        np.testing.assert_array_equal(np.asarray(batch.x)[:, 0], batch.y)
+        assert sorted(np.ravel(batch.groups).tolist()) == list(range(batch.groups.size))
+        assert len(batch.x) <= batch.groups.size and batch.mask.sum() in (75, 76)
+    assert not np.array_equal(first[0].y, second[0].y)
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "adam"])
+def test_rows_read_a_minibatch_at_a_time_give_the_resident_result(data, solver):
+    settings = replace(THREE_BATCHES, schedule=replace(THREE_BATCHES.schedule, solver=solver))
+    steps = {"resident": [], "streamed": []}
+    resident, streamed = (
+        fit_linear(
+            KEY, data, settings, hooks=Hooks(lambda _, n, __, to=to: to.append(n), should_stop=stop)
+        )
+        for to, stop in zip(steps.values(), (None, lambda: False), strict=True)
+    )
+    assert steps == {"resident": [0, 3, 6, 9, 12], "streamed": list(range(13))}
+    np.testing.assert_allclose(resident.weights, streamed.weights, atol=2e-3)
+
+
+def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
+    ends = [fit_linear(KEY, data, THREE_BATCHES)]
+    shuffled = data.subset(np.random.default_rng(0).permutation(301))
+    with compilations() as compiled:
+        ends.append(fit_linear(KEY, shuffled, THREE_BATCHES))
+    assert not compiled
+    x = data.rows.read()
+    losses = [plain.objective("mcml", x @ e.weights.T, data.labels, e.alpha, "joint") for e in ends]
+    assert losses[0] == pytest.approx(losses[1], abs=0.05) and losses[0] < 0.8 * np.log(3)
+    assert ends[0].stop_reason == "max_epochs" and len(ends[0].history) == 4
+
+
+@pytest.mark.parametrize(
+    ("objective", "shape", "expected"),
+    [(cmm, (50, 160), False), (cmm, (500, 160), True), (mcml, (50, 160), True)],
+)
+def test_pooled_cmm_is_not_preconditioned_where_it_could_memorise(objective, shape, expected):
+    assert pooled(LinearSettings(loss=PairLoss(objective)), shape).precondition is expected
+
+
+def test_minibatches_with_no_equal_labels_do_not_stop_training(data):
+    labels = np.arange(301)
+    labels[1] = 0
+    end = fit_linear(KEY, Labeled(data.rows, labels), THREE_BATCHES)
+    assert np.isfinite(end.weights).all() and len(end.history) == 4
+
+
+def test_early_stopping_returns_the_best_epoch(data, rng):
+    noise = Labeled(data.rows, rng.permutation(data.labels))
+    settings = replace(THREE_BATCHES, schedule=Schedule(batch_size=128, patience=3))
+    end = fit_linear(KEY, data, settings, validation=noise)
+    assert end.stop_reason == "no_improvement" and len(end.history) == end.best_epoch + 3
+    best = min(epoch.validation_loss for epoch in end.history)
+    z = data.rows.read() @ end.weights.T
+    assert plain.objective("mcml", z, noise.labels, end.alpha, "joint") == pytest.approx(best, 1e-3)
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "adam"])
+def test_a_killed_fit_resumes_to_the_same_result(data, tmp_path, solver):
+    settings = replace(THREE_BATCHES, schedule=replace(THREE_BATCHES.schedule, solver=solver))
+
+    def die(stage, done, total):
+        if done == 9:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit_linear(KEY, data, settings, hooks=with_checkpoint(Hooks(die), tmp_path / "state"))
+    reported = []
+    hooks = with_checkpoint(Hooks(lambda _, done, __: reported.append(done)), tmp_path / "state")
+    resumed, whole = fit_linear(KEY, data, settings, hooks=hooks), fit_linear(KEY, data, settings)
+    assert reported[0] == 6
+    np.testing.assert_array_equal(resumed.weights, whole.weights)
+    np.testing.assert_array_equal(resumed.history, whole.history)
+
+
+def test_the_entry_point_for_plain_arrays(blobs):
+    x, y = blobs
+    end = embedding.fit(KEY, (x - x.mean(axis=0)) / x.std(axis=0), y, 2)
+    assert abs(end.weights[:, :2]).max() > 5 * abs(end.weights[:, 2:]).max()
+
+
+def test_a_request_to_stop_is_heard_after_one_minibatch(data):
+    end = fit_linear(KEY, data, THREE_BATCHES, hooks=Hooks(should_stop=lambda: True))
+    assert end.stop_reason == "interrupted" and len(end.history) == 1
+
+
+def test_span_coordinates_keep_outputs_and_norms(rng):
+    x = rng.normal(size=(20, 300))
+    x[1] = x[0]
+    span = Span(Rows.of(x, x.mean(axis=0)))
+    coordinates = span.rows.read()
+    weights = rng.normal(size=(3, 20)) @ coordinates
+    lifted = span.lift(weights)
+    np.testing.assert_allclose((x - x.mean(0)) @ lifted.T, coordinates @ weights.T, atol=1e-2)
+    assert np.linalg.norm(lifted) == pytest.approx(np.linalg.norm(weights), rel=1e-4)
+
+
+def test_the_preconditioner_evens_out_strong_directions(rng):
+    x = rng.normal(size=(500, 6)) * [30, 20, 10, 5, 5, 5] @ np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    evened = fit_preconditioner(KEY, x).apply(x)
+    assert np.linalg.cond(x) > 5 and np.linalg.cond(evened) < 1.6
+
+
+def test_moments_survive_an_offset_and_sixteen_bits(rng):
+    x = rng.normal(size=(1000, 3))
+    for values in (x + 1e8, (100 * x).astype(np.float16)):
+        mean, variance = column_moments(Rows.of(values))
+        np.testing.assert_allclose(mean, values.astype(float).mean(axis=0))
+        np.testing.assert_allclose(variance, values.astype(float).var(axis=0), rtol=1e-6)
+
+
+def test_the_held_out_part_is_stratified_and_spares_singletons():
+    labels = np.repeat(np.arange(5), [50, 25, 5, 1, 1])
+    for seed in range(20):
+        held = held_out_mask(np.random.default_rng(seed), labels, 0.2)
+        assert np.bincount(labels, held).tolist() == [10, 5, 1, 0, 0]
+        rest = held_out_mask(np.random.default_rng(seed), labels, 0.92, keep=2)
+        assert np.bincount(labels, ~rest).tolist() == [4, 2, 2, 1, 1]
