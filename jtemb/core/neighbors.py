@@ -5,6 +5,7 @@ Where the product's rounding could have hidden a nearer point, which happens in 
 the query is searched again by differences alone.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -30,8 +31,8 @@ from jtemb.core.numerics import (
 )
 
 _SPARE_CANDIDATES = 4
-_LANE_LENGTH = 16
-STORED_MULTIPLE = 4 * _LANE_LENGTH
+_LANES = (32, 4)
+STORED_MULTIPLE = math.prod(_LANES)
 _FEW_DIMENSIONS = 4
 
 
@@ -43,20 +44,20 @@ def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
         raise ValueError(f"Cannot find {k} neighbours among {n} stored rows (n_samples = {n}).")
 
 
-def _smallest(values: Array, k: int) -> tuple[Array, Array]:
+def _smallest(values: Array, k: int, lane_lengths: tuple[int, ...] = _LANES) -> tuple[Array, Array]:
     """Each row's k smallest values and their columns.
 
     The k smallest lie in the k lanes with the smallest minima, so only those lanes are sorted.
     """
-    n_lanes = values.shape[1] // _LANE_LENGTH
-    if n_lanes <= 4 * k:
+    if not lane_lengths or values.shape[1] <= 2 * k * lane_lengths[0]:
         negated, columns = lax.top_k(-values, k)
         return -negated, columns
-    minima = values.reshape(len(values), _LANE_LENGTH, n_lanes).min(axis=1)
-    lanes = lax.top_k(-minima, k)[1]
-    columns = (lanes[:, :, None] + n_lanes * jnp.arange(_LANE_LENGTH)).reshape(len(values), -1)
-    negated, chosen = lax.top_k(-jnp.take_along_axis(values, columns, axis=1), k)
-    return -negated, jnp.take_along_axis(columns, chosen, axis=1)
+    length = lane_lengths[0]
+    lanes = values.reshape(len(values), -1, length)
+    best = _smallest(lanes.min(axis=2), k, lane_lengths[1:])[1]
+    inside = jnp.take_along_axis(lanes, best[:, :, None], axis=1, mode="promise_in_bounds")
+    negated, chosen = lax.top_k(-inside.reshape(len(values), -1), k)
+    return -negated, jnp.take_along_axis(best, chosen // length, axis=1) * length + chosen % length
 
 
 def search(queries: Array, stored: Array, n_real: Number, k: int) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from jaxtyping import Float, Shaped
 from jtemb.core.checks import check_choice
 from jtemb.core.kernels import log_kernel
 from jtemb.core.numerics import AnyArray, safe_divide, safe_log
-from jtemb.core.pairs import Tile, centre, summarize_pairs
+from jtemb.core.pairs import Tile, centre, kept, summarize_pairs
 from jtemb.core.targets import Target, as_target
 
 NORMALIZATIONS = ("joint", "row")
@@ -36,12 +36,12 @@ def _prepare(
     z, target = jnp.asarray(z), as_target(y)
     if z.ndim != 2 or not jnp.issubdtype(z.dtype, jnp.floating):
         raise ValueError(f"z must be floats of shape (n, d), got {z.dtype} of shape {z.shape}.")
-    kept = jnp.ones(len(z), bool) if mask is None else jnp.asarray(mask, bool)
-    for rows in (kept, *jax.tree.leaves(target)):
+    real = jnp.ones(len(z), bool) if mask is None else jnp.asarray(mask, bool)
+    for rows in (real, *jax.tree.leaves(target)):
         if rows.shape[:1] != z.shape[:1]:
             raise ValueError(f"z has shape {z.shape}, but y or mask has shape {rows.shape}.")
-    target = jax.tree.map(lambda x: jnp.where(kept, x.T, jnp.zeros((), x.dtype)).T, target)
-    return centre(z, kept), target, None if alpha is None else jnp.asarray(alpha, z.dtype), kept
+    target = jax.tree.map(lambda x: jnp.where(real, x.T, jnp.zeros((), x.dtype)).T, target)
+    return centre(z, real), target, None if alpha is None else jnp.asarray(alpha, z.dtype), real
 
 
 def _affinity(tile: Tile) -> Array:
@@ -52,7 +52,7 @@ def _affinity(tile: Tile) -> Array:
 
 def _below_peak(log_k: Array, valid: Array, axis: int | None) -> tuple[Array, Array]:
     """The largest log-kernel along `axis`, and the kernel as a share of that largest value."""
-    peak = lax.stop_gradient(jnp.where(valid, log_k, _NO_PEAK).max(axis, keepdims=True))
+    peak = kept(jnp.where(valid, lax.stop_gradient(log_k), _NO_PEAK).max(axis, keepdims=True))
     return peak.squeeze(axis), jnp.exp(jnp.where(valid, log_k - peak, -jnp.inf))
 
 
@@ -143,9 +143,10 @@ class _Moments(NamedTuple):
 
 
 def _moments(k: Array, s: Array, weight: Array, axis: int | None) -> _Moments:
-    size = weight.sum(axis, keepdims=True)
+    size = kept(weight.sum(axis, keepdims=True))
     mean_k, mean_s = (safe_divide(jnp.sum(weight * x, axis, keepdims=True), size) for x in (k, s))
-    k, s = k - mean_k, s - mean_s
+    # Centred values sum to zero, so the means add nothing to the gradient of their products.
+    k, s = k - kept(lax.stop_gradient(mean_k)), s - kept(lax.stop_gradient(mean_s))
     return _Moments(
         *(x.squeeze(axis) for x in (size, mean_k, mean_s)),
         *(jnp.sum(weight * product, axis) for product in (k * k, k * s, s * s)),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Bool, Float, Shaped
 
 from jtemb.core import hardware
@@ -38,9 +39,19 @@ class _Points(NamedTuple):
 
 def centre(z: Array, mask: Array) -> Array:
     """Move the unmasked points' mean to the origin, and put the masked points there."""
-    kept = jnp.where(mask[:, None], z, 0)
-    mean = lax.stop_gradient(kept.sum(axis=0) / jnp.maximum(mask.sum(), 1).astype(z.dtype))
-    return jnp.where(mask[:, None], kept - mean, 0)
+    inside = jnp.where(mask[:, None], z, 0)
+    mean = lax.stop_gradient(inside.sum(axis=0) / jnp.maximum(mask.sum(), 1).astype(z.dtype))
+    return jnp.where(mask[:, None], inside - mean, 0)
+
+
+def kept(summary: Array) -> Array:
+    """Mark a small array that the gradient should keep from the tile, and not work out again."""
+    return checkpoint_name(summary, "kept")
+
+
+def _remade(function: Callable[..., Any]) -> Callable[..., Any]:
+    policy = jax.checkpoint_policies.save_only_these_names("kept")
+    return jax.checkpoint(function, prevent_cse=False, policy=policy)
 
 
 def _largest_tile() -> int:
@@ -100,7 +111,7 @@ def summarize_pairs(
         def whole(left: _Points, right: _Points) -> Summary:
             return summarize(_tile(left, right, ~jnp.eye(n, dtype=bool)), 1, *shared)
 
-        rows: Summary = jax.vmap(jax.checkpoint(whole, prevent_cse=False))(*sides)
+        rows: Summary = jax.vmap(_remade(whole))(*sides)
         return rows
 
     def at_offset(offset: Array, left: _Points, right: _Points, shared: Any) -> Any:
@@ -112,7 +123,7 @@ def summarize_pairs(
             return summarize(tile, None, *shared)
 
         shifted = jax.tree.map(lambda x: jnp.roll(x, offset, axis=0), right)
-        summaries = lax.map(jax.checkpoint(one_tile, prevent_cse=False), (left, shifted))
+        summaries = lax.map(_remade(one_tile), (left, shifted))
         if not by_row:
             return jax.tree.map(lambda x: x[:, None], summaries)
         return jax.tree.map(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial, wraps
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
-from jtemb.core.hardware import AXIS, COPIED, DIVIDED
+from jtemb.core.hardware import AXIS, COPIED, DIVIDED, on_cpu
 from jtemb.core.numerics import ceil_div
 
 Item = TypeVar("Item")
@@ -26,15 +26,37 @@ def row_mesh() -> Mesh:
     return Mesh(np.array(jax.devices(chosen) if isinstance(chosen, str) else [chosen]), (AXIS,))
 
 
+def _compiler_options(quick: bool) -> dict[str, Any]:
+    """XLA refuses an option that it does not know, so each is given only where it was measured."""
+    if not on_cpu() or jax.__version_info__ >= (0, 13):
+        return {}
+    # Without this, each iteration of L-BFGS copies its whole history twice.
+    options: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": not quick}
+    if quick:
+        options["xla_cpu_parallel_codegen_split_count"] = 1
+    if quick and jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
 def jit_on_mesh(function: Callable[..., Any], static: str | None = None) -> Callable[..., Any]:
-    """`jax.jit`, with the core told that it may divide its work among the devices."""
+    """`jax.jit`, with the core told that it may divide its work among the devices.
 
-    @partial(jax.jit, static_argnames=["mesh", static] if static else "mesh")
-    def within(*arguments: Any, mesh: Mesh, **options: Any) -> Any:
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            return function(*arguments, **options)
+    A call with `quick=True` is small work, and is compiled in half the time to slower code.
+    """
 
-    return lambda *arguments, **options: within(*arguments, mesh=row_mesh(), **options)
+    @cache
+    def compiled(mesh: Mesh, quick: bool) -> Callable[..., Any]:
+        @wraps(function)
+        def within(*arguments: Any, **options: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                return function(*arguments, **options)
+
+        return jax.jit(within, static_argnames=static, compiler_options=_compiler_options(quick))
+
+    return lambda *arguments, quick=False, **options: compiled(row_mesh(), quick)(
+        *arguments, **options
+    )
 
 
 def describe_devices() -> str:

@@ -14,7 +14,7 @@ from jtemb.run import devices, memory
 from jtemb.run.rows import Rows
 
 PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
-_QUERIES_AT_ONCE = 1024
+_QUERIES_AT_ONCE = 512
 
 
 @partial(devices.jit_on_mesh, static="k")

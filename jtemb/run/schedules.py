@@ -8,13 +8,15 @@ import optax
 from jtemb.core.batches import Sampler, sampler_for
 from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.directions import Preconditioner
-from jtemb.core.numerics import ceil_div
+from jtemb.core.numerics import ceil_div, round_up
 from jtemb.core.solvers.searching import Searching
 from jtemb.core.solvers.stochastic import adam
 from jtemb.run.batches import Labeled, padding_multiple
 
 SOLVERS = ("lbfgs", "cg", "adam")
 _FEWEST_ADAM_STEPS = 400
+# Tables of up to this many rows and columns are padded to as many rows, and share one program.
+SMALL_TABLE = 320
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Schedule:
 
     def sampler(self, data: Labeled) -> Sampler:
         multiple = padding_multiple(len(data), self.batch_size)
+        if self.searches and len(data) <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
+            multiple = round_up(SMALL_TABLE, multiple)
         return sampler_for(data.labels, len(data), self.batch_size, self.group_size, multiple)
 
     def core_solver(self, sampler: Sampler, preconditioner: Preconditioner | None = None) -> Any:

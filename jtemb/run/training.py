@@ -18,7 +18,7 @@ from jtemb.run import devices, memory
 from jtemb.run.batches import Feed, Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows
-from jtemb.run.schedules import Schedule
+from jtemb.run.schedules import SMALL_TABLE, Schedule
 from jtemb.run.splits import split_key
 
 _CONVERGED = 1e-5
@@ -58,7 +58,7 @@ class Trained(NamedTuple):
     stop_reason: str
 
 
-_init = jax.jit(core.init)
+_init = devices.jit_on_mesh(core.init)
 
 
 @devices.jit_on_mesh
@@ -162,7 +162,11 @@ def train(
     """
     start_key, key = split_key(key)
     fresh = _init(
-        start_key, method, data.rows.examples() if examples is None else examples, **start
+        start_key,
+        method,
+        data.rows.examples() if examples is None else examples,
+        quick=True,
+        **start,
     )
     _check_memory(fresh.params, data, schedule)
     state = hooks.resume(TrainState(fresh, fresh.params, 0, np.zeros((0, len(Epoch._fields)))))
@@ -171,6 +175,8 @@ def train(
     feed = Feed(sampler, data, others, stepwise=hooks.should_stop is not None)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
+
+    small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
 
     def report(n_steps: int) -> None:
         done = len(state.history) * sampler.n_batches + n_steps
@@ -182,7 +188,7 @@ def train(
         number, reports = devices.copy_to_all(len(state.history)), []
         for step in [None] if feed.resident else feed.minibatches(key, number):
             if step is None:
-                latest, *result = run_epoch(key, number, method, latest, feed.data)
+                latest, *result = run_epoch(key, number, method, latest, feed.data, quick=small)
             else:
                 latest, *result = run_step(step[0], method, latest, step[1])
             outcome, alpha = devices.to_host(result)

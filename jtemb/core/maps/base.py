@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jtemb.core.hardware import products_in
+from jtemb.core.checks import check_choice
+from jtemb.core.hardware import PRECISIONS, products_in
 
 
 def squared_weights(params: Any) -> Any:
@@ -70,9 +70,9 @@ class Map:
 
 class _InPrecision:
     def __init__(self, plain: Callable[..., Any], precision: str) -> None:
-        self.plain, self.products = plain, partial(products_in, precision)
-        self.products()
+        check_choice("precision", precision, PRECISIONS)
+        self.plain, self.precision = plain, precision
 
     def __call__(self, *arguments: Any) -> Any:
-        with self.products():
+        with products_in(self.precision):
             return self.plain(*arguments)
