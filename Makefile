@@ -1,8 +1,10 @@
 PYTHON ?= python3
+# With a GPU or TPU: make EXTRAS=dev,cuda or EXTRAS=dev,tpu
+EXTRAS ?= dev
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint mnist reproduce benchmarks
+.PHONY: demo test lint mnist reproduce benchmarks device-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jtemb demo
@@ -24,8 +26,11 @@ reproduce: $(VENV)/.installed
 benchmarks: $(VENV)/.installed
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
+device-check: $(VENV)/.installed
+	$(BIN)/python -m experiments.device_check $(ARGS)
+
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$(EXTRAS)]'
 	touch $@

@@ -160,9 +160,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags.add_argument("--first-split", type=int, help="other splits, for developing the defaults")
     args = flags.parse_args(argv)
     cells: dict[str, Callable[[Run], Record]] = {
+        # A TPU belongs to one process, so the command runs before this process opens it.
+        "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},
         **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
-        "cifar10-folder": folder,
     }
     with start("own_data", args, first_split=args.first_split) as run:
         for cell in filter(run.wants, cells):

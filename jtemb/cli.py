@@ -220,5 +220,5 @@ def main() -> None:
     # Compiling is most of a small job's time, so it is kept between runs.
     cache = Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")).expanduser()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     sys.exit(run(sys.argv[1:]))

@@ -46,16 +46,19 @@ def digits():
     return data.train_images[:256, ..., 0], data.train_labels[:256]
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def either_platform(request, monkeypatch):
-    """Runs a test twice: the second time on the CPU, down the branches of an accelerator."""
-    if request.param == "cpu":
-        yield
-        return
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Sends the core down the branches of a GPU or TPU, on the CPU."""
     import jax
 
-    monkeypatch.setattr("jtemb.core.hardware.platform", lambda: request.param)
+    monkeypatch.setattr("jtemb.core.hardware.platform", lambda: "gpu")
     # This setting changes nothing here, but JAX keeps the traces made under it apart.
     with jax.numpy_rank_promotion("warn"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Following NumPy automatic rank promotion")
         yield
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def either_platform(request):
+    if request.param == "accelerator":
+        request.getfixturevalue("as_accelerator")

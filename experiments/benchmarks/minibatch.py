@@ -71,7 +71,7 @@ def minibatch(run: Run, objective: str) -> Record:
         return report
 
     works, iterations, compiling = {}, {}, {}
-    for name, shrink in {"jtemb": jax.device_put(setup.value), "unconditioned": None}.items():
+    for name, shrink in {"jtemb": None, "preconditioned": jax.device_put(setup.value)}.items():
         compiling[name] = once(partial(solve, shrink, 1)).compile_seconds
         enough = (n for n in range(1, _MOST_ITERATIONS) if solve(shrink, n).loss <= target)
         iterations[name] = next(enough, _MOST_ITERATIONS)

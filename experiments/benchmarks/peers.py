@@ -1,97 +1,106 @@
-"""MNIST's pixels to 30 dimensions, beside scikit-learn's NCA, LMNN and supervised UMAP."""
+"""Whole fits to rows of pixels, beside an earlier release, NCA, LMNN and supervised UMAP.
 
-from collections.abc import Callable
+Each fit has a process of its own, so jtemb's times include compiling.
+"""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import NeighborhoodComponentsAnalysis
+from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 
-from experiments.benchmarks.timing import once
-from experiments.harness.run import Record, Run
-from jtemb import TEmbedding
-from jtemb.classify import knn_accuracies
+from experiments.benchmarks.isolation import in_fresh_process
+from experiments.benchmarks.releases import probe, trees
+from experiments.harness.run import ROOT, Record, Run
+from experiments.slides.splits import Split, mnist, usps
 
 _N_ROWS = 10_000
 _DIMENSIONS = 30
 # LMNN's default of 1,000 iterations would take most of an hour.
 _LMNN_ITERATIONS = 30
+_PACKAGES = {"nca": "scikit-learn", "lmnn": "metric-learn", "umap": "umap-learn"}
+_MODULES = {"nca": "sklearn", "lmnn": "metric_learn", "umap": "umap"}
+QUICK_NETWORK = {"hidden_layers": (256, 128, 128), "learning_rate": 0.005}
 
 
-def _jtemb() -> TEmbedding:
-    return TEmbedding(
-        _DIMENSIONS,
-        objective="nca",
-        beta=0.001,
-        schedule="pooled",
-        standardize=False,
-        random_state=0,
-    )
+@contextmanager
+def _saved(split: Split) -> Iterator[str]:
+    train, test = split.train, split.test
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.npz")
+        x, test_x = (part.rows.read(dtype=np.float32) for part in (train, test))
+        np.savez(path, x=x, y=train.labels, test_x=test_x, test_y=test.labels)
+        yield str(path)
 
 
-def _jtemb_deep() -> TEmbedding:
-    return TEmbedding(_DIMENSIONS, hidden_layers=(256,), max_epochs=25, random_state=0)
+def _jtemb(run: Run, tree: Path, path: str, **arguments: Any) -> Record:
+    """The means over the seeds."""
+    fits = [probe(tree, "fit", path=path, seed=seed, **arguments) for seed in range(run.size.seeds)]
+    means = {key: round(float(np.mean([fit[key] for fit in fits])), 2) for key in fits[0]}
+    return {**means, "accuracies": [round(fit["accuracy"], 2) for fit in fits]}
 
 
-def _lmnn() -> Any:
-    from metric_learn import LMNN
+def _peer(name: str, path: str, n_components: int) -> Record:
+    data = dict(np.load(path))
+    if name == "nca":
+        model = NeighborhoodComponentsAnalysis(n_components, random_state=0)
+    elif name == "lmnn":
+        from metric_learn import LMNN
 
-    return LMNN(n_components=_DIMENSIONS, max_iter=_LMNN_ITERATIONS, random_state=0)
+        model = LMNN(n_components=n_components, max_iter=_LMNN_ITERATIONS, random_state=0)
+    else:
+        from umap import UMAP
+
+        # Enough rows to compile its path for large data.
+        UMAP(n_epochs=11).fit(data["x"][:4200], data["y"][:4200])
+        model = UMAP(n_components=n_components)
+    started = time.perf_counter()
+    model.fit(data["x"], data["y"])
+    seconds = round(time.perf_counter() - started, 2)
+    vote = KNeighborsClassifier(5).fit(model.transform(data["x"]), data["y"])
+    accuracy = round(100 * vote.score(model.transform(data["test_x"]), data["test_y"]), 2)
+    return {"seconds": seconds, "accuracy": accuracy, "version": version(_PACKAGES[name])}
 
 
-def _umap() -> Any:
-    from umap import UMAP
+def _peers(run: Run, path: str, n_components: int, *names: str) -> Record:
+    present = [
+        name for name in names if find_spec(_MODULES[name]) and (name == "nca" or not run.tiny)
+    ]
+    return {name: in_fresh_process(_peer, name, path, n_components) for name in present}
 
-    return UMAP(n_components=_DIMENSIONS)
 
-
-def _measurer(run: Run) -> Callable[[Callable[[], Any], str], Record]:
-    """A function that times one fit of a model, and scores it. It is given the model's package."""
-    data, n_rows = run.dataset("mnist"), _N_ROWS
-    train, test = (
-        images.reshape(len(images), -1) / np.float32(data.train_images.max())
-        for images in (data.train_images[:n_rows], data.test_images)
-    )
-    labels = data.train_labels[:n_rows]
-
-    def measure(make: Callable[[], Any], package: str) -> Record:
-        timing = once(lambda: [make().fit(train, labels)])
-        (model,) = timing.value
-        scores = knn_accuracies(
-            model.transform(test), data.test_labels, model.transform(train), labels, [5]
-        )
-        figures = {"seconds": timing.seconds, "compile_seconds": timing.compile_seconds}
-        figures["accuracy"] = 100 * scores[5]
-        return {name: round(value, 2) for name, value in figures.items()} | {
-            "version": version(package)
+def stopping(run: Run) -> Record:
+    with _saved(mnist(run).first(_N_ROWS)) as path:
+        return {
+            label: _jtemb(run, tree, path, n_components=_DIMENSIONS)
+            for label, tree in trees(run).items()
         }
 
-    return measure
+
+def nca_mnist(run: Run) -> Record:
+    with _saved(mnist(run).first(_N_ROWS)) as path:
+        ours = _jtemb(run, ROOT, path, n_components=_DIMENSIONS, objective="nca")
+        return {"jtemb": ours, **_peers(run, path, _DIMENSIONS, "nca", "lmnn", "umap")}
 
 
-def pixels(run: Run) -> Record:
-    measure = _measurer(run)
-    results = {"jtemb_cold": measure(_jtemb, "jax"), "jtemb": measure(_jtemb, "jax")}
-    results["nca"] = measure(
-        lambda: NeighborhoodComponentsAnalysis(_DIMENSIONS, random_state=0), "scikit-learn"
-    )
-    if find_spec("metric_learn") and not run.tiny:
-        results["lmnn"] = measure(_lmnn, "metric-learn") | {"iterations": _LMNN_ITERATIONS}
-    if find_spec("umap") and not run.tiny:
-        few = np.random.default_rng(0).random((4200, 784), np.float32)
-        _umap().fit(few, np.arange(len(few)) % 10)  # enough rows to compile its large-data path
-        results["umap"] = measure(_umap, "umap-learn")
-    return {"methods": results}
+def nca_usps(run: Run) -> Record:
+    with _saved(usps(run)[0]) as path:
+        ours = _jtemb(run, ROOT, path, n_components=_DIMENSIONS, objective="nca")
+        return {"jtemb": ours, **_peers(run, path, _DIMENSIONS, "nca")}
 
 
-def pixels_deep(run: Run) -> Record:
-    """One hidden layer beside the linear map, without the ten minutes that the peers take."""
-    measure = _measurer(run)
-    models = {
-        "deep_cold": _jtemb_deep,
-        "deep": _jtemb_deep,
-        "linear_cold": _jtemb,
-        "linear": _jtemb,
-    }
-    return {"methods": {name: measure(make, "jax") for name, make in models.items()}}
+def deep_usps(run: Run) -> Record:
+    layers = (32,) if run.tiny else (500, 500, 2000)
+    with _saved(usps(run)[0]) as path:
+        defaults = {
+            label: _jtemb(run, tree, path, n_components=2, hidden_layers=layers)
+            for label, tree in trees(run).items()
+        }
+        quick = _jtemb(run, ROOT, path, n_components=2, **QUICK_NETWORK)
+        return {**defaults, "quick": quick, **_peers(run, path, 2, "umap")}

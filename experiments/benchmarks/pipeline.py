@@ -1,4 +1,4 @@
-"""CIFAR-10 from pixels to an accuracy, cold and then with the compilation cache."""
+"""CIFAR-10 from pixels to an accuracy: the paper's time, cold and cached, and the best's memory."""
 
 import tempfile
 import time
@@ -7,9 +7,11 @@ import jax
 from sklearn.pipeline import make_pipeline
 
 from experiments.benchmarks.isolation import in_fresh_process
+from experiments.harness.provenance import Stopwatch
 from experiments.harness.run import Record, Run, Size
-from jtemb import NeighborClassifier, PatchFeatures, TEmbedding
+from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, preset
 from jtemb.data import Dataset
+from jtemb.estimators.presets import BEST_ATOMS
 
 _K = 15
 
@@ -40,3 +42,17 @@ def pipeline(run: Run) -> Record:
             name: in_fresh_process(_whole_job, data, run.size, compiled)
             for name in ("cold", "cached")
         }
+
+
+def _best_job(data: Dataset, n_atoms: int) -> Record:
+    watch = Stopwatch()
+    model = preset("best", random_state=0).set_params(features__n_atoms=n_atoms)
+    accuracy = model.fit(data.train_images, data.train_labels).score(
+        data.test_images, data.test_labels
+    )
+    return {**watch.read(), "accuracy": round(100 * accuracy, 2)}
+
+
+def best_preset(run: Run) -> Record:
+    n_atoms = BEST_ATOMS if run.args.preset == "full" else run.size.atoms
+    return in_fresh_process(_best_job, run.dataset("cifar10"), n_atoms)

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from experiments.benchmarks.timing import side_by_side, square_product, stage_record
 from experiments.harness.run import Record, Run
 from jtemb.classify import nearest_neighbors
-from jtemb.core.hardware import on_cpu
+from jtemb.core.hardware import in_bfloat16, on_cpu
 from jtemb.core.numerics import matmul
 from jtemb.core.patches.layer import Layer, paper_layer
 from jtemb.core.patches.pooling import axis_weights
@@ -57,12 +57,20 @@ def encoding(run: Run) -> Record:
         5,
         product=product,
         jtemb=lambda: encode_stack(images, stack),
+        bfloat16=lambda: encode_stack(images, stack, precision="bfloat16"),
         products_alone=lambda: products_alone(scaled, book.atoms, size.patch_size),
         convolution=lambda: encode(scaled, book.whitening, book.atoms, settings),
         plain=lambda: plain_encode(scaled, book),
     )
     flops = 2.0 * len(images) * (images.shape[1] - size.patch_size + 1) ** 2 * book.atoms.size
-    return stage_record(timings, flops, product_flops, images=len(images), atoms=size.atoms)
+    exact, rounded = (timings[name].value for name in ("jtemb", "bfloat16"))
+    facts = {
+        "auto_is_bfloat16": in_bfloat16("auto"),
+        "bfloat16_error": round(float(np.linalg.norm(rounded - exact) / np.linalg.norm(exact)), 5),
+    }
+    return stage_record(
+        timings, flops, product_flops, images=len(images), atoms=size.atoms, **facts
+    )
 
 
 def dictionary(run: Run) -> Record:

@@ -4,10 +4,9 @@ import numpy as np
 
 from experiments.harness.features import CachedStack, Features, describe_data, dictionary_images
 from experiments.harness.run import Run
-from jtemb.core.patches.features import standardize
 from jtemb.core.patches.layer import Recipe
 from jtemb.data import Dataset
-from jtemb.run.patches import fit_standardizer
+from jtemb.run.patches import fit_standardizer, standardize
 from jtemb.run.rows import Rows
 
 

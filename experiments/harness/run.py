@@ -21,7 +21,6 @@ from jtemb.data import Dataset, load_dataset
 from jtemb.run.callbacks import Hooks, Progress
 from jtemb.run.checkpoints import with_checkpoint
 from jtemb.run.console import progress_bars
-from jtemb.run.devices import describe_devices
 from jtemb.run.training import Epoch, Trained
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -206,7 +205,7 @@ def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) 
     cache = Cache(args.cache_dir.expanduser())
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache.root / "compiled"))
-    print(f"{name}: {args.preset} size on {describe_devices()}", file=sys.stderr)
+    print(f"{name}: {args.preset} size", file=sys.stderr)
     with progress_bars() as progress:
         try:
             yield Run(

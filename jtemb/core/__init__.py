@@ -1,7 +1,7 @@
 """The whole method in pure JAX: arrays and pytrees in, arrays and pytrees out.
 
 Every function here runs under `jit` and `vmap`, and under `grad` where a gradient means something.
-It branches on shapes and static settings only, and so checks no values. `docs/core.md` is its page.
+It branches on shapes and static settings only, and so checks no values. `docs/api.md` lists them.
 """
 
 from jtemb.core.batches import Batch, shuffle

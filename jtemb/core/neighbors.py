@@ -9,6 +9,7 @@ import math
 from functools import partial
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -152,8 +153,7 @@ def knn_predict(
     >>> print(core.knn_predict(jnp.array([[1.0]]), stored, labels, k=3, n_classes=2))
     [1]
     """
-    if labels.shape != stored.shape[:1]:
-        raise ValueError(f"stored has shape {stored.shape}, but labels has shape {labels.shape}.")
+    chex.assert_shape(labels, stored.shape[:1], exception_type=ValueError)
 
     def winner(voters: Array) -> Array:
         return voters[jnp.bincount(voters, length=n_classes)[voters].argmax()]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,12 +35,12 @@ def _prepare(
 ) -> tuple[Array, Target, Array | None, Array]:
     check_choice("normalization", normalization, NORMALIZATIONS)
     z, target = jnp.asarray(z), as_target(y)
-    if z.ndim != 2 or not jnp.issubdtype(z.dtype, jnp.floating):
-        raise ValueError(f"z must be floats of shape (n, d), got {z.dtype} of shape {z.shape}.")
+    chex.assert_rank(z, 2, exception_type=ValueError)
+    chex.assert_type(z, float, exception_type=ValueError)
     real = jnp.ones(len(z), bool) if mask is None else jnp.asarray(mask, bool)
-    for rows in (real, *jax.tree.leaves(target)):
-        if rows.shape[:1] != z.shape[:1]:
-            raise ValueError(f"z has shape {z.shape}, but y or mask has shape {rows.shape}.")
+    chex.assert_equal_shape_prefix(
+        [z, real, *jax.tree.leaves(target)], 1, exception_type=ValueError
+    )
     target = jax.tree.map(lambda x: jnp.where(real, x.T, jnp.zeros((), x.dtype)).T, target)
     return centre(z, real), target, None if alpha is None else jnp.asarray(alpha, z.dtype), real
 

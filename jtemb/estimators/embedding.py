@@ -1,6 +1,5 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +11,16 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jtemb import core
-from jtemb.core.checks import check_choice, check_number
-from jtemb.core.hardware import PRECISIONS
 from jtemb.core.maps.mlp import Dense
 from jtemb.core.numerics import working_dtype
-from jtemb.core.objectives import OBJECTIVES, Objective
+from jtemb.core.objectives import Objective
+from jtemb.estimators.embedding_settings import (
+    Settings,
+    check_arguments,
+    is_deep,
+    settings_of,
+    starts_from_pca,
+)
 from jtemb.estimators.inputs import LAZY, is_auto, make_key
 from jtemb.estimators.training_data import read_targets, scaled
 from jtemb.run import deep, linear
@@ -24,13 +28,10 @@ from jtemb.run.batches import Labeled, hold_out
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
-from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.run.deep import Terms
 from jtemb.run.rows import Rows
-from jtemb.run.schedules import SLIDES_SCHEDULE, Schedule, adam_schedule
 from jtemb.run.splits import host_generator
 from jtemb.run.training import embed
-
-_SCHEDULE_ARGUMENTS = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
 
 
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -146,32 +147,30 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """
         for name in [name for name in vars(self) if name.endswith("_") or name == "_fitted_map"]:
             delattr(self, name)
-        self._check_arguments()
+        check_arguments(self)
         source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
         labelled, labels = read_targets(
             y,
             source.shape[0],
             self.unlabeled,
-            optional=self._is_deep,
+            optional=is_deep(self),
             vectors_allowed=self.objective not in ("mcml", "nca"),
         )
         if self.validation_fraction and len(labelled) == 0:
             raise ValueError("validation_fraction needs labels, and no row has one.")
-        rows = scaled(Rows.of(source), self.standardize, deep=self._is_deep)
-        key = make_key(self.random_state)
-        data, validation = Labeled(rows.subset(labelled), labels), None
+        rows, key = Rows.of(source), make_key(self.random_state)
+        standardize = self.standardize
+        if is_auto(standardize) and starts_from_pca(self, len(labelled)):
+            # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
+            standardize = not rows.in_unit_range()
+        rows = scaled(rows, standardize, deep=is_deep(self), own_map=bool(self.map))
+        data = everything = Labeled(rows.subset(labelled), labels)
+        validation, map_, checkpoint = None, self.map and self._own_map(), None
         if self.validation_fraction:
             data, validation = hold_out(host_generator(key), data, self.validation_fraction)
-        map_, checkpoint = self.map and self._own_map(), None
-        settings = (
-            self._deep_settings(rows, data, len(labelled))
-            if map_ or self._is_deep
-            else self._linear_settings(data)
-        )
+        settings = settings_of(self, rows, data, len(labelled))
         if self.checkpoint_dir is not None:
-            checkpoint = self._checkpoint(
-                key, data, rows, map_ or settings.map(), settings.schedule
-            )
+            checkpoint = self._checkpoint(key, everything, rows, map_ or settings.map(), settings)
 
         with progress_bars(self.verbose) as progress:
             hooks = hooks or Hooks(progress)
@@ -206,6 +205,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             map_ = core.linear(self._n_features_out, precision=self.precision)
             weights = self.components_ * self.scale_
         else:
+            # Only the activation matters here: the widths are the weights'.
             map_ = core.mlp((), 1, activation=self.activation_, precision=self.precision)
             weights = [Dense(*pair) for pair in self.layers_]
         points = embed(Rows.of(source, self.mean_, self.scale_), map_, weights)
@@ -219,10 +219,6 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape for x in self.weights_]:
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
         return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
-
-    @property
-    def _is_deep(self) -> bool:
-        return not self.map.is_linear if self.map else len(self.hidden_layers) > 0
 
     def _own_map(self) -> core.Map:
         """A user's map comes back as a new one, so that no older compilation of it is used."""
@@ -247,110 +243,16 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.item_shape_ = rows.image_shape or (rows.width,)
         self.n_components_ = jax.eval_shape(map_.apply, weights, rows.examples()).shape[1]
 
-    def _check_arguments(self) -> None:
-        if not callable(self.objective):
-            check_choice("objective", self.objective, OBJECTIVES)
-        check_choice("standardize", self.standardize, ("auto", True, False))
-        check_choice("pretrain", self.pretrain, ("auto", True, False))
-        check_choice("schedule", self.schedule, ("paper", "preconditioned", "pooled"))
-        check_choice("precision", self.precision, PRECISIONS)
-        if np.ndim(self.hidden_layers) != 1:
-            raise ValueError(
-                f"hidden_layers must be a tuple of widths, got {self.hidden_layers!r}."
-            )
-        if self.map is not None and not isinstance(self.map, core.Map):
-            raise ValueError(f"map must be a jtemb.core.Map(init, apply), got {self.map!r}.")
-        if self.map and (len(self.hidden_layers) or self.pretrain is True):
-            raise ValueError("hidden_layers and pretrain are for the built-in network, not a map.")
-        searches = self.solver in ("auto", "lbfgs", "cg")
-        if self.schedule != "paper" and (self.map or self._is_deep or not searches):
-            raise ValueError(
-                f"schedule={self.schedule!r} is for the linear map, with L-BFGS or CG."
-            )
-        for name in ("tsne_weight", "autoencoder_weight"):
-            if not (self._is_deep or is_auto(weight := getattr(self, name)) or not weight):
-                raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")
-        if self.validation_fraction is not None:
-            check_number("validation_fraction", self.validation_fraction, positive=False, below=1)
-
-    def _loss(self) -> core.PairLoss:
-        objective = self.objective if callable(self.objective) else OBJECTIVES[self.objective]
-        return core.PairLoss(objective, self.kernel, self.normalization, bool(self.learn_alpha))
-
-    def _shared_settings(self, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
-        given = {k: v for k in _SCHEDULE_ARGUMENTS if not is_auto(v := getattr(self, k))}
-        schedule = replace(schedule, **given)
-        if "learning_rate" in given and schedule.solver != "adam":
-            raise ValueError("learning_rate is for solver='adam'. An optax optimiser has its own.")
-        if "n_iterations" in given and not schedule.searches:
-            raise ValueError("n_iterations is for solver='lbfgs' or 'cg'.")
-        named = {"auto": beta, "scaled": linear.scaled_beta(n_rows)}
-        return {
-            "n_components": self.n_components,
-            "beta": named.get(self.beta, self.beta) if isinstance(self.beta, str) else self.beta,
-            "alpha": None if is_auto(self.alpha) else self.alpha,
-            "loss": self._loss(),
-            "schedule": schedule,
-            "precision": self.precision,
-        }
-
-    def _linear_settings(self, data: Labeled) -> linear.LinearSettings:
-        base = linear.LinearSettings(loss=self._loss())
-        if self.solver not in ("auto", "lbfgs", "cg"):
-            base = replace(base, schedule=adam_schedule(len(data)))
-        elif self.schedule == "pooled":
-            base = linear.pooled(
-                base, data.rows.shape, early_stopping=bool(self.validation_fraction)
-            )
-        elif self.schedule == "preconditioned":
-            base = linear.preconditioned(base)
-        return replace(base, **self._shared_settings(base.schedule, base.beta, len(data)))
-
-    def _deep_settings(self, rows: Rows, data: Labeled, n_labelled: int) -> deep.DeepSettings:
-        terms = self._terms(n_labelled, len(rows)) if self._is_deep else Terms()
-        beta = deep.DeepSettings.beta
-        if not self._is_deep:
-            line = self._linear_settings(data)
-            schedule, beta = line.schedule, line.beta
-        elif self.solver in ("lbfgs", "cg"):
-            schedule = SLIDES_SCHEDULE
-        else:
-            schedule = (
-                adam_schedule(len(rows), UNLABELED_EPOCHS) if terms else adam_schedule(len(data))
-            )
-        by_default = not self.map and deep.pretrains_by_default(self._loss(), schedule)
-        return deep.DeepSettings(
-            **self._shared_settings(schedule, beta, len(data) or len(rows)),
-            hidden_layers=tuple(self.hidden_layers),
-            pretrain=by_default if is_auto(self.pretrain) else bool(self.pretrain),
-            gaussian_inputs=not rows.in_unit_range(),
-            terms=terms,
-        )
-
-    def _terms(self, n_labelled: int, n_rows: int) -> Terms:
-        """By default both terms when some rows lack a label, and t-SNE alone when all do."""
-        auto = Terms() if n_labelled == n_rows else DEFAULT_TERMS if n_labelled else Terms(tsne=1.0)
-        weights: tuple[Any, Any] = (
-            auto.tsne if is_auto(self.tsne_weight) else self.tsne_weight,
-            auto.autoencoder if is_auto(self.autoencoder_weight) else self.autoencoder_weight,
-        )
-        terms = Terms(*weights, self.perplexity)
-        if not (terms or n_labelled):
-            raise ValueError(
-                "No row has a label, so tsne_weight or autoencoder_weight must be > 0."
-            )
-        return terms
-
     def _checkpoint(
-        self, key: jax.Array, data: Labeled, rows: Rows, map_: core.Map, schedule: Schedule
+        self, key: jax.Array, data: Labeled, rows: Rows, map_: core.Map, settings: Settings
     ) -> Path:
         """A file named by the settings, the seed and the data, so that no other fit resumes it."""
-        loss, solver = self._loss(), schedule.core_solver(core.shuffle(2, 2))
-        method = core.Method(map_, core.shuffle(2, 2), loss, solver)
+        sampler = core.shuffle(2, 2)
+        method = core.Method(map_, sampler, settings.loss, settings.schedule.core_solver(sampler))
         # Code is told apart by the program that it makes, and not by its name or address.
         unnamed = dict.fromkeys(("objective", "map", "solver", "verbose", "random_state"))
-        settings = repr((self.get_params() | unnamed, method_fingerprint(method, data, rows)))
-        return Path(self.checkpoint_dir or "", f"{digest(settings, key, data, rows)}.npz")
+        described = repr((self.get_params() | unnamed, method_fingerprint(method, data, rows)))
+        return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")
 
     @property
     def _n_features_out(self) -> int:

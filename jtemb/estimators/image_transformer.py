@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
-from jtemb.core.patches.features import standardize
 from jtemb.core.patches.layer import Recipe
 from jtemb.data.named import with_channel_axis
 from jtemb.estimators.inputs import make_key
@@ -48,8 +47,9 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     verbose: bool
     random_state: Any
     mirror: bool = False
-    # Pickles from before this argument lack it.
+    # Pickles from before these arguments lack them.
     precision: str = "highest"
+    dtype: str = "float32"
     value_range_: np.ndarray
     mean_: np.ndarray
 
@@ -67,10 +67,11 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """The first half of `fit`. `progress(stage, done, total)` takes the place of the bars."""
         image_sets = [_as_images(images) for images in (X, *extra_images)]
         check_choice("precision", self.precision, PRECISIONS)
+        check_choice("dtype", self.dtype, ("float32", "float16"))
         recipe = self._recipe(image_sets[0].shape[-1])
         for settings in recipe:
             settings.check()
-        patches.check_codes_fit(len(image_sets[0]), recipe)
+        patches.check_codes_fit(len(image_sets[0]), recipe, self.dtype)
         key, bounds = make_key(self.random_state), self._bounds(image_sets)
         with progress_bars(self.verbose, progress) as report:
             self._keep(patches.fit_stack(key, image_sets, bounds, recipe, report))
@@ -105,11 +106,16 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
         with progress_bars(self.verbose, progress) as report:
             return patches.encode_stack(
-                images, self._stack(), mirror=self.mirror, precision=self.precision, progress=report
+                images,
+                self._stack(),
+                mirror=self.mirror,
+                precision=self.precision,
+                dtype=self.dtype,
+                progress=report,
             )
 
     def _standardize(self, codes: np.ndarray) -> np.ndarray:
-        return np.asarray(standardize(codes, self.mean_, getattr(self, "scale_", None)))
+        return patches.standardize(codes, self.mean_, getattr(self, "scale_", None))
 
     def _bounds(self, image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
         """The pixel values that map to 0 and 1."""
@@ -142,5 +148,5 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype = [self.dtype]
         return tags

@@ -23,6 +23,7 @@ class LayeredFeatures(ImageTransformer):
         value_range: the darkest and brightest pixel values. None takes them from the images
             given to `fit`.
         precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
 
@@ -40,6 +41,7 @@ class LayeredFeatures(ImageTransformer):
         mirror: bool = False,
         value_range: tuple[float, float] | None = None,
         precision: str = "highest",
+        dtype: str = "float32",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -48,6 +50,7 @@ class LayeredFeatures(ImageTransformer):
         self.mirror = mirror
         self.value_range = value_range
         self.precision = precision
+        self.dtype = dtype
         self.verbose = verbose
         self.random_state = random_state
 

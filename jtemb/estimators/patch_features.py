@@ -27,6 +27,7 @@ class PatchFeatures(ImageTransformer):
         n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
         n_rounds: rounds of OMP-1.
         precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
 
@@ -49,6 +50,7 @@ class PatchFeatures(ImageTransformer):
         n_patches: int | str = "auto",
         n_rounds: int = 50,
         precision: str = "highest",
+        dtype: str = "float32",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -62,6 +64,7 @@ class PatchFeatures(ImageTransformer):
         self.n_patches = n_patches
         self.n_rounds = n_rounds
         self.precision = precision
+        self.dtype = dtype
         self.verbose = verbose
         self.random_state = random_state
 

@@ -25,10 +25,10 @@ def preset(name: str, *, random_state: Any = None) -> Pipeline:
     check_choice("preset", name, PRESETS)
     steps: list[Any]
     if name == "paper":
-        steps = [PatchFeatures(), TEmbedding(standardize=False)]
+        steps = [PatchFeatures(), TEmbedding(standardize=False, max_epochs=50)]
     else:
         steps = [
-            LayeredFeatures(BEST_ATOMS, mirror=name == "best-mirror"),
+            LayeredFeatures(BEST_ATOMS, mirror=name == "best-mirror", dtype="float16"),
             TEmbedding(
                 beta="scaled", standardize=False, schedule="pooled", batch_size=BEST_BATCH_SIZE
             ),

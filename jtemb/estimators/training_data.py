@@ -47,12 +47,13 @@ def _finite(target: Target) -> Target:
     return target
 
 
-def scaled(rows: Rows, standardize: bool | str, *, deep: bool) -> Rows:
+def scaled(rows: Rows, standardize: bool | str, *, deep: bool, own_map: bool) -> Rows:
     """Centre and scale the rows, except where a `deep` map can take them as they are."""
     mean, variance = column_moments(rows)
     if not variance.any():
         raise ValueError("Every feature is constant, so the rows cannot be told apart.")
-    if deep and (is_auto(standardize) or not standardize) and rows.in_unit_range():
+    as_they_are = deep and (is_auto(standardize) or not standardize) and rows.in_unit_range()
+    if as_they_are or (own_map and not standardize):
         return replace(rows, mean=np.zeros_like(mean), scale=np.ones_like(mean))
     if rows.image_shape:
         # A network that slides over an image needs one mean and scale for each channel.

@@ -49,6 +49,12 @@ def hold_out(rng: np.random.Generator, data: Labeled, fraction: float) -> tuple[
     return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
 
 
+def is_used_in_place(rows: Rows) -> bool:
+    """Whether the rows are too many to copy, and can go to the devices as they are stored."""
+    large = len(rows) * rows.width * working_dtype().itemsize > _MOST_BYTES_ON_CPU
+    return large and len(rows) % devices.row_mesh().size == 0 and rows.is_stored_as_read
+
+
 def padding_multiple(n_rows: int, batch_size: int) -> int:
     """Padding lets problems of similar size share a compilation, and devices share a minibatch."""
     coarse = n_rows <= batch_size or batch_size > 1024
@@ -59,7 +65,13 @@ def on_devices(data: Labeled, size: int, *, with_rows: bool = True) -> Batch:
     """The data padded to `size` with copies of its rows, which are divided among the devices."""
     positions = np.arange(size) % len(data)
     y, mask = devices.copy_to_all((data.subset(positions).labels, np.arange(size) < len(data)))
-    return Batch(devices.divide_rows(data.rows.read, positions) if with_rows else None, y, mask)
+    if not with_rows:
+        return Batch(None, y, mask)
+    if size == len(data) and is_used_in_place(data.rows):
+        return Batch(
+            devices.divide_rows(lambda at: data.rows.source[at[0] : at[-1] + 1], positions), y, mask
+        )
+    return Batch(devices.divide_rows(data.rows.read, positions), y, mask)
 
 
 def fits_the_devices(*sources: Rows) -> bool:

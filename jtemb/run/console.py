@@ -22,7 +22,7 @@ def progress_bars(enabled: bool = True, instead: Progress | None = None) -> Iter
 
     A caller's own callback, given as `instead`, is yielded as it is.
     """
-    if instead or not enabled or jax.process_index() != 0:
+    if instead or not enabled:
         yield instead or silent
         return
     bars: dict[str, Any] = {}
@@ -32,6 +32,8 @@ def progress_bars(enabled: bool = True, instead: Progress | None = None) -> Iter
             bars.popitem()[1].close()
 
     def report(stage: str, done: int, total: int) -> None:
+        if jax.process_index() != 0:
+            return
         if stage not in bars or done < bars[stage].n:
             close()
             bars[stage] = tqdm(

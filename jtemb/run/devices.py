@@ -1,6 +1,6 @@
 """Where arrays live: rows are divided among all devices, and everything else is copied to each."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
 from operator import itemgetter
@@ -39,24 +39,25 @@ def _compiler_options(quick: bool) -> dict[str, Any]:
     return options
 
 
-def jit_on_mesh(function: Callable[..., Any], static: str | None = None) -> Callable[..., Any]:
+def jit_on_mesh(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[..., Any]:
     """`jax.jit`, with the core told that it may divide its work among the devices.
 
     A call with `quick=True` is small work, and is compiled in half the time to slower code.
     """
 
     @cache
-    def compiled(mesh: Mesh, quick: bool) -> Callable[..., Any]:
+    def compiled(mesh: Mesh, **settings: Any) -> Callable[..., Any]:
         @wraps(function)
         def within(*arguments: Any, **options: Any) -> Any:
             with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
                 return function(*arguments, **options)
 
-        return jax.jit(within, static_argnames=static, compiler_options=_compiler_options(quick))
+        return jax.jit(within, static_argnames=static, compiler_options=settings or None)
 
-    return lambda *arguments, quick=False, **options: compiled(row_mesh(), quick)(
-        *arguments, **options
-    )
+    def call(*arguments: Any, quick: bool = False, **options: Any) -> Any:
+        return compiled(row_mesh(), **_compiler_options(quick))(*arguments, **options)
+
+    return call
 
 
 def describe_devices() -> str:

@@ -13,15 +13,16 @@ from jtemb.core.loss import PairLoss, Params
 from jtemb.core.maps.base import Map
 from jtemb.core.maps.linear import linear
 from jtemb.core.numerics import working_dtype
-from jtemb.core.objectives import cmm
+from jtemb.core.objectives import OBJECTIVES, cmm
 from jtemb.core.train import Method
 from jtemb.run import devices, memory
-from jtemb.run.batches import Labeled
+from jtemb.run.batches import Labeled, is_used_in_place
 from jtemb.run.callbacks import Hooks
+from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
-from jtemb.run.splits import split_key
+from jtemb.run.splits import host_generator, split_key
 from jtemb.run.training import Trained, train, validation_loss
-from jtemb.run.variables import Span, preconditioner_of, project
+from jtemb.run.variables import Span, preconditioner_of, principal_axes, project
 
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 
@@ -30,7 +31,8 @@ _POOLED_NUMBERS_PER_DEVICE = 2**30
 class LinearSettings:
     """The defaults are the paper's t-MCML. `alpha=None` starts at max(n_components - 1, 1).
 
-    `start_scale` and `precision` are those of `core.linear`.
+    `start_scale` and `precision` are those of `core.linear`. With `principal_start`, W starts as
+    the strongest principal directions.
     """
 
     n_components: int = 50
@@ -42,6 +44,7 @@ class LinearSettings:
     start_scale: float | None = None
     use_span: bool = True
     precision: str = "highest"
+    principal_start: bool = False
 
     def __post_init__(self) -> None:
         check_count("n_components", self.n_components)
@@ -91,10 +94,46 @@ def pooled(
     return replace(settings, schedule=schedule, precondition=not memorises)
 
 
+def for_nca(settings: LinearSettings, shape: tuple[int, int]) -> LinearSettings:
+    """NCA on more rows than one of the paper's minibatches.
+
+    It moves only points whose neighbours are near already, so it needs a start that has them near.
+    Solving each minibatch in turn would forget that start, so all the groups are solved together.
+    """
+    batch_size = pooled(settings, shape).schedule.batch_size
+    schedule = replace(settings.schedule, batch_size=batch_size, group_size=2000, n_iterations=5)
+    return replace(
+        settings, schedule=schedule, beta=scaled_beta(shape[0]) / 3, principal_start=True
+    )
+
+
+def _principal_start(key: Array, rows: Rows, d: int, alpha: float) -> np.ndarray:
+    """Points about two kernel widths apart. Any dimensions past the rows' own start near zero."""
+    start = 1e-4 * host_generator(key).standard_normal((d, rows.width))
+    directions = principal_axes(key, rows, d)
+    start[: len(directions)] = directions
+    distance = np.sqrt(2 * (rows.examples() @ start.T).var(axis=0).sum())
+    return np.asarray(start * 2 * np.sqrt(alpha) / (distance or 1), working_dtype())
+
+
 @jax.jit
 def _even_start(key: Array, map_: Map, shrink: Preconditioner, examples: Array) -> Array:
     """A start that is random in the preconditioned variables."""
     return shrink.apply(map_.init(key, shrink.apply(examples)))
+
+
+def _uncentred(data: Labeled, settings: LinearSettings) -> Labeled:
+    """The rows as they are stored, if that spares a large copy and changes no distance."""
+    rows, stored = data.rows, replace(data.rows, mean=None, scale=None)
+    unscaled = rows.scale is None or (rows.scale == 1).all()
+    if not (
+        unscaled and settings.loss.objective in OBJECTIVES.values() and is_used_in_place(stored)
+    ):
+        return data
+    # Rounding would hide the detail of rows that lie far from the origin.
+    offset = 0 if rows.mean is None else np.linalg.norm(rows.mean)
+    near = offset <= np.linalg.norm(rows.examples(), axis=1).mean()
+    return Labeled(stored, data.labels) if near else data
 
 
 def fit_linear(
@@ -119,6 +158,11 @@ def fit_linear(
         data = Labeled(span.rows, data.labels)
     map_ = settings.map()
     shrink = preconditioner_of(sample_key, data.rows) if settings.precondition else None
+    alpha, examples = float(settings.alpha or default_alpha(d)), data.rows.examples()
+    start = shrink and _even_start(start_key, map_, shrink, examples)
+    if settings.principal_start:
+        start = _principal_start(start_key, data.rows, d, alpha)
+    data = _uncentred(data, settings)
     sampler = schedule.sampler(data)
     solver = schedule.core_solver(sampler, shrink)
 
@@ -136,9 +180,10 @@ def fit_linear(
         Method(map_, sampler, settings.loss, solver, float(settings.beta)),
         data,
         schedule,
+        examples=examples,
         validate=None if validation is None else validate,
         hooks=hooks,
-        alpha=float(settings.alpha or default_alpha(d)),
-        params=shrink and _even_start(start_key, map_, shrink, data.rows.examples()),
+        alpha=alpha,
+        params=start,
     )
     return trained._replace(weights=matrix(trained.weights))

@@ -17,7 +17,7 @@ PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
 _QUERIES_AT_ONCE = 512
 
 
-@partial(devices.jit_on_mesh, static="k")
+@partial(devices.jit_on_mesh, static=["k"])
 def search_divided(queries: Array, stored: Array, n_real: Array, *, k: int) -> tuple[Array, Array]:
     """Every device's nearest from its share of the stored rows, side by side."""
 

@@ -12,11 +12,10 @@ from jax import Array
 from jtemb.core import hardware
 from jtemb.core.numerics import ceil_div, power_of_two_below
 from jtemb.core.patches import dictionary, features
-from jtemb.core.patches.encoding import encode_layers
 from jtemb.core.patches.layer import Layer, Recipe
 from jtemb.run import devices, memory
 from jtemb.run.callbacks import Progress, silent
-from jtemb.run.rows import Rows, column_moments
+from jtemb.run.rows import Rows, aligned_empty, column_moments
 
 
 class Stack(NamedTuple):
@@ -81,11 +80,11 @@ def learn_dictionary(
     return np.asarray(atoms)
 
 
-@partial(devices.jit_on_mesh, static="precision")
-def encode_divided(images: Array, layers: Sequence[Layer], *, precision: str) -> Array:
+@partial(devices.jit_on_mesh, static=("mirror", "precision"))
+def encode_divided(images: Array, layers: Sequence[Layer], **options: Any) -> Array:
     """Each device encodes its share of the images."""
     specs = (hardware.DIVIDED, hardware.COPIED)
-    encode = partial(encode_layers, precision=precision)
+    encode = partial(features.codes, **options)
     return jax.shard_map(encode, in_specs=specs, out_specs=specs[0], check_vma=False)(
         images, layers
     )
@@ -93,30 +92,26 @@ def encode_divided(images: Array, layers: Sequence[Layer], *, precision: str) ->
 
 @memory.refusing("Encoding", "n_atoms or the size of the images")
 def _outputs(
-    views: Sequence[Any],
+    maps: Any,
     which: Any,
     layers: Sequence[Layer],
-    precision: str,
+    *,
+    dtype: Any = np.float32,
     progress: Progress = silent,
+    **options: Any,
 ) -> np.ndarray:
-    """The mean over `views` of the layers' output for the maps `which`, a block at a time."""
-    which, layers, (_, height, width, _) = (
-        np.asarray(which),
-        devices.copy_to_all(layers),
-        views[0].shape,
-    )
+    """`encode_divided`'s output for the maps `which`, a block at a time."""
+    which, layers, out = np.asarray(which), devices.copy_to_all(layers), np.zeros(0)
     pixels_per_block = 2**16 if hardware.on_cpu() else 2**21 if len(layers) == 1 else 2**18
-    out = np.zeros(0)
-    for number, maps in enumerate(views):
-        for place, block in devices.map_rows(
-            lambda block: encode_divided(block, layers, precision=precision),
-            lambda at, maps=maps: maps[which[at]],  # type: ignore[misc]
-            len(which),
-            power_of_two_below(min(pixels_per_block // (height * width), 2048)),
-        ):
-            out = out if out.size else np.zeros((len(which), *block.shape[1:]), np.float32)
-            out[place] += block / len(views)
-            progress("encoding", number * len(which) + place.stop, len(views) * len(which))
+    for place, block in devices.map_rows(
+        lambda block: encode_divided(block, layers, **options),
+        lambda at: maps[which[at]],
+        len(which),
+        power_of_two_below(min(pixels_per_block // (maps.shape[1] * maps.shape[2]), 2048)),
+    ):
+        out = out if out.size else aligned_empty((len(which), *block.shape[1:]), dtype)
+        out[place] = block
+        progress("encoding", place.stop, len(which))
     return out
 
 
@@ -143,7 +138,7 @@ def fit_stack(
         [_Pixels(images, bounds) for images in image_sets],
         recipe,
         dictionary=partial(learn_dictionary, progress=progress),
-        encode=lambda maps, which, layer: _outputs([maps], which, [layer], "highest"),
+        encode=lambda maps, which, layer: _outputs(maps, which, [layer]),
     )
     on_host = jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Array) else x, layers)
     return Stack(bounds, on_host)
@@ -153,9 +148,11 @@ def n_features(recipe: Recipe) -> int:
     return recipe[-1].grid ** 2 * recipe[-1].n_outputs
 
 
-def check_codes_fit(n_images: int, recipe: Recipe) -> None:
-    size, job = 4 * n_images * n_features(recipe), f"Encoding {n_images:,} images"
-    memory.require(size, memory.host_bytes(), job, "n_atoms or pool_grid")
+def check_codes_fit(n_images: int, recipe: Recipe, dtype: Any) -> None:
+    size = np.dtype(dtype).itemsize * n_images * n_features(recipe)
+    memory.require(
+        size, memory.host_bytes(), f"Encoding {n_images:,} images", "n_atoms or pool_grid"
+    )
 
 
 def encode_stack(
@@ -164,17 +161,25 @@ def encode_stack(
     *,
     mirror: bool = False,
     precision: str = "highest",
+    dtype: Any = np.float32,
     progress: Progress = silent,
 ) -> np.ndarray:
     """The last layer's output as rows. With `mirror`, the mean of the image's and its mirror's."""
     stack.layers[0].settings.check_fits(images.shape)
     stack.layers[0].check_channels(images.shape)
-    check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers))
-    views = [
-        _Pixels(side, stack.value_range) for side in (images, images[:, :, ::-1])[: 1 + mirror]
-    ]
-    codes = _outputs(views, np.arange(len(images)), stack.layers, precision, progress)
+    check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers), dtype)
+    pixels, options = _Pixels(images, stack.value_range), {"mirror": mirror, "precision": precision}
+    codes = _outputs(
+        pixels, np.arange(len(images)), stack.layers, dtype=dtype, progress=progress, **options
+    )
     return codes.reshape(len(images), -1)
+
+
+def standardize(codes: np.ndarray, mean: np.ndarray, scale: np.ndarray | None) -> np.ndarray:
+    """The core's standardising, in place. The sums are in 32 bits, whatever `codes` are held in."""
+    for place, block in Rows.of(codes).blocks():
+        codes[place] = features.standardize(block, mean, scale)
+    return codes
 
 
 def fit_standardizer(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """A view of feature rows on the host, read in blocks: an array, a memory map or a sparse matrix."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,6 +16,14 @@ _BLOCK_NUMBERS = 2**19
 _DEVICE_NUMBERS = 2**23
 _DEVICE_ROWS = 1024
 _ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that a CPU device can use where it lies."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +83,23 @@ class Rows:
     def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
         """The rows at `positions`, or all, aligned so that a CPU device needs no copy."""
         chosen = self if positions is None else self.subset(positions)
-        dtype = np.dtype(dtype or working_dtype())
-        n_bytes = len(chosen) * self.width * dtype.itemsize
-        buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
-        start = -buffer.ctypes.data % _ALIGNMENT
-        out = buffer[start : start + n_bytes].view(dtype).reshape(len(chosen), self.width)
+        out = aligned_empty(chosen.shape, dtype or working_dtype())
         for place, block in chosen.blocks():
             out[place] = block
         return out.reshape(len(out), *self.image_shape or [self.width])
+
+    @property
+    def is_stored_as_read(self) -> bool:
+        """Whether the rows are the whole source, in a dtype and layout that a device takes."""
+        source = self.source
+        dense = isinstance(source, np.ndarray) and source.flags.c_contiguous
+        plain = self.mean is None and self.scale is None and self.image_shape is None
+        return (
+            dense
+            and plain
+            and source.dtype in (np.float16, working_dtype())
+            and np.array_equal(self.index, np.arange(len(source)))
+        )
 
     def examples(self) -> np.ndarray:
         """The rows that a map's `init` is shown."""

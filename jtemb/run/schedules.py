@@ -11,7 +11,7 @@ from jtemb.core.directions import Preconditioner
 from jtemb.core.numerics import ceil_div, round_up
 from jtemb.core.solvers.searching import Searching
 from jtemb.core.solvers.stochastic import adam
-from jtemb.run.batches import Labeled, padding_multiple
+from jtemb.run.batches import Labeled, is_used_in_place, padding_multiple
 
 SOLVERS = ("lbfgs", "cg", "adam")
 _FEWEST_ADAM_STEPS = 400
@@ -26,6 +26,7 @@ class Schedule:
     L-BFGS and CG run `n_iterations` on each minibatch. Adam, or the optax optimiser given as
     `solver`, takes one step. With `group_size`, the loss is the mean over random groups of that
     many rows. `patience` counts the epochs without a better validation loss before an early stop.
+    With `least_gain`, training ends at an epoch that lowers the loss by less than that share.
     """
 
     solver: Any = "lbfgs"
@@ -35,6 +36,7 @@ class Schedule:
     patience: int = 10
     group_size: int | None = None
     learning_rate: float = 1e-3
+    least_gain: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
@@ -52,6 +54,8 @@ class Schedule:
         multiple = padding_multiple(len(data), self.batch_size)
         if self.searches and len(data) <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
             multiple = round_up(SMALL_TABLE, multiple)
+        elif len(data) <= self.batch_size and self.searches and is_used_in_place(data.rows):
+            multiple = 1
         return sampler_for(data.labels, len(data), self.batch_size, self.group_size, multiple)
 
     def core_solver(self, sampler: Sampler, preconditioner: Preconditioner | None = None) -> Any:

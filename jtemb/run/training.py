@@ -15,13 +15,14 @@ from jtemb.core.maps.base import Map
 from jtemb.core.numerics import working_dtype
 from jtemb.core.solvers.searching import Searching
 from jtemb.run import devices, memory
-from jtemb.run.batches import Feed, Labeled
+from jtemb.run.batches import Feed, Labeled, is_used_in_place
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import SMALL_TABLE, Schedule
 from jtemb.run.splits import split_key
 
 _CONVERGED = 1e-5
+_NEWEST_SHARE = 0.4
 _TO_LOWER = "batch_size, n_components or the number of features"
 
 
@@ -40,12 +41,16 @@ class Epoch(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """All that a run needs to go on after an epoch. `history` has a row for each `Epoch`."""
+    """All that a run needs to go on after an epoch. `history` has a row for each `Epoch`.
+
+    Under a schedule with `least_gain`, `average` is a running mean of the epochs' weights.
+    """
 
     latest: core.State
     best: Params
     best_epoch: int
     history: np.ndarray
+    average: Any = None
 
 
 class Trained(NamedTuple):
@@ -111,12 +116,18 @@ def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> s
         before, after = (Epoch(*row).loss for row in state.history[-2:])
         if before - after <= _CONVERGED * abs(after):
             return "converged"
+    if schedule.least_gain and not same_problem and n_epochs > 1:
+        *before, after = (Epoch(*row).loss for row in state.history)
+        if min(before) - after <= schedule.least_gain * abs(after):
+            return "converged"
     return "max_epochs" if n_epochs >= schedule.max_epochs else None
 
 
 def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
     n_rows, leaves = min(schedule.batch_size, len(data)), jax.tree.leaves(params)
-    n_batches_held = 1 if n_rows == len(data) else 3
+    n_batches_held = 1.0 if n_rows == len(data) else 3
+    if n_rows == len(data) and is_used_in_place(data.rows):
+        n_batches_held = data.rows.source.itemsize / working_dtype().itemsize
     outputs = sum(leaf.shape[-1] for leaf in leaves if leaf.ndim == 1)
     numbers = n_rows / devices.row_mesh().size * (n_batches_held * data.rows.width + 4 * outputs)
     numbers += (40 if schedule.solver == "lbfgs" else 10) * sum(leaf.size for leaf in leaves)
@@ -138,6 +149,12 @@ def _after_epoch(state: TrainState, reports: list[Any], alpha: float, score: flo
     if not any(Epoch(*row).validation_loss <= score for row in state.history):
         state = state._replace(best=state.latest.params, best_epoch=len(state.history) + 1)
     return state._replace(history=np.vstack([state.history, epoch]))
+
+
+def _averaged(state: TrainState) -> Any:
+    share = max(1 / len(state.history), _NEWEST_SHARE)
+    old, new = devices.to_host((state.average, state.latest.params.weights))
+    return jax.tree.map(lambda old, new: old + share * (new - old), old, new)
 
 
 @memory.refusing("Training", _TO_LOWER)
@@ -169,13 +186,16 @@ def train(
         **start,
     )
     _check_memory(fresh.params, data, schedule)
-    state = hooks.resume(TrainState(fresh, fresh.params, 0, np.zeros((0, len(Epoch._fields)))))
+    history, average = (
+        np.zeros((0, len(Epoch._fields))),
+        schedule.least_gain and fresh.params.weights,
+    )
+    state = hooks.resume(TrainState(fresh, fresh.params, 0, history, average))
     key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
     sampler, should_stop = method.sampler, hooks.should_stop or (lambda: False)
     feed = Feed(sampler, data, others, stepwise=hooks.should_stop is not None)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
-
     small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
 
     def report(n_steps: int) -> None:
@@ -198,13 +218,17 @@ def train(
                 break
         score = validate(latest.params) if validate else np.nan
         state = _after_epoch(state._replace(latest=latest), reports, float(alpha), score)
+        if schedule.least_gain:
+            state = state._replace(average=_averaged(state))
         if not interrupted:
             hooks.on_epoch(state)
         stop_reason = "interrupted" if interrupted else _stop_reason(state, schedule, same_problem)
 
-    history = [
+    epochs = [
         Epoch(row[0], row[1], row[2], int(row[3]), int(row[4])) for row in state.history.tolist()
     ]
     best = int(state.best_epoch)
-    weights = devices.to_host(state.best.weights)
-    return Trained(weights, history[best - 1].alpha, history, best, stop_reason)
+    # Once the loss stops falling, an epoch's weights differ by the noise of its last minibatch.
+    noisy = stop_reason == "converged" and not same_problem
+    weights = devices.to_host(state.average if noisy else state.best.weights)
+    return Trained(weights, epochs[best - 1].alpha, epochs, best, stop_reason)

@@ -29,11 +29,16 @@ def preconditioner_of(key: Array, rows: Rows) -> Preconditioner:
     return Preconditioner(*map(np.asarray, fit_preconditioner(key, _sample(key, rows))))
 
 
+def principal_axes(key: Array, rows: Rows, count: int) -> np.ndarray:
+    """The `count` strongest directions of centred rows, or as many as they have."""
+    return np.asarray(principal_directions(key, _sample(key, rows), 2 * count)[0])[:count]
+
+
 def strongest_directions(key: Array, rows: Rows, count: int) -> np.ndarray:
     """Orthonormal directions that span the `count` strongest of centred rows, or all of them."""
     if rows.width <= count:
         return np.eye(rows.width, dtype=working_dtype())
-    return np.asarray(principal_directions(key, _sample(key, rows), 2 * count)[0])[:count]
+    return principal_axes(key, rows, count)
 
 
 class Span:

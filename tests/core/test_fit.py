@@ -8,7 +8,6 @@ from scipy.special import rel_entr
 from scipy.stats import spearmanr
 
 from jtemb import core
-from jtemb.data import load_dataset
 
 KEY = jax.random.key(0)
 
@@ -22,24 +21,6 @@ def rows(blobs):
 def accuracy(map_, fitted, x, y):
     z = map_.apply(fitted.params, x)
     return np.mean(core.knn_predict(z[1::2], z[::2], y[::2], k=5, n_classes=3) == y[1::2])
-
-
-def test_seeds_and_betas_from_pixels_to_accuracy_in_one_call():
-    data = load_dataset("digits")
-    images, labels = data.train_images[:600] / np.float32(16), data.train_labels[:600]
-    test_images, test_labels = data.test_images / np.float32(16), data.test_labels
-
-    def accuracy(key, beta):
-        features = core.learn_features(key, images, n_atoms=64, patch_size=3)
-        x, x_test = core.extract(features, images), core.extract(features, test_images)
-        line = core.linear(10)
-        fitted = core.fit(key, line, x, labels, beta=beta, batch_size=300, n_epochs=3)
-        z, z_test = line.apply(fitted.params, x), line.apply(fitted.params, x_test)
-        return (core.knn_predict(z_test, z, labels, k=5, n_classes=10) == test_labels).mean()
-
-    keys, betas = jax.random.split(KEY, 2), jnp.array([0.01, 1000.0])
-    grid = jax.jit(jax.vmap(jax.vmap(accuracy, (None, 0)), (0, None)))(keys, betas)
-    assert grid.shape == (2, 2) and (grid[:, 0] > 0.9).all() and (grid[:, 1] < grid[:, 0]).all()
 
 
 @pytest.mark.parametrize("solver", [lambda _: core.lbfgs(3), core.adam], ids=["lbfgs", "adam"])

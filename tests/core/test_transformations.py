@@ -114,6 +114,14 @@ def test_jit_vmap_and_grad(name, rng):
     assert np.isfinite(here).all() and not np.allclose(here, there)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_it_lowers_for_a_gpu_and_a_tpu(name, as_accelerator):
+    exported = jax.export.export(jax.jit(CASES[name]), platforms=["cuda", "tpu"])(
+        np.ones((12, 4), "f")
+    )
+    assert exported.platforms == ("cuda", "tpu") and "callback" not in exported.mlir_module()
+
+
 def test_the_named_axes_are_checked():
     with pytest.raises(TypeCheckError):
         core.mcml(np.zeros((4, 2)), np.zeros(5, int), 1.0)

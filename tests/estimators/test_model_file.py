@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from jtemb import NeighborClassifier, load, save
+from jtemb import NeighborClassifier, core, load, save
 
 RELEASED = Path(__file__).parent / "version-1.jtemb"
 
@@ -33,6 +34,20 @@ def test_a_version_2_file_opens_whole(digits):
     features = model[0].transform(digits[0][:8])
     np.testing.assert_allclose(features[:, :6], expected["features"], atol=1e-3)
     assert model[1].transform(features).tolist() == expected["codes"]
+
+
+def test_a_version_3_file_opens_whole(digits):
+    model = load(RELEASED.with_stem("version-3"))
+    expected = json.loads(RELEASED.with_name("version-3.json").read_text())
+    assert model[0].dtype == "float16" and model[1].map == core.mlp((8,), 2)
+    np.testing.assert_allclose(model.transform(digits[0][:8]), expected["points"], atol=2e-2)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_a_pickle_from_before_the_core_opens(digits):
+    model, points = pickle.loads(RELEASED.with_name("version-2.pickle").read_bytes())
+    np.testing.assert_allclose(model.transform(digits[0][:8]), points, atol=1e-3)
+    assert clone(model).get_params()["tembedding__map"] is None
 
 
 def test_saving_again_loses_nothing(tmp_path):

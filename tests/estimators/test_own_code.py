@@ -1,7 +1,7 @@
 """`TEmbedding` with a user's objective, map, optimiser or target."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +122,17 @@ def test_jtembs_own_maps_are_cloned_pickled_and_saved_whole(blobs, map_, tmp_pat
         assert copy.map == map_
         np.testing.assert_array_equal(copy.transform(blobs[0]), z)
     assert accuracy(z, blobs[1]) > 0.95
+
+
+def test_a_changed_copy_of_a_built_in_map_is_not_taken_for_it():
+    line = core.linear(2)
+    assert line == core.linear(2) != replace(line, penalty=lambda weights: abs(weights).sum())
+    assert line != core.linear(3) and line != core.linear(2, precision="bfloat16")
+
+
+def test_a_map_of_ones_own_can_have_the_rows_as_they_are(blobs):
+    model = TEmbedding(map=scaling(1.0), standardize=False, max_epochs=1).fit(*blobs)
+    np.testing.assert_allclose(model.transform(blobs[0]), model.params_ * blobs[0], rtol=1e-5)
 
 
 def test_values_and_given_pairs_as_targets(blobs):

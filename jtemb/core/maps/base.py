@@ -1,7 +1,7 @@
 """What a map is."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import jax
@@ -30,7 +30,6 @@ class Map:
             this. L-BFGS and CG need a loss without noise, and call `apply`.
         penalty: `params -> scalar`, which training multiplies by beta.
         is_linear: whether `apply` is linear in `params`. A line search then runs on the points.
-        made_by: for jtemb's own maps, the function's name and arguments, which a model file keeps.
 
     >>> scaling = core.Map(lambda key, x: jnp.ones(x.shape[1]), lambda gains, x: gains * x)
     >>> x = jnp.array([[1.0, 2.0]])
@@ -44,7 +43,7 @@ class Map:
     apply_training: Callable[[Any, Any, Array], tuple[Array, Any]] | None = None
     penalty: Callable[[Any], Any] = squared_weights
     is_linear: bool = False
-    made_by: tuple[str, dict[str, Any]] | None = None
+    made_by: tuple[str, dict[str, Any]] | None = field(default=None, init=False)
 
     # Equal maps share compiled code. What a user's functions depend on cannot be seen, so such a
     # map equals only itself.
@@ -63,9 +62,19 @@ class Map:
         """This map with its products in "highest", "bfloat16" or "auto" precision."""
         plain = [getattr(self, name) for name in ("apply", "apply_training")]
         apply, training = (f and _InPrecision(getattr(f, "plain", f), precision) for f in plain)
-        name, arguments = self.made_by or (None, {})
-        made_by = None if name is None else (name, {**arguments, "precision": precision})
-        return replace(self, apply=apply, apply_training=training, made_by=made_by)
+        changed = replace(self, apply=apply, apply_training=training)
+        if self.made_by is None:
+            return changed
+        return built_in(changed, self.made_by[0], **self.made_by[1] | {"precision": precision})
+
+
+def built_in(map_: Map, name: str, **arguments: Any) -> Map:
+    """Note what made one of jtemb's own maps, for model files and for equality.
+
+    `dataclasses.replace` drops the note, so a changed map is never taken for the original.
+    """
+    object.__setattr__(map_, "made_by", (name, arguments))
+    return map_
 
 
 class _InPrecision:

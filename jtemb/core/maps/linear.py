@@ -8,15 +8,28 @@ from jax import Array
 
 from jtemb.core.checks import check_count
 from jtemb.core.hardware import product
-from jtemb.core.maps.base import Map
+from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, Number, as_floats
 
 PAPER_START_SCALE = 1e-3
+_WIDENED_NUMBERS = 2**22
+_FEWEST_WIDENED_ROWS = 256
 
 
 def _apply(matrix: Array, x: AnyArray) -> Array:
-    # W is (d, p), the layout whose two products a CPU runs fastest.
-    return product(matrix, x.reshape(len(x), -1).T).T
+    x = x.reshape(len(x), -1)
+    block = max(_FEWEST_WIDENED_ROWS, _WIDENED_NUMBERS // x.shape[1])
+    if x.dtype.itemsize >= matrix.dtype.itemsize or len(x) <= block:
+        # W is (d, p), the layout whose two products a CPU runs fastest.
+        return product(matrix, x.T).T
+
+    # Rows in 16 bits are widened a block at a time. The last block overlaps the one before it.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def widened(start: Array) -> Array:
+        return _apply(matrix, jax.lax.dynamic_slice_in_dim(x, start, block))
+
+    blocks = jax.lax.map(widened, jnp.arange(0, len(x), block))
+    return jnp.concatenate([blocks[:-1].reshape(-1, len(matrix)), blocks[-1, -len(x) % block :]])
 
 
 def _init(d: int, scale: Number | None, key: Array, x: AnyArray) -> Array:
@@ -39,6 +52,5 @@ def linear(d: int, *, start_scale: Number | None = None, precision: str = "highe
     (5, 2)
     """
     check_count("n_components", d)
-    made_by = ("linear", {"d": d, "start_scale": start_scale})
-    start = partial(_init, d, start_scale)
-    return Map(start, _apply, is_linear=True, made_by=made_by).with_precision(precision)
+    line = Map(partial(_init, d, start_scale), _apply, is_linear=True)
+    return built_in(line, "linear", d=d, start_scale=start_scale).with_precision(precision)

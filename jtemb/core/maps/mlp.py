@@ -11,7 +11,7 @@ from jax import Array
 
 from jtemb.core.checks import check_choice, check_count
 from jtemb.core.hardware import product
-from jtemb.core.maps.base import Map
+from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, Number, as_floats
 
 ACTIVATIONS = {"logistic": jax.nn.sigmoid, "relu": jax.nn.relu}
@@ -91,10 +91,12 @@ def mlp(
     for width in hidden_layers:
         check_count("each of hidden_layers", width)
     check_choice("activation", activation, ACTIVATIONS)
-    sizes = {"hidden_layers": tuple(hidden_layers), "d": d}
-    return Map(
+    network = Map(
         partial(_init, (*hidden_layers, d), activation),
         partial(forward, activation=activation),
         apply_training=None if dropout is None else partial(_with_dropout, activation, dropout),
-        made_by=("mlp", {**sizes, "activation": activation, "dropout": dropout}),
-    ).with_precision(precision)
+    )
+    settings = {"d": d, "activation": activation, "dropout": dropout}
+    return built_in(network, "mlp", hidden_layers=tuple(hidden_layers), **settings).with_precision(
+        precision
+    )

@@ -14,7 +14,7 @@ from jtemb.core import train
 from jtemb.core.batches import Batch, Sampler, shuffle
 from jtemb.core.hardware import products_in
 from jtemb.core.loss import Params
-from jtemb.core.maps.base import Map
+from jtemb.core.maps.base import Map, built_in
 from jtemb.core.maps.mlp import Dense, forward
 from jtemb.core.numerics import AnyArray, Number, as_floats, example_rows, matmul
 from jtemb.core.pytrees import pytree, static
@@ -107,8 +107,8 @@ def rbm_method(below: list[Dense], n_hidden: int, units: Units, sampler: Sampler
     Give its `init` the example rows' `hidden_means`.
     """
     # The loss reads the weights themselves, so the map's points are never computed.
-    made_by = ("rbm", {"n_hidden": n_hidden, "units": units})
-    map_ = Map(partial(_init, n_hidden, units), lambda rbm, x: x, made_by=made_by)
+    map_ = Map(partial(_init, n_hidden, units), lambda rbm, x: x)
+    map_ = built_in(map_, "rbm", n_hidden=n_hidden, units=units)
     rate, n_slow_steps = 0.001 if any(units) else 0.1, _SLOW_MOMENTUM_EPOCHS * sampler.n_batches
     solver = Stochastic(rate, n_slow_steps, _with_momentum)
     return train.Method(map_, sampler, _Divergence(below, units), solver, _WEIGHT_DECAY / 2)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -90,8 +91,7 @@ def learn_dictionary(
     """
     check_choice("method", method, METHODS)
     check_count("n_atoms", n_atoms)
-    if patches.ndim != 2:
-        raise ValueError(f"Expected patches of shape (n, length), got {patches.shape}.")
+    chex.assert_rank(patches, 2, exception_type=ValueError)
     rows = as_floats(patches)
     if method == "random":
         drawn = jax.random.choice(key, rows, (n_atoms,), replace=n_atoms > len(rows))

@@ -109,14 +109,16 @@ def learn_layers(
     return tuple(layers)
 
 
-def codes(images: AnyArray, layers: Sequence[Layer], mirror: bool, precision: str) -> Array:
-    """The last layer's output as rows, before standardising."""
+def codes(
+    images: AnyArray, layers: Sequence[Layer], mirror: bool = False, precision: str = "highest"
+) -> Array:
+    """The last layer's output. With `mirror`, the mean of the image's and its mirror's."""
     pixels = as_pixels(images)
     layers[0].settings.check_fits(pixels.shape)
     if not mirror:
-        return encode_layers(pixels, layers, precision).reshape(len(pixels), -1)
+        return encode_layers(pixels, layers, precision)
     both = encode_layers(jnp.concatenate([pixels, pixels[:, :, ::-1]]), layers, precision)
-    return both.reshape(2, len(pixels), -1).mean(axis=0)
+    return (both[: len(pixels)] + both[len(pixels) :]) / 2
 
 
 def standardize(rows: Any, mean: Any, scale: Any) -> Any:
@@ -171,7 +173,7 @@ def learn_features(
         n_rounds=n_rounds,
     )
     layers = learn_layers(key, [pixels], (settings,))
-    rows = codes(pixels, layers, False, precision)
+    rows = codes(pixels, layers, False, precision).reshape(len(pixels), -1)
     scale = jnp.sqrt(rows.var(axis=0) + VARIANCE_FLOOR)
     return Features(layers, rows.mean(axis=0), scale, precision=precision)
 
@@ -198,7 +200,7 @@ def learn_layered_features(
     """
     pixels = as_pixels(images)
     layers = learn_layers(key, [pixels], two_layers(n_atoms, pool_grid))
-    mean = codes(pixels, layers, mirror, precision).mean(axis=0)
+    mean = codes(pixels, layers, mirror, precision).mean(axis=0).ravel()
     return Features(layers, mean, None, mirror, precision)
 
 
@@ -215,4 +217,4 @@ def extract(features: Features, images: Real[AnyArray, "n h w c"]) -> Float[Arra
     (1, 6, 6, 1)
     """
     rows = codes(images, features.layers, features.mirror, features.precision)
-    return jnp.asarray(standardize(rows, features.mean, features.scale))
+    return jnp.asarray(standardize(rows.reshape(len(rows), -1), features.mean, features.scale))

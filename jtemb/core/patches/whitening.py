@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,8 +21,7 @@ class Whitening(NamedTuple):
 
 def _principal_axes(rows: AnyArray) -> tuple[Array, Array, Array]:
     """The mean, and the covariance's eigenvalues and eigenvectors, weakest first."""
-    if rows.ndim != 2:
-        raise ValueError(f"Expected patches of shape (n, length), got {rows.shape}.")
+    chex.assert_rank(rows, 2, exception_type=ValueError)
     rows = as_floats(rows)
     mean = rows.mean(axis=0)
     centred = rows - mean
@@ -50,8 +50,7 @@ def whiten(
     >>> print(core.whiten(patches, core.fit_whitening(patches, epsilon=0.0)).T)
     [[-1.  1.]]
     """
-    if patches.shape[-1] != len(whitening.mean):
-        raise ValueError(f"Expected patches of {len(whitening.mean)}, got shape {patches.shape}.")
+    chex.assert_axis_dimension(patches, -1, len(whitening.mean), exception_type=ValueError)
     return matmul(patches - whitening.mean, whitening.matrix)
 
 

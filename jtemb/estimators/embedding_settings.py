@@ -1,0 +1,141 @@
+"""From `TEmbedding`'s arguments to the settings of a fit: their checks, and each "auto"."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jtemb import core
+from jtemb.core.checks import check_choice, check_count, check_number
+from jtemb.core.hardware import PRECISIONS
+from jtemb.core.objectives import OBJECTIVES
+from jtemb.estimators.inputs import is_auto
+from jtemb.run import deep, linear
+from jtemb.run.batches import Labeled
+from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import SLIDES_SCHEDULE, Schedule, adam_schedule
+
+Settings = linear.LinearSettings | deep.DeepSettings
+
+_SCHEDULE_ARGUMENTS = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
+_LEAST_GAIN = 0.002
+_FEWEST_FOR_PCA = 10
+
+
+def is_deep(model: Any) -> bool:
+    return not model.map.is_linear if model.map else len(model.hidden_layers) > 0
+
+
+def starts_from_pca(model: Any, n_rows: int) -> bool:
+    """Whether this is linear NCA on many rows, with the schedule left to jtemb.
+
+    In few dimensions the principal directions keep no neighbours near, and are no help.
+    """
+    unasked = model.schedule == "paper" and is_auto(model.solver) and is_auto(model.batch_size)
+    is_nca = model.objective == "nca" or model.objective is core.nca
+    plain = unasked and is_nca and not (model.map or is_deep(model))
+    return plain and n_rows > Schedule.batch_size and model.n_components >= _FEWEST_FOR_PCA
+
+
+def settings_of(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Settings:
+    """For all the `rows`, of which `data` is trained on. A user's map is fitted as a deep one."""
+    if model.map or is_deep(model):
+        return _deep_settings(model, rows, data, n_labelled)
+    return _linear_settings(model, data)
+
+
+def check_arguments(model: Any) -> None:
+    check_count("n_components", model.n_components)
+    if not callable(model.objective):
+        check_choice("objective", model.objective, OBJECTIVES)
+    check_choice("standardize", model.standardize, ("auto", True, False))
+    check_choice("pretrain", model.pretrain, ("auto", True, False))
+    check_choice("schedule", model.schedule, ("paper", "preconditioned", "pooled"))
+    check_choice("precision", model.precision, PRECISIONS)
+    if np.ndim(model.hidden_layers) != 1:
+        raise ValueError(f"hidden_layers must be a tuple of widths, got {model.hidden_layers!r}.")
+    if model.map is not None and not isinstance(model.map, core.Map):
+        raise ValueError(f"map must be a jtemb.core.Map(init, apply), got {model.map!r}.")
+    if model.map and (len(model.hidden_layers) or model.pretrain is True):
+        raise ValueError("hidden_layers and pretrain are for the built-in network, not a map.")
+    searches = model.solver in ("auto", "lbfgs", "cg")
+    if model.schedule != "paper" and (model.map or is_deep(model) or not searches):
+        raise ValueError(f"schedule={model.schedule!r} is for the linear map, with L-BFGS or CG.")
+    for name in ("tsne_weight", "autoencoder_weight"):
+        if not (is_deep(model) or is_auto(weight := getattr(model, name)) or not weight):
+            raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")
+    if model.validation_fraction is not None:
+        check_number("validation_fraction", model.validation_fraction, positive=False, below=1)
+
+
+def _loss(model: Any) -> core.PairLoss:
+    objective = model.objective if callable(model.objective) else OBJECTIVES[model.objective]
+    return core.PairLoss(objective, model.kernel, model.normalization, bool(model.learn_alpha))
+
+
+def _shared_settings(model: Any, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
+    given = {k: v for k in _SCHEDULE_ARGUMENTS if not is_auto(v := getattr(model, k))}
+    schedule = replace(schedule, **given)
+    if "learning_rate" in given and schedule.solver != "adam":
+        raise ValueError("learning_rate is for solver='adam'. An optax optimiser has its own.")
+    if "n_iterations" in given and not schedule.searches:
+        raise ValueError("n_iterations is for solver='lbfgs' or 'cg'.")
+    named = {"auto": beta, "scaled": linear.scaled_beta(n_rows)}
+    return {
+        "n_components": model.n_components,
+        "beta": named.get(model.beta, model.beta) if isinstance(model.beta, str) else model.beta,
+        "alpha": None if is_auto(model.alpha) else model.alpha,
+        "loss": _loss(model),
+        "schedule": schedule,
+        "precision": model.precision,
+    }
+
+
+def _linear_settings(model: Any, data: Labeled) -> linear.LinearSettings:
+    base = linear.LinearSettings(loss=_loss(model))
+    if model.solver not in ("auto", "lbfgs", "cg"):
+        base = replace(base, schedule=adam_schedule(len(data)))
+    elif model.schedule == "pooled":
+        base = linear.pooled(base, data.rows.shape, early_stopping=bool(model.validation_fraction))
+    elif model.schedule == "preconditioned":
+        base = linear.preconditioned(base)
+    elif starts_from_pca(model, len(data)):
+        base = linear.for_nca(base, data.rows.shape)
+    stops_itself = is_auto(model.max_epochs) and not model.validation_fraction
+    if stops_itself and base.schedule.searches and model.schedule != "pooled":
+        base = replace(base, schedule=replace(base.schedule, least_gain=_LEAST_GAIN))
+    return replace(base, **_shared_settings(model, base.schedule, base.beta, len(data)))
+
+
+def _deep_settings(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> deep.DeepSettings:
+    terms = _terms(model, n_labelled, len(rows)) if is_deep(model) else Terms()
+    beta = deep.DeepSettings.beta
+    if not is_deep(model):
+        line = _linear_settings(model, data)
+        schedule, beta = line.schedule, line.beta
+    elif model.solver in ("lbfgs", "cg"):
+        schedule = SLIDES_SCHEDULE
+    else:
+        schedule = adam_schedule(len(rows), UNLABELED_EPOCHS) if terms else adam_schedule(len(data))
+    by_default = not model.map and deep.pretrains_by_default(_loss(model), schedule)
+    return deep.DeepSettings(
+        **_shared_settings(model, schedule, beta, len(data) or len(rows)),
+        hidden_layers=tuple(model.hidden_layers),
+        pretrain=by_default if is_auto(model.pretrain) else bool(model.pretrain),
+        gaussian_inputs=not rows.in_unit_range(),
+        terms=terms,
+    )
+
+
+def _terms(model: Any, n_labelled: int, n_rows: int) -> Terms:
+    """By default both terms when some rows lack a label, and t-SNE alone when all do."""
+    auto = Terms() if n_labelled == n_rows else DEFAULT_TERMS if n_labelled else Terms(tsne=1.0)
+    weights: tuple[Any, Any] = (
+        auto.tsne if is_auto(model.tsne_weight) else model.tsne_weight,
+        auto.autoencoder if is_auto(model.autoencoder_weight) else model.autoencoder_weight,
+    )
+    terms = Terms(*weights, model.perplexity)
+    if not (terms or n_labelled):
+        raise ValueError("No row has a label, so tsne_weight or autoencoder_weight must be > 0.")
+    return terms

@@ -1,0 +1,27 @@
+import re
+from pathlib import Path
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call():
+    names = {}
+    exec(examples("README.md")[0], names)
+    grid = np.asarray(names["grid"])
+    assert grid.shape == (2, 2) and (grid[:, 0] > 0.95).all() and (grid[:, 1] < grid[:, 0]).all()
+
+
+def test_each_example_of_extending_finds_the_classes():
+    names, (setup, *fits) = {"__name__": __name__}, examples("docs/extending.md")
+    exec(setup, names)
+    for code in fits:
+        exec(code, names)
+        z, y = names.pop("model").transform(names["X"]), names["y"]
+        assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9, code
