@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,6 +22,7 @@ from experiments.report import update_docs
 from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, core
 from jtemb.core.hardware import platform
 from jtemb.data import Dataset
+from jtemb.objectives import OBJECTIVES
 
 CELLS = ["pipeline", *IN_THIS_PROCESS, "agreement"]
 TOLERANCES = {"bfloat16 features": 3e-2, "repeated dictionary": 0, "repeated fit": 0, "fit": 2e-2}
@@ -46,7 +48,7 @@ class _OnMadeUpImages(Run):
         return made_up(*sizes, 8 if self.tiny else 32)
 
 
-def _gap(found: np.ndarray, expected: np.ndarray) -> float:
+def _gap(found: Any, expected: Any) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
@@ -78,7 +80,7 @@ def agreement(data: Dataset) -> dict[str, float]:
     )
 
     points = np.random.default_rng(0).normal(size=z.shape)
-    for objective in (core.mcml, core.cmm, core.nca):
+    for name, objective in OBJECTIVES.items():
         gradient = np.asarray(
             jax.jit(jax.grad(objective))(points.astype(np.float32), y, 7.0), float
         )
@@ -86,7 +88,7 @@ def agreement(data: Dataset) -> dict[str, float]:
         # A TPU has no float64, so the differences are the CPU's.
         with jax.default_device(cpu), jax.enable_x64():
             rise = float(objective(points + move, y, 7.0) - objective(points - move, y, 7.0))
-        errors[f"{objective.__name__} gradient"] = _gap(np.vdot(gradient, move), np.array(rise / 2))
+        errors[f"{name} gradient"] = _gap(np.vdot(gradient, move), np.array(rise / 2))
     return errors
 
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -98,8 +99,9 @@ def nca_usps(run: Run) -> Record:
 def deep_usps(run: Run) -> Record:
     layers = (32,) if run.tiny else (500, 500, 2000)
     with _saved(usps(run)[0]) as path:
+        one_seed = replace(run, size=replace(run.size, seeds=1))
         defaults = {
-            label: _jtemb(run, tree, path, n_components=2, hidden_layers=layers)
+            label: _jtemb(one_seed, tree, path, n_components=2, hidden_layers=layers)
             for label, tree in trees(run).items()
         }
         quick = _jtemb(run, ROOT, path, n_components=2, **QUICK_NETWORK)

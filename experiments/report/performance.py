@@ -1,37 +1,135 @@
 """The benchmarks' tables."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
+from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of
 
 _STAGES = {
     "encoding": ("Encoding CIFAR-10, 4,000 atoms", "plain", "the steps one by one"),
     "dictionary": ("OMP-1, 4,000 atoms, 5 rounds", "kmeans", "scikit-learn's KMeans"),
-    "minibatch-mcml": (
-        "A t-MCML minibatch, preconditioned, to the same loss",
-        "dense",
-        "dense, jaxopt's defaults",
-    ),
-    "minibatch-cmm": (
-        "A t-CMM minibatch, preconditioned, to the same loss",
-        "dense",
-        "dense, jaxopt's defaults",
-    ),
+    "minibatch-mcml": ("A t-MCML minibatch, to the same loss", "dense", "dense, jaxopt's defaults"),
+    "minibatch-cmm": ("A t-CMM minibatch, to the same loss", "dense", "dense, jaxopt's defaults"),
     "knn": ("25-NN, 10,000 queries in 50,000 x 50", "scikit_learn", "scikit-learn's brute force"),
 }
-_PEERS = {
-    "jtemb": "jtemb, linear, compiled",
-    "jtemb_cold": "the same, with compilation",
-    "deep": "jtemb, one hidden layer, compiled‡",
-    "deep_cold": "the same, with compilation‡",
-    "linear": "jtemb, linear, compiled‡",
+_OTHERS = {
+    "release": "the release",
     "nca": "scikit-learn's NCA",
     "lmnn": "metric-learn's LMNN, cut to 30 iterations",
     "umap": "supervised UMAP, after a warm-up",
 }
+# Each problem's name, and ours among its methods.
+_FITS = {
+    "stopping": ("10,000 MNIST rows to 30-D, MCML", {"jtemb": "the defaults"}),
+    "nca-mnist": ("10,000 MNIST rows to 30-D, NCA", {"jtemb": '`objective="nca"`'}),
+    "nca-usps": ("USPS to 30-D, NCA", {"jtemb": '`objective="nca"`'}),
+    "deep-usps": (
+        "USPS to 2-D, deep",
+        {"jtemb": "500-500-2000", "quick": "the quick network (opt-in)"},
+    ),
+}
+# Each target's work, its baseline's name, our time and the baseline's, and the wanted ratio.
+_TARGETS = [
+    (
+        "`TEmbedding(2).fit` on iris, first call",
+        "the release",
+        "first-call",
+        "jtemb.first",
+        "release.first",
+        3,
+    ),
+    (
+        "`jtemb predict`, one image",
+        "importing JAX and scikit-learn",
+        "predict",
+        "jtemb",
+        "imports",
+        1 / 1.5,
+    ),
+    (
+        "A t-MCML minibatch",
+        "dense, jaxopt's defaults",
+        "minibatch-mcml",
+        "seconds.jtemb",
+        "seconds.dense",
+        6,
+    ),
+    (
+        "A t-CMM minibatch",
+        "dense, jaxopt's defaults",
+        "minibatch-cmm",
+        "seconds.jtemb",
+        "seconds.dense",
+        6,
+    ),
+    ("MCML and its gradient, 3,000 x 50", "the release", "pairs", "jtemb.mcml", "release.mcml", 2),
+    ("CMM and its gradient, 3,000 x 50", "the release", "pairs", "jtemb.cmm", "release.cmm", 2),
+    (
+        "`TEmbedding(30)`, 10,000 MNIST rows",
+        "the release",
+        "stopping",
+        "jtemb.seconds",
+        "release.seconds",
+        10,
+    ),
+    (
+        'The same with `objective="nca"`',
+        "scikit-learn's NCA",
+        "nca-mnist",
+        "jtemb.seconds",
+        "nca.seconds",
+        20,
+    ),
+    (
+        "USPS to 2-D, 500-500-2000",
+        "the release",
+        "deep-usps",
+        "jtemb.seconds",
+        "release.seconds",
+        2,
+    ),
+    (
+        "The same, the quick network (opt-in)",
+        "supervised UMAP",
+        "deep-usps",
+        "quick.seconds",
+        "umap.seconds",
+        1,
+    ),
+    (
+        "25-NN, 10,000 in 50,000 x 50",
+        "faiss's flat index",
+        "knn",
+        "seconds.jtemb",
+        "seconds.faiss",
+        1.2,
+    ),
+]
+
+
+def _record_name(platform: str, cell: str) -> str:
+    """The benchmark on real data, or else the device check's on made-up data of its shape."""
+    name = f"benchmarks/{platform}-{cell}"
+    return name if read(name) else f"device_check/{platform}-{cell}"
+
+
+def targets() -> str:
+    def cells(*where: Any) -> list[str]:
+        cell, ours, theirs, wanted = where
+        try:
+            a, b = (reduce(getitem, at.split("."), _result(f"cpu-{cell}")) for at in (ours, theirs))
+        except KeyError:
+            return [NOT_RUN]
+        met = "met" if b / a >= wanted else "missed"
+        return [f"{a:.3g}", f"{b:.3g}", f"{b / a:.2f}", f"{wanted:.3g}, {met}"]
+
+    rows = [[work, baseline, *cells(*where)] for work, baseline, *where in _TARGETS]
+    header = ["Work", "Beside", "Seconds", "Its seconds", "Times faster", "Target"]
+    return markdown(header, rows)
 
 
 def stages(platform: str) -> str:
@@ -42,7 +140,7 @@ def stages(platform: str) -> str:
         return [*times, rate, f"{title}: {theirs:.2f}", f"{theirs / ours:.1f}"]
 
     rows = [
-        row_of(label, f"benchmarks/{platform}-{cell}", partial(cells, baseline, title))
+        row_of(label, _record_name(platform, cell), partial(cells, baseline, title))
         for cell, (label, baseline, title) in _STAGES.items()
     ]
     return markdown(
@@ -66,28 +164,54 @@ def _result(name: str) -> Any:
     return record["runs"][0]["result"] if record else {}
 
 
-def peers() -> str:
-    methods = {
-        name: figures
-        for cell in ("cpu-pixels", "cpu-pixels-deep")
-        for name, figures in _result(cell).get("methods", {}).items()
-    }
+def fits() -> str:
+    rows = []
+    for cell, (problem, ours) in _FITS.items():
+        result = _result(f"cpu-{cell}")
+        for name, label in (ours | _OTHERS).items():
+            if figures := result.get(name):
+                accuracy = mean_and_deviation(figures.get("accuracies", [figures["accuracy"]]))
+                rows.append([problem, label, f"{figures['seconds']:.1f}", accuracy])
+    return markdown(["Problem", "Method", "Seconds", "5-NN test accuracy, %"], rows or [[NOT_RUN]])
 
-    def cells(name: str) -> list[str]:
-        if name not in methods:
-            return [NOT_RUN]
-        seconds, accuracy = methods[name]["seconds"], methods[name]["accuracy"]
-        return [f"{seconds:.1f}", f"{accuracy:.2f}", f"{methods['nca']['seconds'] / seconds:.1f}"]
 
-    rows = [[label, *cells(name)] for name, label in _PEERS.items()]
-    return markdown(["Method", "Seconds", "5-NN test accuracy, %", "Times faster than NCA"], rows)
+def first_call() -> str:
+    rows = [
+        [
+            name,
+            *(f"{times[key]:.2f}" for key in ("first", "again", "half", "twice")),
+            times["recompiled"],
+        ]
+        for name, times in _result("cpu-first-call").items()
+    ]
+    header = ["Processor seconds", "First", "Again", "Half the rows", "Twice", "New compilations"]
+    return markdown(header, rows or [[NOT_RUN]])
+
+
+def best_preset() -> str:
+    def cells(result: Record) -> list[Any]:
+        return [f"{result['seconds'] / 60:.1f}", result["peak_gib"], result["accuracy"]]
+
+    row = row_of('`preset("best")`', "benchmarks/cpu-best-preset", cells)
+    return markdown(["CIFAR-10, fit and test", "Minutes", "Peak GiB", "Accuracy, %"], [row])
+
+
+def bfloat16() -> str:
+    def cells(result: Record) -> list[str]:
+        ratio = result["seconds"]["jtemb"] / result["seconds"]["bfloat16"]
+        auto = "bfloat16" if result["auto_is_bfloat16"] else "float32"
+        return [f"{ratio:.2f}", f"{result['bfloat16_error']:.1%}", auto]
+
+    rows = [row_of(x.upper(), _record_name(x, "encoding"), cells) for x in ("cpu", "gpu", "tpu")]
+    header = ["Encoding in bfloat16", "Times faster", "Error of the codes", '"auto" picks']
+    return markdown(header, rows)
 
 
 def pipeline() -> str:
     def cells(result: Record) -> list[Any]:
         return [result["cold"]["seconds"], result["cached"]["seconds"], result["cold"]["accuracy"]]
 
-    rows = [row_of(name.upper(), f"benchmarks/{name}-pipeline", cells) for name in ("gpu", "tpu")]
+    rows = [row_of(name.upper(), _record_name(name, "pipeline"), cells) for name in ("gpu", "tpu")]
     return markdown(["Device", "Cold, s", "With the compilation cache, s", "Accuracy, %"], rows)
 
 
@@ -118,9 +242,13 @@ TABLES: dict[str, Callable[[], str]] = {
     "cpu-stages": partial(stages, "cpu"),
     "gpu-stages": partial(stages, "gpu"),
     "profiles": profiles,
-    "peers": peers,
+    "targets": targets,
+    "fits": fits,
+    "first-call": first_call,
+    "best-preset": best_preset,
+    "bfloat16": bfloat16,
     "pipeline": pipeline,
     "epochs": epochs,
     "objective": objective,
-    "benchmark-hardware": partial(hardware, "benchmarks"),
+    "benchmark-hardware": partial(hardware, "benchmarks", "device_check"),
 }

@@ -41,7 +41,7 @@ def _prepare(
     chex.assert_equal_shape_prefix(
         [z, real, *jax.tree.leaves(target)], 1, exception_type=ValueError
     )
-    target = jax.tree.map(lambda x: jnp.where(real, x.T, jnp.zeros((), x.dtype)).T, target)
+    target = jax.tree.map(lambda x: jnp.where(real, x.T, jnp.zeros_like(x.T)).T, target)
     return centre(z, real), target, None if alpha is None else jnp.asarray(alpha, z.dtype), real
 
 

@@ -84,7 +84,7 @@ def learn_dictionary(
 def encode_divided(images: Array, layers: Sequence[Layer], **options: Any) -> Array:
     """Each device encodes its share of the images."""
     specs = (hardware.DIVIDED, hardware.COPIED)
-    encode = partial(features.codes, **options)
+    encode: Any = partial(features.codes, **options)
     return jax.shard_map(encode, in_specs=specs, out_specs=specs[0], check_vma=False)(
         images, layers
     )

@@ -117,8 +117,8 @@ def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> s
         if before - after <= _CONVERGED * abs(after):
             return "converged"
     if schedule.least_gain and not same_problem and n_epochs > 1:
-        *before, after = (Epoch(*row).loss for row in state.history)
-        if min(before) - after <= schedule.least_gain * abs(after):
+        *earlier, after = (Epoch(*row).loss for row in state.history)
+        if min(earlier) - after <= schedule.least_gain * abs(after):
             return "converged"
     return "max_epochs" if n_epochs >= schedule.max_epochs else None
 

@@ -24,8 +24,8 @@ for name, function in FUNCTIONS.items():
     setattr(core, name, checked)
 
 KEY = jax.random.key(0)
-Y, MASK = np.arange(12) % 3, np.ones(12, bool)
-PAIRS = np.array([[0, 3], [1, 4], [3, 6]])
+Y, MASK = np.arange(12, dtype=np.int32) % 3, np.ones(12, bool)
+PAIRS = np.array([[0, 3], [1, 4], [3, 6]], np.int32)
 
 
 def trained(x, solver, run=core.step, batch_size=12):

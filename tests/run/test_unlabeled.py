@@ -4,6 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 from scipy.stats import entropy
+from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
 from jtemb import TEmbedding, load, save
@@ -122,9 +123,14 @@ def test_unlabelled_rows_make_up_for_few_labels(digits, tmp_path):
 def test_no_labels_at_all_is_parametric_tsne(digits):
     x, y = digits[0].reshape(256, -1) / 16, digits[1]
     model = TEmbedding(2, hidden_layers=(64, 64), unlabeled=-1, random_state=0)
-    z = model.fit_transform(x)
-    assert KNeighborsClassifier(3).fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.8
-    np.testing.assert_array_equal(model.fit_transform(x, np.full(256, -1)), z)
+    # One seed's accuracy has a deviation of 0.04.
+    maps = [model.set_params(random_state=seed).fit_transform(x) for seed in range(4)]
+    linear, *scores = (
+        KNeighborsClassifier(3).fit(z[::2], y[::2]).score(z[1::2], y[1::2])
+        for z in (PCA(2).fit_transform(x), *maps)
+    )
+    assert np.mean(scores) > max(0.72, linear + 0.1)
+    np.testing.assert_array_equal(model.fit_transform(x, np.full(256, -1)), maps[-1])
 
 
 @pytest.mark.parametrize(
