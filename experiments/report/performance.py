@@ -156,6 +156,8 @@ def profiles() -> str:
 
     chosen = ("encoding", "minibatch-mcml", "minibatch-cmm", "knn")
     rows = [row_of(cell, f"benchmarks/cpu-{cell}", cells) for cell in chosen]
+    if pairs := _result("cpu-pairs").get("jtemb"):
+        rows.append(["pairs", ", ".join(f"{name} {s:.3f}" for name, s in pairs.items())])
     return markdown(["Cell", "Seconds", "Evaluations of the loss"], rows)
 
 
@@ -171,20 +173,32 @@ def fits() -> str:
         for name, label in (ours | _OTHERS).items():
             if figures := result.get(name):
                 accuracy = mean_and_deviation(figures.get("accuracies", [figures["accuracy"]]))
-                rows.append([problem, label, f"{figures['seconds']:.1f}", accuracy])
-    return markdown(["Problem", "Method", "Seconds", "5-NN test accuracy, %"], rows or [[NOT_RUN]])
+                more = [figures.get(key, "") for key in ("compiling", "epochs")]
+                rows.append([problem, label, f"{figures['seconds']:.1f}", *more, accuracy])
+    return markdown(
+        ["Problem", "Method", "Seconds", "XLA's part", "Epochs", "5-NN test accuracy, %"],
+        rows or [[NOT_RUN]],
+    )
 
 
 def first_call() -> str:
     rows = [
         [
             name,
-            *(f"{times[key]:.2f}" for key in ("first", "again", "half", "twice")),
+            *(f"{times[key]:.2f}" for key in ("first", "compiling", "again", "half", "twice")),
             times["recompiled"],
         ]
         for name, times in _result("cpu-first-call").items()
     ]
-    header = ["Processor seconds", "First", "Again", "Half the rows", "Twice", "New compilations"]
+    header = [
+        "Processor seconds",
+        "First",
+        "XLA's part",
+        "Again",
+        "Half the rows",
+        "Twice",
+        "New compilations",
+    ]
     return markdown(header, rows or [[NOT_RUN]])
 
 
