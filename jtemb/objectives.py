@@ -1,5 +1,5 @@
 """The objectives of `jtemb.core`."""
 
-from jtemb.core.objectives import NORMALIZATIONS, OBJECTIVES, Objective, cmm, mcml, nca
+from jtemb.core.objectives import NORMALIZATIONS, OBJECTIVES, Objective, cmm, mcml, nca, supcon
 
-__all__ = ["NORMALIZATIONS", "OBJECTIVES", "Objective", "cmm", "mcml", "nca"]
+__all__ = ["NORMALIZATIONS", "OBJECTIVES", "Objective", "cmm", "mcml", "nca", "supcon"]

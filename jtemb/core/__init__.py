@@ -4,36 +4,41 @@ Every function here runs under `jit` and `vmap`, and under `grad` where a gradie
 It branches on shapes and static settings only, and so checks no values. `docs/api.md` lists them.
 """
 
+from jtemb.core.augmentation import augment
 from jtemb.core.batches import Batch, shuffle
 from jtemb.core.directions import fit_preconditioner
 from jtemb.core.kernels import log_kernel
-from jtemb.core.loss import PairLoss
+from jtemb.core.loss import CentreLoss, PairLoss
 from jtemb.core.maps.base import Map
+from jtemb.core.maps.conv import conv
 from jtemb.core.maps.linear import linear
 from jtemb.core.maps.mlp import mlp
 from jtemb.core.maps.rbm import rbm_start
 from jtemb.core.neighbors import knn_predict, nearest_neighbors
-from jtemb.core.objectives import cmm, mcml, nca
+from jtemb.core.objectives import cmm, mcml, nca, supcon
 from jtemb.core.pairs import summarize_pairs
 from jtemb.core.patches.dictionary import learn_dictionary
 from jtemb.core.patches.features import extract, learn_features, learn_layered_features
 from jtemb.core.patches.whitening import fit_whitening, whiten
 from jtemb.core.pytrees import pytree
 from jtemb.core.solvers.searching import cg, lbfgs
-from jtemb.core.solvers.stochastic import adam
+from jtemb.core.solvers.stochastic import adam, muon
 from jtemb.core.targets import Target, classes, given_pairs, label_vectors, values
 from jtemb.core.train import Method, epoch, fit, init, step
 
 __all__ = [
     "Batch",
+    "CentreLoss",
     "Map",
     "Method",
     "PairLoss",
     "Target",
     "adam",
+    "augment",
     "cg",
     "classes",
     "cmm",
+    "conv",
     "epoch",
     "extract",
     "fit",
@@ -51,6 +56,7 @@ __all__ = [
     "log_kernel",
     "mcml",
     "mlp",
+    "muon",
     "nca",
     "nearest_neighbors",
     "pytree",
@@ -58,6 +64,7 @@ __all__ = [
     "shuffle",
     "step",
     "summarize_pairs",
+    "supcon",
     "values",
     "whiten",
 ]

@@ -12,7 +12,7 @@ from jtemb.core import hardware
 from jtemb.core.checks import check_count
 from jtemb.core.numerics import AnyArray, ceil_div, pad_rows, round_up, safe_divide
 from jtemb.core.pytrees import pytree, static
-from jtemb.core.targets import Pairs
+from jtemb.core.targets import Classes, Pairs, as_target
 
 
 class Batch(NamedTuple):
@@ -64,6 +64,23 @@ def _deal(key: Array, mask: Array, n_hands: int, size: int) -> Array:
     return order.reshape(size, n_hands).T
 
 
+def _deal_runs(key: Array, mask: Array, n_hands: int, size: int, labels: Array, run: int) -> Array:
+    """As `_deal`, but each class is cut into runs of `run` rows or more, which stay together."""
+    slots = jnp.arange(n_hands * size)
+    mask, labels = pad_rows(mask, len(slots)), pad_rows(labels, len(slots))
+    within, between = jax.random.bits(key, (2, len(slots)), jnp.uint32)
+    order = jnp.lexsort((within, labels, ~mask))
+    mask, labels = mask[order], labels[order]
+    classes = jnp.cumsum((labels != jnp.roll(labels, 1)) | (mask != jnp.roll(mask, 1)))
+    start, end = (jnp.searchsorted(classes, classes, side) for side in ("left", "right"))
+    runs = start + (slots - start) % jnp.maximum((end - start) // run, 1)
+    order = order[jnp.lexsort((runs, between[runs], ~mask))]
+    # Each hand takes as many rows as `_deal` would give it, but in one stretch.
+    real = slots.reshape(size, n_hands).T.ravel() < mask.sum()
+    places = jnp.where(real, jnp.cumsum(real), mask.sum() + jnp.cumsum(~real)) - 1
+    return order[places].reshape(n_hands, size)
+
+
 @pytree
 class Shuffle:
     """Equal minibatches that drop no row, each in `n_groups` random groups.
@@ -75,32 +92,46 @@ class Shuffle:
     size: int = static()
     n_groups: int = static(default=1)
     in_place: bool = static(default=False)
+    together: int = static(default=1)
 
     @property
     def n_slots(self) -> int:
         return self.n_batches * self.size
 
+    def _hands(self, key: Array, data: Batch, n_hands: int, size: int) -> Array:
+        if self.together == 1:
+            return _deal(key, data.mask, n_hands, size)
+        if not isinstance(target := as_target(data.y), Classes):
+            raise ValueError("`together` keeps rows of one class together, so y must be classes.")
+        return _deal_runs(key, data.mask, n_hands, size, target.labels, self.together)
+
     def draw(self, key: Array, data: Batch) -> Batch:
         if self.in_place:
             batch = jax.tree.map(lambda x: jnp.asarray(x)[None], data._replace(x=None))
         else:
-            rows = _deal(key, data.mask, self.n_batches, self.size)
+            rows = self._hands(key, data, self.n_batches, self.size)
             batch = _at_rows(data, rows, pad_rows(data.mask, self.n_slots)[rows])
         if self.n_groups == 1:
             return batch
         size = ceil_div(batch.mask.shape[1], self.n_groups)
         keys = jax.random.split(jax.random.fold_in(key, 1), self.n_batches)
-        groups = jax.vmap(lambda key, mask: _deal(key, mask, self.n_groups, size))(keys, batch.mask)
+        groups = jax.vmap(lambda key, one: self._hands(key, one, self.n_groups, size))(keys, batch)
         return batch._replace(groups=groups)
 
 
 def shuffle(
-    n_rows: int, batch_size: int, *, group_size: int | None = None, multiple: int = 1
+    n_rows: int,
+    batch_size: int,
+    *,
+    group_size: int | None = None,
+    multiple: int = 1,
+    together: int = 1,
 ) -> Shuffle:
     """The sampler of equal minibatches of at most `batch_size`, padded to a `multiple`.
 
     With `group_size`, pairs form only within random groups of that many rows, so that a large
-    minibatch costs time in proportion to its rows.
+    minibatch costs time in proportion to its rows. With `together`, each class is dealt in runs
+    of at least that many rows, so that small classes still form pairs.
 
     >>> sampler = core.shuffle(10, 4)
     >>> data = core.Batch(None, jnp.arange(10), jnp.ones(10, bool))
@@ -108,10 +139,11 @@ def shuffle(
     [4 3 3]
     """
     check_count("batch_size", batch_size, minimum=2)
+    check_count("together", together)
     n_batches = ceil_div(n_rows, batch_size)
     largest = ceil_div(n_rows, n_batches)
     n_groups = ceil_div(largest, group_size or largest)
-    return Shuffle(n_batches, round_up(largest, multiple), n_groups, in_place=n_batches == 1)
+    return Shuffle(n_batches, round_up(largest, multiple), n_groups, n_batches == 1, together)
 
 
 class Graph(NamedTuple):
@@ -178,17 +210,18 @@ class Mixed:
 
 
 def sampler_for(
-    y: Any, n_rows: int, batch_size: int, group_size: int | None = None, multiple: int = 1
+    y: Any, n_rows: int, batch_size: int, group_size: int | None = None, **options: int
 ) -> Sampler:
     """A shuffle, unless that would part the given pairs of `y`."""
-    plain = shuffle(n_rows, batch_size, group_size=group_size, multiple=multiple)
+    plain = shuffle(n_rows, batch_size, group_size=group_size, **options)
     if not isinstance(y, Pairs) or plain.n_batches == plain.n_groups == 1:
         return plain
     # The rows may be a sorted subset of those that the pairs were given for.
     positions = jnp.searchsorted(y.number, y.partners).clip(max=n_rows - 1)
     present = (jnp.asarray(y.number)[positions] == y.partners).astype(jnp.float32)
     chances = safe_divide(present, present.sum(axis=1, keepdims=True))
-    return paired(Graph(positions, chances), min(batch_size, group_size or n_rows) // 2, multiple)
+    n_pairs = min(batch_size, group_size or n_rows) // 2
+    return paired(Graph(positions, chances), n_pairs, options.get("multiple", 1))
 
 
 def take(data: Batch, drawn: Batch) -> Batch:

@@ -54,9 +54,13 @@ def products_in(precision: str) -> AbstractContextManager[None]:
     return jax.default_matmul_precision(_ROUNDED if in_bfloat16(precision) else "highest")
 
 
+def rounds_products() -> bool:
+    return bool(jax.default_matmul_precision.value == _ROUNDED)
+
+
 def product(a: ArrayLike, b: ArrayLike) -> Array:
     """A product of features or of a map. A CPU obeys `products_in` only if it is given bfloat16."""
-    if jax.default_matmul_precision.value != _ROUNDED:
+    if not rounds_products():
         return jnp.matmul(a, b)
     rounded = (jnp.asarray(x).astype(jnp.bfloat16) for x in (a, b))
     return jnp.matmul(*rounded, preferred_element_type=jnp.float32).astype(jnp.result_type(a, b))

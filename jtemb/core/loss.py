@@ -5,14 +5,16 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from jtemb.core import hardware
 from jtemb.core.batches import Batch
 from jtemb.core.checks import check_choice
-from jtemb.core.kernels import KERNELS
-from jtemb.core.numerics import pad_rows
-from jtemb.core.objectives import NORMALIZATIONS, OBJECTIVES, Objective, mcml
+from jtemb.core.kernels import KERNELS, log_kernel
+from jtemb.core.numerics import Number, distance_factors, matmul, pad_rows
+from jtemb.core.objectives import NAMED_OBJECTIVES, NORMALIZATIONS, Objective, mcml
+from jtemb.core.pytrees import pytree
 
 # Beyond these, a learned alpha changes nothing but would overflow.
 _LOG_ALPHA_RANGE = (-7.0, 16.0)
@@ -68,7 +70,7 @@ class PairLoss:
     def __post_init__(self) -> None:
         check_choice("kernel", self.kernel, KERNELS)
         check_choice("normalization", self.normalization, (None, *NORMALIZATIONS))
-        if not any(self.objective is own for own in OBJECTIVES.values()):
+        if not any(self.objective is own for own in NAMED_OBJECTIVES.values()):
             object.__setattr__(self, "objective", _Foreign(self.objective))
 
     def of_points(self, z: Array, y: Any, mask: Any, alpha: Any) -> Array:
@@ -85,3 +87,33 @@ class PairLoss:
             jax.tree.map(lambda x: pad_rows(x, batch.groups.size)[batch.groups], rows),
             batch_size=None if hardware.on_cpu() else len(batch.groups),
         ).mean()
+
+
+@pytree
+class CentreLoss:
+    """`pairs`, plus `weight` times MCML by rows between the points and a centre for each class.
+
+    Q is a point's kernel over the centres. P is its own class, with the share `smoothing` spread
+    over all. Centres hold still where a minibatch's points do not, so a network learns from them
+    in fewer steps. They are 2 / sqrt(d) times the `head`, which starts as N(0, 1) draws.
+
+    >>> method = core.Method(core.linear(2), core.shuffle(4, 4), core.CentreLoss(), core.adam())
+    >>> key = jax.random.key(0)
+    >>> core.init(key, method, jnp.eye(4), head=jax.random.normal(key, (3, 2))).params.head.shape
+    (3, 2)
+    """
+
+    pairs: PairLoss = PairLoss()
+    weight: Number = 8.0
+    smoothing: Number = 0.2
+
+    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
+        n_classes, d = params.head.shape
+        points, centres = distance_factors(batch.z, params.head * (2 / d**0.5))
+        alpha = params.alpha if self.pairs.learn_alpha else lax.stop_gradient(params.alpha)
+        log_k = log_kernel(
+            jnp.maximum(matmul(points, centres.T), 0), alpha if self.pairs.kernel == "t" else None
+        )
+        own = jax.nn.one_hot(batch.y, n_classes, dtype=log_k.dtype)
+        errors = optax.softmax_cross_entropy(log_k, optax.smooth_labels(own, self.smoothing))
+        return self.pairs(batch, params) + self.weight * errors.mean(where=batch.mask)

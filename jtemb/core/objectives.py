@@ -19,7 +19,7 @@ from jaxtyping import Float, Shaped
 
 from jtemb.core.checks import check_choice
 from jtemb.core.kernels import log_kernel
-from jtemb.core.numerics import AnyArray, safe_divide, safe_log
+from jtemb.core.numerics import AnyArray, safe_divide, safe_log, unit_rows
 from jtemb.core.pairs import Tile, centre, kept, summarize_pairs
 from jtemb.core.targets import Target, as_target
 
@@ -61,6 +61,28 @@ def _to_common_peak(peaks: Array) -> Array:
     return jnp.exp(peaks - peaks.max(axis=0))
 
 
+def _cross_entropy(
+    z: Any, y: Any, alpha: Any, normalization: str, mask: Any, *, less_entropy: bool
+) -> Array:
+    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
+        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
+        peak, k = _below_peak(log_k, tile.valid, axis)
+        log_s = safe_log(s) if less_entropy and tile.similarity.dtype != bool else 0
+        return peak, k.sum(axis), jnp.sum(s * (log_k - log_s), axis), s.sum(axis)
+
+    peak, total, pull, count = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row"
+    )
+    log_total = peak.max(axis=0) + safe_log(jnp.sum(total * _to_common_peak(peak), axis=0))
+    count = count.sum(axis=0)
+    loss = (
+        log_total - (safe_log(count) if less_entropy else 0) - safe_divide(pull.sum(axis=0), count)
+    )
+    return safe_divide(jnp.where(count > 0, loss, 0).sum(), jnp.sum(count > 0, dtype=z.dtype))
+
+
 @partial(jax.jit, static_argnames="normalization")
 def mcml(
     z: Float[AnyArray, "n d"],
@@ -79,21 +101,33 @@ def mcml(
     >>> print(f"{jnp.exp(core.mcml(z, jnp.array([0, 0, 1, 1]), 1.0)):.3f}")
     3.000
     """
-    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+    return _cross_entropy(z, y, alpha, normalization, mask, less_entropy=True)
 
-    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
-        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
-        peak, k = _below_peak(log_k, tile.valid, axis)
-        log_s = 0 if tile.similarity.dtype == bool else safe_log(s)
-        return peak, k.sum(axis), jnp.sum(s * (log_k - log_s), axis), s.sum(axis)
 
-    peak, total, pull, count = summarize_pairs(
-        summarize, z, y, mask, alpha, by_row=normalization == "row"
-    )
-    log_total = peak.max(axis=0) + safe_log(jnp.sum(total * _to_common_peak(peak), axis=0))
-    count = count.sum(axis=0)
-    divergence = log_total - safe_log(count) - safe_divide(pull.sum(axis=0), count)
-    return safe_divide(jnp.where(count > 0, divergence, 0).sum(), jnp.sum(count > 0, dtype=z.dtype))
+@partial(jax.jit, static_argnames="normalization")
+def supcon(
+    z: Float[AnyArray, "n d"],
+    y: Shaped[AnyArray, "n ..."] | Target,
+    alpha: ArrayLike | None = None,
+    *,
+    normalization: str = "row",
+    mask: Shaped[AnyArray, " n"] | None = None,
+    temperature: ArrayLike = 0.1,
+) -> Float[Array, ""]:
+    """The supervised contrastive loss (Khosla et al., 2020): minus the sum of p log q.
+
+    P is MCML's. K is exp(cos(z_i, z_j) / temperature), and `alpha` is not used. Only directions
+    are trained, so give the points a length of 1 before any search.
+
+    >>> z = jnp.ones((4, 2))  # each row's Q is even over 3 others
+    >>> print(f"{jnp.exp(core.supcon(z, jnp.array([0, 0, 1, 1]))):.3f}")
+    3.000
+    """
+    z = jnp.asarray(z)
+    if mask is not None:
+        z = jnp.where(jnp.asarray(mask, bool)[:, None], z, 0)
+    on_sphere = unit_rows(z) * lax.rsqrt(2 * jnp.asarray(temperature, z.dtype))
+    return _cross_entropy(on_sphere, y, None, normalization, mask, less_entropy=False)
 
 
 @partial(jax.jit, static_argnames="normalization")
@@ -209,4 +243,6 @@ def cmm(
     return jnp.where(varied, -whole.ks * lax.rsqrt(jnp.where(varied, spread, 1)), 0)
 
 
+# Those that take either kernel, and all that `TEmbedding` knows by name.
 OBJECTIVES: dict[str, Objective] = {"mcml": mcml, "cmm": cmm, "nca": nca}
+NAMED_OBJECTIVES: dict[str, Objective] = {**OBJECTIVES, "supcon": supcon}

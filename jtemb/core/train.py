@@ -178,6 +178,7 @@ def fit(
     kernel: str = "t",
     learn_alpha: bool = True,
     group_size: int | None = None,
+    together: int = 1,
     params: Any = None,
 ) -> Fitted:
     """Minimise objective(map(x), y, alpha) + beta |params|², a minibatch at a time.
@@ -189,10 +190,11 @@ def fit(
     Args:
         y: classes, label vectors, or a `Target`.
         alpha: where the Student-t's degrees of freedom start. "auto" is max(d - 1, 1).
-        solver: `lbfgs()`, `cg()`, `adam()` or an optax optimiser.
+        solver: `lbfgs()`, `cg()`, `adam()`, `muon()` or an optax optimiser.
         batch_size: the most rows in a minibatch. They are of equal size, and drop no row.
         kernel: "t" or "gaussian".
         group_size: form pairs only within random groups of this many rows.
+        together: deal each class in runs of this many rows. Use 4 for many small classes.
         params: where the map starts, in place of its `init`.
 
     >>> x, y, line = jnp.eye(6), jnp.arange(6) % 2, core.linear(2)
@@ -207,6 +209,7 @@ def fit(
         if rows.shape[:1] != x.shape[:1]:
             raise ValueError(f"x has shape {x.shape}, but y has shape {rows.shape}.")
     loss = PairLoss(objective, kernel, learn_alpha=learn_alpha)
-    method = Method(map, sampler_for(y, len(x), batch_size, group_size), loss, solver, beta)
+    sampler = sampler_for(y, len(x), batch_size, group_size, together=together)
+    method = Method(map, sampler, loss, solver, beta)
     data = Batch(x, y, jnp.ones(len(x), bool))
     return fit_method(key, method, data, n_epochs=n_epochs, alpha=alpha, params=params)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -14,10 +15,15 @@ from jtemb import core
 from jtemb.core.maps.mlp import Dense
 from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import Objective
+from jtemb.data.named import with_channel_axis
 from jtemb.estimators.embedding_settings import (
+    DEFAULT_WIDTH,
     Settings,
     check_arguments,
+    is_conv,
     is_deep,
+    map_of,
+    map_to_train,
     settings_of,
     starts_from_pca,
 )
@@ -41,7 +47,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     Args:
         n_components: the number of dimensions.
-        objective: "mcml", "cmm", "nca", or a function shaped like those in `jtemb.objectives`.
+        objective: "mcml", "cmm", "nca", "supcon", or a function like those in `jtemb.objectives`.
         kernel: "t" or "gaussian".
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
@@ -51,7 +57,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         normalization: "joint" or "row". None is the objective's own default.
         beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
             which suits `LayeredFeatures`.
-        solver: "lbfgs", "cg", "adam" or an optax optimiser.
+        solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser.
         pretrain: whether the deep map starts from RBMs.
         standardize: whether to scale each column to unit variance.
         batch_size: the most rows in a minibatch.
@@ -62,9 +68,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         perplexity: the t-SNE term's effective number of neighbours.
         checkpoint_dir: a folder in which a killed fit finds its last epoch.
         map: a `jtemb.core.Map`, in place of `n_components` and `hidden_layers`. X may be images.
-        learning_rate: Adam's, before its cosine decay.
+        learning_rate: Adam's or Muon's, before its decay.
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
+        centre_weight: the weight of the deep map's term for learned class centres.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -81,10 +88,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     learning_rate: float | str = "auto"
     n_iterations: int | str = "auto"
     precision: str = "highest"
+    centre_weight: float | str = "auto"
 
     def __init__(
         self,
-        n_components: int = 50,
+        n_components: int = DEFAULT_WIDTH,
         *,
         objective: str | Objective = "mcml",
         kernel: str = "t",
@@ -109,6 +117,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         learning_rate: float | str = "auto",
         n_iterations: int | str = "auto",
         precision: str = "highest",
+        centre_weight: float | str = "auto",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -136,6 +145,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.learning_rate = learning_rate
         self.n_iterations = n_iterations
         self.precision = precision
+        self.centre_weight = centre_weight
         self.verbose = verbose
         self.random_state = random_state
 
@@ -149,6 +159,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             delattr(self, name)
         check_arguments(self)
         source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+        if is_conv(self):
+            with_channel_axis(source)
         labelled, labels = read_targets(
             y,
             source.shape[0],
@@ -165,10 +177,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             standardize = not rows.in_unit_range()
         rows = scaled(rows, standardize, deep=is_deep(self), own_map=bool(self.map))
         data = everything = Labeled(rows.subset(labelled), labels)
-        validation, map_, checkpoint = None, self.map and self._own_map(), None
+        validation, checkpoint = None, None
         if self.validation_fraction:
             data, validation = hold_out(host_generator(key), data, self.validation_fraction)
         settings = settings_of(self, rows, data, len(labelled))
+        map_ = self.map and map_to_train(self, rows, settings.schedule.max_epochs)
         if self.checkpoint_dir is not None:
             checkpoint = self._checkpoint(key, everything, rows, map_ or settings.map(), settings)
 
@@ -209,6 +222,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             map_ = core.mlp((), 1, activation=self.activation_, precision=self.precision)
             weights = [Dense(*pair) for pair in self.layers_]
         points = embed(Rows.of(source, self.mean_, self.scale_), map_, weights)
+        if self.objective == "supcon" or self.objective is core.supcon:
+            points = normalize(points)
         return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
 
     @property
@@ -220,18 +235,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
         return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
 
-    def _own_map(self) -> core.Map:
-        """A user's map comes back as a new one, so that no older compilation of it is used."""
-        assert self.map is not None
-        as_made = self.map.made_by and self.precision == "highest"
-        return self.map if as_made else self.map.with_precision(self.precision)
-
     def _map_to_apply(self) -> core.Map:
         if not hasattr(self, "_fitted_map") and not isinstance(self.map, core.Map):
             raise NotFittedError(
                 "A model file holds no code. Give this model its map again: set_params(map=...)."
             )
-        return getattr(self, "_fitted_map", None) or self._own_map()
+        return getattr(self, "_fitted_map", None) or map_of(self)
 
     def _keep_network(
         self, weights: Any, map_: core.Map | None, settings: deep.DeepSettings, rows: Rows

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.patches.layer import Recipe
@@ -50,6 +51,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     # Pickles from before these arguments lack them.
     precision: str = "highest"
     dtype: str = "float32"
+    symmetry: str = "none"
     value_range_: np.ndarray
     mean_: np.ndarray
 
@@ -67,6 +69,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """The first half of `fit`. `progress(stage, done, total)` takes the place of the bars."""
         image_sets = [_as_images(images) for images in (X, *extra_images)]
         check_choice("precision", self.precision, PRECISIONS)
+        check_choice("symmetry", self.symmetry, SYMMETRIES)
         check_choice("dtype", self.dtype, ("float32", "float16"))
         recipe = self._recipe(image_sets[0].shape[-1])
         for settings in recipe:
@@ -80,7 +83,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def fit_standardizer(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """The second half of `fit`, which returns the features of `X`.
 
-        Call it again to try another `pool_grid` or `mirror` on the same dictionary.
+        Call it again to try another `pool_grid` or `symmetry` on the same dictionary.
         """
         check_is_fitted(self, "value_range_")
         codes = self._encode(_as_images(X), progress)
@@ -103,12 +106,17 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """How many channels the fitted dictionary's images have."""
         return self._stack().layers[0].n_inputs
 
+    @property
+    def effective_symmetry(self) -> str:
+        """`symmetry`, which `mirror=True` raises to "mirror" at least."""
+        return "mirror" if self.mirror and self.symmetry == "none" else self.symmetry
+
     def _encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
         with progress_bars(self.verbose, progress) as report:
             return patches.encode_stack(
                 images,
                 self._stack(),
-                mirror=self.mirror,
+                symmetry=self.effective_symmetry,
                 precision=self.precision,
                 dtype=self.dtype,
                 progress=report,

@@ -22,6 +22,8 @@ class LayeredFeatures(ImageTransformer):
             helps where left and right do not matter: photographs, but not digits or text.
         value_range: the darkest and brightest pixel values. None takes them from the images
             given to `fit`.
+        symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
+            which is for images with no "up". The cost grows as the views do.
         precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
         dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
@@ -40,6 +42,7 @@ class LayeredFeatures(ImageTransformer):
         pool_grid: int = 4,
         mirror: bool = False,
         value_range: tuple[float, float] | None = None,
+        symmetry: str = "none",
         precision: str = "highest",
         dtype: str = "float32",
         verbose: bool = True,
@@ -49,6 +52,7 @@ class LayeredFeatures(ImageTransformer):
         self.pool_grid = pool_grid
         self.mirror = mirror
         self.value_range = value_range
+        self.symmetry = symmetry
         self.precision = precision
         self.dtype = dtype
         self.verbose = verbose

@@ -11,9 +11,10 @@ import optax
 from sklearn.pipeline import Pipeline
 
 import jtemb
-from jtemb.core import Map, linear, mlp
+from jtemb.core import Map, supcon
 from jtemb.estimators.binary_codes import BinaryCodes
 from jtemb.estimators.embedding import TEmbedding
+from jtemb.estimators.embedding_settings import BUILT_IN_MAPS
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
@@ -24,7 +25,6 @@ _CLASSES = {
     c.__name__: c
     for c in (PatchFeatures, LayeredFeatures, TEmbedding, BinaryCodes, NeighborClassifier, Pipeline)
 }
-_MAPS: dict[str, Any] = {"linear": linear, "mlp": mlp}
 # scikit-learn has no public way to read what `set_output` set, so its version is bounded.
 _OUTPUT_SETTING = "_sklearn_output_config"
 
@@ -56,13 +56,15 @@ def _storable(argument: Any) -> Any:
         return argument if argument.made_by else "<Map>"
     if isinstance(argument, optax.GradientTransformation):
         return "<optax optimiser>"
+    if argument is supcon:  # `transform` gives its points a length of 1
+        return "supcon"
     if callable(argument):
         return f"<function {getattr(argument, '__name__', type(argument).__name__)}>"
     return argument
 
 
 def _build(kind: str, name: str, parts: dict[str, Any]) -> Any:
-    made = {"estimator": _CLASSES, "map": _MAPS}[kind][name](**parts["arguments"])
+    made = {"estimator": _CLASSES, "map": BUILT_IN_MAPS}[kind][name](**parts["arguments"])
     for attribute in filter(_is_state, parts["state"] if kind == "estimator" else ()):
         setattr(made, attribute, parts["state"][attribute])
     return made

@@ -26,6 +26,8 @@ class PatchFeatures(ImageTransformer):
             given to `fit`.
         n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
         n_rounds: rounds of OMP-1.
+        symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
+            which is for images with no "up". The cost grows as the views do.
         precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
         dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
@@ -49,6 +51,7 @@ class PatchFeatures(ImageTransformer):
         value_range: tuple[float, float] | None = None,
         n_patches: int | str = "auto",
         n_rounds: int = 50,
+        symmetry: str = "none",
         precision: str = "highest",
         dtype: str = "float32",
         verbose: bool = True,
@@ -63,6 +66,7 @@ class PatchFeatures(ImageTransformer):
         self.value_range = value_range
         self.n_patches = n_patches
         self.n_rounds = n_rounds
+        self.symmetry = symmetry
         self.precision = precision
         self.dtype = dtype
         self.verbose = verbose

@@ -4,34 +4,47 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from jtemb import core
+from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.checks import check_choice
 from jtemb.estimators.embedding import TEmbedding
+from jtemb.estimators.embedding_settings import DEFAULT_WIDTH
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
 
-PRESETS = ("paper", "best", "best-mirror")
+PRESETS = ("paper", "best", "best-mirror", "conv")
 BEST_ATOMS = 2048
 # Each iteration sees every row of a set as large as CIFAR-10.
 BEST_BATCH_SIZE = 65_536
 
 
-def preset(name: str, *, random_state: Any = None) -> Pipeline:
+def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pipeline:
     """An unfitted pipeline with the steps "features", "embedding" and "neighbors".
 
-    "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe for natural images, and
-    "best-mirror" adds mirror images to it.
+    "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe on patch features, and
+    "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
+    themselves, so its "features" pass them through.
+
+    `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
     """
     check_choice("preset", name, PRESETS)
-    steps: list[Any]
-    if name == "paper":
-        steps = [PatchFeatures(), TEmbedding(standardize=False, max_epochs=50)]
+    check_choice("symmetry", symmetry, SYMMETRIES)
+    seed: dict[str, Any] = {"random_state": random_state}
+    features: Any
+    if name == "conv":
+        features = "passthrough"
+        network = core.conv(DEFAULT_WIDTH, symmetry=symmetry)
+        embedding = TEmbedding(map=network, learn_alpha=False, **seed)
+    elif name == "paper":
+        features = PatchFeatures(symmetry=symmetry, **seed)
+        embedding = TEmbedding(standardize=False, max_epochs=50, **seed)
     else:
-        steps = [
-            LayeredFeatures(BEST_ATOMS, mirror=name == "best-mirror", dtype="float16"),
-            TEmbedding(
-                beta="scaled", standardize=False, schedule="pooled", batch_size=BEST_BATCH_SIZE
-            ),
-        ]
-    seeded = [step.set_params(random_state=random_state) for step in (*steps, NeighborClassifier())]
-    return Pipeline(list(zip(("features", "embedding", "neighbors"), seeded, strict=True)))
+        features = LayeredFeatures(
+            BEST_ATOMS, mirror=name == "best-mirror", symmetry=symmetry, dtype="float16", **seed
+        )
+        embedding = TEmbedding(
+            beta="scaled", standardize=False, schedule="pooled", batch_size=BEST_BATCH_SIZE, **seed
+        )
+    steps = (features, embedding, NeighborClassifier(**seed))
+    return Pipeline(list(zip(("features", "embedding", "neighbors"), steps, strict=True)))

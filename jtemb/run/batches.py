@@ -20,6 +20,7 @@ from jtemb.run.splits import held_out_mask
 # A CPU's copy of the rows would only double their memory, and its epochs are long to wait for.
 _MOST_BYTES_ON_CPU = 2**28
 _MOST_ROWS_ON_CPU = 100_000
+_MOST_IMAGES_ON_CPU = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,10 @@ class Labeled:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.labels, np.ndarray) and self.labels.ndim == 1
 
     def subset(self, positions: np.ndarray) -> "Labeled":
         labels = jax.tree.map(lambda leaf: np.asarray(leaf)[positions], self.labels)
@@ -77,6 +82,9 @@ def on_devices(data: Labeled, size: int, *, with_rows: bool = True) -> Batch:
 def fits_the_devices(*sources: Rows) -> bool:
     size = sum(len(rows) * rows.width for rows in sources) * working_dtype().itemsize
     if hardware.on_cpu():
+        # An epoch of a network on images is too long to go without progress or Ctrl-C.
+        if any(rows.image_shape and len(rows) > _MOST_IMAGES_ON_CPU for rows in sources):
+            return False
         return size <= _MOST_BYTES_ON_CPU and max(map(len, sources)) <= _MOST_ROWS_ON_CPU
     return size <= devices.row_mesh().size * memory.device_bytes() / 2
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,10 +11,11 @@ from jax import Array
 
 from jtemb.core.checks import check_number
 from jtemb.core.kernels import default_alpha
-from jtemb.core.loss import Loss, PairLoss, Params
+from jtemb.core.loss import CentreLoss, Loss, PairLoss, Params
 from jtemb.core.maps.base import Map
 from jtemb.core.maps.mlp import Dense, mlp, random_layers
 from jtemb.core.maps.rbm import pretrain, unrolled
+from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import nca
 from jtemb.core.train import Method
 from jtemb.core.unlabeled import SemiSupervisedLoss
@@ -24,7 +26,7 @@ from jtemb.run.graph import semi_supervised_sampler, tsne_graph
 from jtemb.run.rbm import train_rbm
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import ADAM_SCHEDULE, Schedule
-from jtemb.run.splits import split_key
+from jtemb.run.splits import host_generator, split_key
 from jtemb.run.training import Trained, embed, train, validation_loss
 
 UNLABELED_EPOCHS = 10
@@ -69,9 +71,11 @@ class DeepSettings:
     schedule: Schedule = ADAM_SCHEDULE
     terms: Terms = Terms()
     precision: str = "highest"
+    centre_weight: float = 0.0
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, positive=False)
+        check_number("centre_weight", self.centre_weight, positive=False)
         check_number("dropout", self.dropout, positive=False, below=1)
         if self.alpha is not None:
             check_number("alpha", self.alpha, positive=True)
@@ -135,6 +139,7 @@ def fit_deep(
         decoder = random_layers(start_key, widths[::-1], silent=True)
 
     loss: Loss = settings.loss
+    head: Any = decoder if terms.autoencoder else None
     if terms:
         weights = [float(weight) or None for weight in (terms.tsne, terms.autoencoder)]
         kinds = (settings.gaussian_inputs, settings.activation, settings.precision)
@@ -144,6 +149,10 @@ def fit_deep(
     else:
         assert data is not None
         sampler = schedule.sampler(data)
+        if settings.centre_weight:
+            loss = CentreLoss(settings.loss, float(settings.centre_weight))
+            centres = host_generator(start_key).standard_normal((data.labels.max() + 1, d))
+            head = centres.astype(working_dtype())
 
     def validate(params: Params) -> float:
         assert validation is not None
@@ -161,5 +170,5 @@ def fit_deep(
         hooks=hooks,
         alpha=float(settings.alpha or default_alpha(d)),
         params=layers,
-        head=decoder if terms.autoencoder else None,
+        head=head,
     )

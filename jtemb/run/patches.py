@@ -80,7 +80,7 @@ def learn_dictionary(
     return np.asarray(atoms)
 
 
-@partial(devices.jit_on_mesh, static=("mirror", "precision"))
+@partial(devices.jit_on_mesh, static=("symmetry", "precision"))
 def encode_divided(images: Array, layers: Sequence[Layer], **options: Any) -> Array:
     """Each device encodes its share of the images."""
     specs = (hardware.DIVIDED, hardware.COPIED)
@@ -103,6 +103,7 @@ def _outputs(
     """`encode_divided`'s output for the maps `which`, a block at a time."""
     which, layers, out = np.asarray(which), devices.copy_to_all(layers), np.zeros(0)
     pixels_per_block = 2**16 if hardware.on_cpu() else 2**21 if len(layers) == 1 else 2**18
+    pixels_per_block //= 8 if options.get("symmetry") == "turns" else 1
     for place, block in devices.map_rows(
         lambda block: encode_divided(block, layers, **options),
         lambda at: maps[which[at]],
@@ -159,16 +160,17 @@ def encode_stack(
     images: np.ndarray,
     stack: Stack,
     *,
-    mirror: bool = False,
+    symmetry: str = "none",
     precision: str = "highest",
     dtype: Any = np.float32,
     progress: Progress = silent,
 ) -> np.ndarray:
-    """The last layer's output as rows. With `mirror`, the mean of the image's and its mirror's."""
+    """The last layer's output as rows. It is the mean over the `symmetry`'s views."""
     stack.layers[0].settings.check_fits(images.shape)
     stack.layers[0].check_channels(images.shape)
     check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers), dtype)
-    pixels, options = _Pixels(images, stack.value_range), {"mirror": mirror, "precision": precision}
+    pixels = _Pixels(images, stack.value_range)
+    options = {"symmetry": symmetry, "precision": precision}
     codes = _outputs(
         pixels, np.arange(len(images)), stack.layers, dtype=dtype, progress=progress, **options
     )

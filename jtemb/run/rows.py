@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jtemb.core.hardware import on_cpu
 from jtemb.core.numerics import example_rows, working_dtype
 from jtemb.run import devices, memory
 
 _BLOCK_NUMBERS = 2**19
 _DEVICE_NUMBERS = 2**23
 _DEVICE_ROWS = 1024
+_CPU_IMAGES = 64
 _ALIGNMENT = 64
 
 
@@ -115,6 +117,8 @@ class Rows:
 
         out = np.zeros(0)
         at_once = min(_DEVICE_ROWS, max(1, _DEVICE_NUMBERS // self.width))
+        if self.image_shape and on_cpu():
+            at_once = min(at_once, _CPU_IMAGES)
         blocks = devices.map_rows(compute, read_finite, len(self), at_once, shrink=False)
         with memory.refusing("Embedding", "the size of the map"):
             for place, values in blocks:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import optax
 
 from jtemb.core.batches import Sampler, sampler_for
@@ -10,11 +11,12 @@ from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.directions import Preconditioner
 from jtemb.core.numerics import ceil_div, round_up
 from jtemb.core.solvers.searching import Searching
-from jtemb.core.solvers.stochastic import adam
+from jtemb.core.solvers.stochastic import adam, muon
 from jtemb.run.batches import Labeled, is_used_in_place, padding_multiple
 
-SOLVERS = ("lbfgs", "cg", "adam")
+SOLVERS = ("lbfgs", "cg", "adam", "muon")
 _FEWEST_ADAM_STEPS = 400
+_RUN = 4
 # Tables of up to this many rows and columns are padded to as many rows, and share one program.
 SMALL_TABLE = 320
 
@@ -23,7 +25,7 @@ SMALL_TABLE = 320
 class Schedule:
     """How the rows are visited. The defaults are the 2012 paper's.
 
-    L-BFGS and CG run `n_iterations` on each minibatch. Adam, or the optax optimiser given as
+    L-BFGS and CG run `n_iterations` on each minibatch. Adam, Muon or the optax optimiser given as
     `solver`, takes one step. With `group_size`, the loss is the mean over random groups of that
     many rows. `patience` counts the epochs without a better validation loss before an early stop.
     With `least_gain`, training ends at an epoch that lowers the loss by less than that share.
@@ -56,13 +58,24 @@ class Schedule:
             multiple = round_up(SMALL_TABLE, multiple)
         elif len(data) <= self.batch_size and self.searches and is_used_in_place(data.rows):
             multiple = 1
-        return sampler_for(data.labels, len(data), self.batch_size, self.group_size, multiple)
+        options = {"multiple": multiple, "together": self._together(data)}
+        return sampler_for(data.labels, len(data), self.batch_size, self.group_size, **options)
+
+    def _together(self, data: Labeled) -> int:
+        """Runs of one class, if a plain shuffle would leave the usual row too few partners."""
+        among = min(self.batch_size, self.group_size or self.batch_size)
+        if not data.has_classes or len(data) <= among:
+            return 1
+        _, classes, sizes = np.unique(data.labels, return_inverse=True, return_counts=True)
+        partners = (np.median(sizes[classes]) - 1) * among / len(data)
+        return _RUN if partners < _RUN - 1 else 1
 
     def core_solver(self, sampler: Sampler, preconditioner: Preconditioner | None = None) -> Any:
         if self.searches:
             return Searching(self.n_iterations, preconditioner, self.solver)
-        if self.solver == "adam":
-            return adam(self.learning_rate, n_steps=self.max_epochs * sampler.n_batches)
+        if self.solver in ("adam", "muon"):
+            make = adam if self.solver == "adam" else muon
+            return make(self.learning_rate, n_steps=self.max_epochs * sampler.n_batches)
         return self.solver
 
 
@@ -74,3 +87,13 @@ def adam_schedule(n_rows: int, epochs: int = ADAM_SCHEDULE.max_epochs) -> Schedu
     """A small table has few steps an epoch, so it gets more epochs."""
     enough = ceil_div(_FEWEST_ADAM_STEPS, ceil_div(n_rows, ADAM_SCHEDULE.batch_size))
     return replace(ADAM_SCHEDULE, max_epochs=max(epochs, enough))
+
+
+def muon_schedule(
+    n_rows: int, epochs: int | None = None, batch_size: int | None = None
+) -> Schedule:
+    """Fewer images get more epochs of smaller minibatches, and more steps get a lower rate."""
+    epochs = epochs or int(np.clip(round(9 * (50_000 / n_rows) ** 0.65), 3, 100))
+    batch_size = batch_size or (512 if n_rows > 10_000 else 128)
+    rate = min(0.03, 0.6 / (epochs * ceil_div(n_rows, batch_size)) ** 0.5)
+    return Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate)

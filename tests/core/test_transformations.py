@@ -83,7 +83,7 @@ STEPPED = {
     "knn_predict": lambda x: core.knn_predict(x[:3], x, Y, k=3, n_classes=3),
     "rbm_start": lambda x: core.rbm_start(KEY, jax.nn.sigmoid(x), (3,), 2, n_epochs=1),
     "learn_layered_features": lambda x: (
-        core.learn_layered_features(KEY, images(x), n_atoms=2, mirror=True).layers[0].atoms
+        core.learn_layered_features(KEY, images(x), n_atoms=2, symmetry="mirror").layers[0].atoms
     ),
 }
 CASES = SMOOTH | STEPPED

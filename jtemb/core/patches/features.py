@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray, Real
 
+from jtemb.core.augmentation import symmetric_views
 from jtemb.core.checks import check_choice
 from jtemb.core.numerics import AnyArray, Number, ceil_div
 from jtemb.core.patches.dictionary import learn_dictionary
@@ -32,13 +33,13 @@ ROW_LENGTH = 10.0
 @pytree
 class Features:
     """Learned layers, and the standardising of their codes. With no `scale`, each centred row is
-    given the length 10. With `mirror`, the codes are the mean of the image's and its mirror's.
+    given the length 10. The codes are the mean over the `symmetry`'s views of an image.
     """
 
     layers: tuple[Layer, ...]
     mean: AnyArray
     scale: AnyArray | None = None
-    mirror: bool = static(default=False)
+    symmetry: str = static(default="none")
     precision: str = static(default="highest")
 
 
@@ -110,15 +111,14 @@ def learn_layers(
 
 
 def codes(
-    images: AnyArray, layers: Sequence[Layer], mirror: bool = False, precision: str = "highest"
+    images: AnyArray, layers: Sequence[Layer], symmetry: str = "none", precision: str = "highest"
 ) -> Array:
-    """The last layer's output. With `mirror`, the mean of the image's and its mirror's."""
+    """The last layer's output. It is the mean over the `symmetry`'s views of each image."""
     pixels = as_pixels(images)
     layers[0].settings.check_fits(pixels.shape)
-    if not mirror:
-        return encode_layers(pixels, layers, precision)
-    both = encode_layers(jnp.concatenate([pixels, pixels[:, :, ::-1]]), layers, precision)
-    return (both[: len(pixels)] + both[len(pixels) :]) / 2
+    views = symmetric_views(pixels, symmetry)
+    each = encode_layers(views.reshape(-1, *views.shape[2:]), layers, precision)
+    return each.reshape(*views.shape[:2], *each.shape[1:]).mean(axis=0)
 
 
 def standardize(rows: Any, mean: Any, scale: Any) -> Any:
@@ -145,6 +145,7 @@ def learn_features(
     pool_grid: int = 2,
     n_patches: int | None = None,
     n_rounds: int = 50,
+    symmetry: str = "none",
     precision: str = "highest",
 ) -> Features:
     """The 2012 paper's features of images on 0..1, as a pytree for `extract`.
@@ -173,9 +174,9 @@ def learn_features(
         n_rounds=n_rounds,
     )
     layers = learn_layers(key, [pixels], (settings,))
-    rows = codes(pixels, layers, False, precision).reshape(len(pixels), -1)
+    rows = codes(pixels, layers, symmetry, precision).reshape(len(pixels), -1)
     scale = jnp.sqrt(rows.var(axis=0) + VARIANCE_FLOOR)
-    return Features(layers, rows.mean(axis=0), scale, precision=precision)
+    return Features(layers, rows.mean(axis=0), scale, symmetry, precision)
 
 
 def learn_layered_features(
@@ -184,7 +185,7 @@ def learn_layered_features(
     *,
     n_atoms: int,
     pool_grid: int = 4,
-    mirror: bool = False,
+    symmetry: str = "none",
     precision: str = "highest",
 ) -> Features:
     """The features of `jtemb.LayeredFeatures`, as a pytree for `extract`.
@@ -200,8 +201,8 @@ def learn_layered_features(
     """
     pixels = as_pixels(images)
     layers = learn_layers(key, [pixels], two_layers(n_atoms, pool_grid))
-    mean = codes(pixels, layers, mirror, precision).mean(axis=0).ravel()
-    return Features(layers, mean, None, mirror, precision)
+    mean = codes(pixels, layers, symmetry, precision).mean(axis=0).ravel()
+    return Features(layers, mean, None, symmetry, precision)
 
 
 @jax.jit
@@ -216,5 +217,5 @@ def extract(features: Features, images: Real[AnyArray, "n h w c"]) -> Float[Arra
     >>> jax.grad(lambda image: core.extract(features, image)[0, 0])(images[:1]).shape
     (1, 6, 6, 1)
     """
-    rows = codes(images, features.layers, features.mirror, features.precision)
+    rows = codes(images, features.layers, features.symmetry, features.precision)
     return jnp.asarray(standardize(rows.reshape(len(rows), -1), features.mean, features.scale))

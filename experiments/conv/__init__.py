@@ -1,0 +1,1 @@
+"""The convolutional map: full-size cells, and the comparison of objectives."""

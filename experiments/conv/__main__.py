@@ -1,0 +1,22 @@
+"""The convolutional map: its accuracy and cost, and which objective trains it best.
+
+Through `jtemb.preset`, on the test sets: cifar10, mnist, stl10 (all 5,000 labels), stl10-folds,
+cifar10-500 and cifar10-5000 (that many labels), and cifar10-1-epoch. Each patches-NAME is
+the same with the "best" preset. The objectives' cells are seen-OBJECTIVE-D (CIFAR-10) and
+unseen-OBJECTIVE-D (COIL-20, as objects.npz in --data-dir).
+"""
+
+from collections.abc import Sequence
+
+from experiments.conv import objectives, presets
+from experiments.harness.run import Size, parser, start
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with start("conv", parser(__doc__, sizes=False).parse_args(argv), Size()) as run:
+        presets.run_cells(run)
+        objectives.run_cells(run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""One small network and one budget under each objective: classification, and retrieval."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from sklearn.preprocessing import normalize
+
+from experiments.harness.cache import hash_arrays
+from experiments.harness.cells import mean_and_deviation, percent
+from experiments.harness.identity import data_digest
+from experiments.harness.run import Record, Run
+from jtemb import NeighborClassifier, classify, core
+from jtemb.data.arrays import read_arrays
+from jtemb.data.named import default_data_dir
+
+WIDTHS = (24, 48, 96)
+DIMENSIONS = (2, 50)
+_BATCH_SIZE = 128
+_SEEN_IMAGES, _SEEN_QUERIES, _SEEN_EPOCHS, _UNSEEN_EPOCHS = 10_000, 3000, 5, 12
+_RATE = 0.03
+
+
+@core.pytree
+class Softmax:
+    """Cross-entropy of a linear layer on the points, with the smoothing of `CentreLoss`."""
+
+    def __call__(self, batch: core.Batch, params: Any, key: Array | None = None) -> Array:
+        n_classes, d = params.head.shape
+        wanted = optax.smooth_labels(jax.nn.one_hot(batch.y, n_classes), core.CentreLoss.smoothing)
+        errors = optax.softmax_cross_entropy(batch.z @ params.head.T * (2 / d**0.5), wanted)
+        return errors.mean(where=batch.mask)
+
+
+_fixed_alpha = partial(core.PairLoss, learn_alpha=False)
+LOSSES: dict[str, Any] = {
+    "t-mcml": _fixed_alpha(core.mcml),
+    "t-cmm": _fixed_alpha(core.cmm),
+    "t-nca": _fixed_alpha(core.nca),
+    "gaussian-mcml": _fixed_alpha(core.mcml, "gaussian"),
+    "supcon": _fixed_alpha(core.supcon),
+    "softmax": Softmax(),
+    "centres": core.CentreLoss(_fixed_alpha(core.mcml)),
+}
+
+
+class Task(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray
+    queries: np.ndarray
+    query_labels: np.ndarray
+    epochs: int
+    symmetry: str
+
+
+def _halved(images: np.ndarray) -> np.ndarray:
+    """Half the side, for a quarter of the work."""
+    n, height, width, _ = images.shape
+    cells = images.reshape(n, height // 2, 2, width // 2, 2, -1).mean(axis=(2, 4))
+    return np.asarray(cells / images.max(), np.float32)
+
+
+def _seen(run: Run) -> Task:
+    """CIFAR-10. The queries are training images that the network is not shown."""
+    data = run.dataset("cifar10")
+    n_queries = min(_SEEN_QUERIES, len(data.train_labels) // 4)
+    known = slice(min(_SEEN_IMAGES, len(data.train_labels) - n_queries))
+    queries = slice(-n_queries, None)
+    images, labels = data.train_images, data.train_labels
+    parts = (_halved(images[known]), labels[known], _halved(images[queries]), labels[queries])
+    return Task(*parts, _SEEN_EPOCHS, "none" if run.tiny else "mirror")
+
+
+def _unseen(run: Run) -> Task:
+    """COIL-20. The queries are the half of the objects that the network is not shown."""
+    if run.tiny:
+        data = run.dataset("digits")
+        images, labels = data.train_images, data.train_labels
+    else:
+        items = read_arrays((run.args.data_dir or default_data_dir()) / "objects.npz")
+        run.uses_data("objects", data_digest(items.values, items.labels.astype(str)))
+        images, labels = items.values, np.unique(items.labels.astype(int), return_inverse=True)[1]
+    images, known = _halved(images), labels <= labels.max() // 2
+    return Task(
+        images[known], labels[known], images[~known], labels[~known], _UNSEEN_EPOCHS, "none"
+    )
+
+
+def retrieval(points: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Each point searches the others. R is the number of others in its class."""
+    wanted = np.bincount(labels)[labels] - 1
+    found = classify.nearest_neighbors(points, points, int(wanted.max()) + 1)[1]
+    # Among equal points, a point need not be its own first match.
+    last = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")
+    found, ranks = np.take_along_axis(found, last, 1)[:, :-1], np.arange(1, wanted.max() + 1)
+    hits = (labels[found] == labels[:, None]) & (ranks <= wanted[:, None])
+    precisions = (hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / np.maximum(wanted, 1)
+    return {"recall_at_1": percent(hits[:, 0].mean()), "map_at_r": percent(precisions.mean())}
+
+
+@jax.jit
+def _trained(key: Array, method: core.Method, data: core.Batch, head: Array, epochs: int) -> Any:
+    def epoch(number: Array, state: Any) -> Any:
+        return core.epoch(jax.random.fold_in(key, number), method, state, data)[0]
+
+    start = core.init(key, method, data.x[:256], head=head)
+    return jax.lax.fori_loop(0, epochs, epoch, start).params.weights
+
+
+@partial(jax.jit, static_argnums=0)
+def _points(network: core.Map, weights: Any, images: Array) -> Array:
+    return network.apply(weights, images)
+
+
+def _measure(run: Run, task: Task, name: str, d: int, seed: int) -> Record:
+    network = core.conv(d, widths=(8,) if run.tiny else WIDTHS, symmetry=task.symmetry)
+    sampler = core.shuffle(len(task.labels), _BATCH_SIZE, multiple=32)
+    solver = core.muon(_RATE, n_steps=task.epochs * sampler.n_batches)
+    head = np.random.default_rng(seed).standard_normal((task.labels.max() + 1, d), np.float32)
+    data = core.Batch(task.images, task.labels, np.ones(len(task.labels), bool))
+    method = core.Method(network, sampler, LOSSES[name], solver, 0.0)
+    weights = _trained(jax.random.key(seed), method, data, head, task.epochs)
+
+    def embed(images: np.ndarray) -> np.ndarray:
+        points = np.asarray(_points(network, weights, images))
+        return normalize(points) if name == "supcon" else points
+
+    queries = embed(task.queries)
+    result = retrieval(queries, task.query_labels)
+    if np.isin(task.query_labels, task.labels).all():
+        stored = slice(len(queries))
+        neighbors = NeighborClassifier(15).fit(embed(task.images[stored]), task.labels[stored])
+        result["accuracy"] = percent(neighbors.score(queries, task.query_labels))
+    return result
+
+
+def run_cells(run: Run) -> None:
+    tasks: dict[str, Callable[[], Task]] = {
+        "seen": cache(partial(_seen, run)),
+        "unseen": cache(partial(_unseen, run)),
+    }
+    for kind, d, name in product(tasks, DIMENSIONS, LOSSES):
+        if not run.wants(cell := f"{kind}-{name}-{d}"):
+            continue
+        task = tasks[kind]()
+        sizes = {"images": len(task.images), "epochs": task.epochs, "widths": WIDTHS, "rate": _RATE}
+        settings = {"cell": cell, "source": hash_arrays(*task[:4]), **sizes}
+        runs = [
+            run.measured({**settings, "seed": seed}, partial(_measure, run, task, name, d, seed))
+            for seed in range(run.size.seeds)
+        ]
+        scores = {key: [one["result"][key] for one in runs] for key in runs[0]["result"]}
+        summary = ", ".join(f"{key} {mean_and_deviation(x)}" for key, x in scores.items())
+        run.record(cell, settings, runs, summary)
+    for kind in tasks:
+        if run.wants(cell := f"{kind}-pixels"):
+            task = tasks[kind]()
+            pixels = partial(retrieval, task.queries.reshape(len(task.queries), -1))
+            settings = {"cell": cell, "source": hash_arrays(*task[:4])}
+            record = run.measured(settings, partial(pixels, task.query_labels))
+            run.record(cell, settings, [record], str(record["result"]))

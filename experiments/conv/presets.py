@@ -1,0 +1,109 @@
+"""A preset on a data set: its accuracy in 50 and in 2 dimensions, and what that cost."""
+
+import os
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from sklearn.pipeline import Pipeline, make_pipeline
+
+import jtemb
+from experiments.harness.cache import hash_arrays
+from experiments.harness.cells import percent, summarize
+from experiments.harness.protocol import stratified
+from experiments.harness.run import Record, Run
+from experiments.stl10 import folds
+from jtemb import core
+from jtemb.data import Dataset
+
+_N_FOLDS = 3
+
+
+class Cell(NamedTuple):
+    """`labels` is how many are used: a count, "folds", or None for all."""
+
+    data: str
+    labels: int | str | None = None
+    symmetry: str = "mirror"
+    epochs: int | str = "auto"
+    preset: str = "conv"
+
+
+CELLS = {
+    "cifar10": Cell("cifar10"),
+    "mnist": Cell("mnist", symmetry="none"),
+    "stl10": Cell("stl10"),
+    "stl10-folds": Cell("stl10", "folds"),
+    "cifar10-500": Cell("cifar10", 500),
+    "cifar10-5000": Cell("cifar10", 5000),
+    "cifar10-1-epoch": Cell("cifar10", epochs=1),
+}
+CELLS |= {
+    f"patches-{name}": CELLS[name]._replace(preset="best")
+    for name in ("stl10", "cifar10-500", "cifar10-5000")
+}
+
+
+def _row_sets(run: Run, cell: Cell, data: Dataset) -> list[np.ndarray]:
+    n = len(data.train_labels)
+    if cell.labels == "folds":
+        return folds(run, data)[:_N_FOLDS]
+    return [stratified(data.train_labels, min(1, int(cell.labels or n) / n), 0)[0]]
+
+
+def _model(run: Run, cell: Cell, seed: int) -> Pipeline:
+    model = jtemb.preset(cell.preset, symmetry=cell.symmetry, random_state=seed)
+    if cell.preset == "conv":
+        folder = str(run.cache.root / "checkpoints")
+        model["embedding"].set_params(max_epochs=cell.epochs, checkpoint_dir=folder)
+    if run.args.preset == "full":
+        return model
+    if cell.preset != "conv":
+        return model.set_params(features__n_atoms=run.size.atoms)
+    small = core.conv(50, widths=(8,) if run.tiny else (16, 32, 64), symmetry=cell.symmetry)
+    return model.set_params(embedding__map=small, embedding__max_epochs=5 * run.size.epochs)
+
+
+def _training_petaflop(embedding: Any, n_images: int) -> float:
+    """Three times XLA's count for one view of an image, with plain convolutions."""
+    plain = core.conv(embedding.n_components_, precision="bfloat16")
+    image = np.zeros((1, *embedding.item_shape_), np.float32)
+    cost: Any = jax.jit(plain.apply).lower(embedding.params_, image).cost_analysis()
+    return float(3 * cost["flops"] * n_images * len(embedding.history_) / 1e15)
+
+
+def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -> Record:
+    labels, started = data.train_labels[rows], time.process_time()
+    model = _model(run, cell, seed).fit(data.train_images[rows], labels)
+    fit_seconds = time.process_time() - started
+    points, neighbors = model[:-1].transform(data.test_images), model["neighbors"]
+    flat = make_pipeline(
+        jtemb.TEmbedding(2, hidden_layers=(64, 64), learn_alpha=False, random_state=seed),
+        jtemb.NeighborClassifier(random_state=seed),
+    ).fit(neighbors.points_, labels)
+    result = {
+        "accuracy": percent(neighbors.score(points, data.test_labels)),
+        "accuracy_2d": percent(flat.score(points, data.test_labels)),
+        "k": neighbors.n_neighbors_,
+        "labels": len(rows),
+        "fit_cpu_seconds": round(fit_seconds, 1),
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
+        "losses": [round(epoch["loss"], 4) for epoch in model["embedding"].history_],
+    }
+    if cell.preset == "conv":
+        result["petaflop"] = round(_training_petaflop(model["embedding"], len(rows)), 4)
+    return result
+
+
+def run_cells(run: Run) -> None:
+    for name in filter(run.wants, CELLS):
+        cell = CELLS[name]
+        data, runs = run.dataset(cell.data), []
+        settings = {**cell._asdict(), "size": run.args.preset}
+        for seed, rows in enumerate(_row_sets(run, cell, data)):
+            source = hash_arrays(data.train_images, data.train_labels, data.test_images, rows)
+            measure = partial(_measure, run, cell, data, rows, seed)
+            runs.append(run.measured({**settings, "source": source, "seed": seed}, measure))
+        run.record(name, settings, runs, summarize(runs))
