@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,6 +13,7 @@ from typer import Argument, Option
 from jtemb import __version__
 from jtemb.app.budget import Budget
 from jtemb.app.output import check_target, note
+from jtemb.run.files import cache_folder
 
 if TYPE_CHECKING:
     from jtemb.app.verbs import Job
@@ -96,6 +97,14 @@ def fit(
     as_json: Json = False,
     layers: Annotated[int | None, Option(min=1, max=2, help="Layers of patch features.")] = None,
     mirror: Annotated[bool | None, Option(help="Treat an image and its mirror alike.")] = None,
+    features: Annotated[
+        Literal["patches", "conv"], Option(help="Fixed patch features, or a trained network.")
+    ] = "patches",
+    symmetry: Annotated[
+        Literal["none", "mirror", "turns"] | None,
+        Option(help="What leaves a label unchanged. turns: the images have no up."),
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Of --features conv.")] = None,
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
     budget = Budget(time_limit)
@@ -116,6 +125,9 @@ def fit(
             seed,
             layers,
             mirror,
+            features,
+            symmetry,
+            epochs,
         ),
         budget,
         unlabeled=unlabeled or [],
@@ -218,7 +230,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     # Compiling is most of a small job's time, so it is kept between runs.
-    cache = Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")).expanduser()
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "compiled"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     sys.exit(run(sys.argv[1:]))

@@ -37,12 +37,8 @@ CELLS = {
     "stl10": Cell("stl10"),
     "stl10-folds": Cell("stl10", "folds"),
     "cifar10-500": Cell("cifar10", 500),
-    "cifar10-5000": Cell("cifar10", 5000),
     "cifar10-1-epoch": Cell("cifar10", epochs=1),
-}
-CELLS |= {
-    f"patches-{name}": CELLS[name]._replace(preset="best")
-    for name in ("stl10", "cifar10-500", "cifar10-5000")
+    "patches-stl10": Cell("stl10", preset="best"),
 }
 
 

@@ -3,7 +3,6 @@
 import argparse
 import fnmatch
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from jtemb.data import Dataset, load_dataset
 from jtemb.run.callbacks import Hooks, Progress
 from jtemb.run.checkpoints import with_checkpoint
 from jtemb.run.console import progress_bars
+from jtemb.run.files import cache_folder
 from jtemb.run.training import Epoch, Trained
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -169,7 +169,7 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
     flags.add_argument(
         "--cache-dir",
         type=Path,
-        default=Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")),
+        default=cache_folder(),
         help="where features, checkpoints and finished cells are kept (default: %(default)s)",
     )
     flags.add_argument(

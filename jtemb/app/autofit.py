@@ -10,12 +10,21 @@ from sklearn.pipeline import Pipeline
 
 from jtemb.app.budget import Budget, OutOfTime
 from jtemb.app.catalog import Catalog
-from jtemb.app.scouting import Choices, ImageFeatures, affordable_atoms, describe, scout
+from jtemb.app.scouting import (
+    Choices,
+    ImageFeatures,
+    affordable_atoms,
+    describe,
+    pick_symmetry,
+    scout,
+)
 from jtemb.app.verbs import accuracy_report
 from jtemb.data.items import NO_LABEL, Items
 from jtemb.estimators.embedding import TEmbedding
 from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.estimators.presets import preset
 from jtemb.run.callbacks import Hooks, Progress
+from jtemb.run.files import cache_folder
 from jtemb.run.linear import scaled_beta
 from jtemb.run.splits import held_out_mask
 
@@ -81,6 +90,17 @@ def _fit_features(
             full.fit_dictionary(seen, extra, progress=budget.guard(progress))
             return encode(full, budget.guard(progress))
     return encode(trial, progress)
+
+
+def _network(symmetry: str, choices: Choices) -> TEmbedding:
+    """The preset's embedding. The same command goes on from its last epoch if it is killed."""
+    network: TEmbedding = preset("conv", symmetry=symmetry, random_state=choices.seed)["embedding"]
+    return network.set_params(
+        n_components=choices.dimensions or network.n_components,
+        max_epochs=choices.epochs or "auto",
+        unlabeled=NO_LABEL,
+        checkpoint_dir=str(cache_folder() / "checkpoints"),
+    )
 
 
 def _with_neighbors(
@@ -154,11 +174,13 @@ def autofit(
         raise ValueError(f"--neighbors is more than the {train.sum()} items that are trained on.")
     steps, values, picked = [], items.values, {}
     if items.are_images:
+        picked = {"image_size": "{}x{}".format(*items.values.shape[1:])}
+    if items.are_images and choices.features == "patches":
         features, values = _fit_features(
             items, held, extra_images, choices, reused, budget, progress
         )
         steps.append(("features", features))
-        picked = {"image_size": "{}x{}".format(*items.values.shape[1:]), **describe(features)}
+        picked |= describe(features)
 
     hooks = Hooks(progress, should_stop=budget.spent)
     n_classes = len(set(labels[train]))
@@ -171,11 +193,17 @@ def autofit(
     )
     known, known_labels = values[train], labels[train]
     beta = choices.beta
+    if choices.features == "conv":
+        symmetry = pick_symmetry(known, known_labels, choices, budget, progress)
+        template, beta = _network(symmetry, choices), beta or 0.0
+        picked |= {"features": "conv", "symmetry": symmetry}
     if beta is None and picked.get("layers", 1) > 1:
         beta = round(scaled_beta(len(known)), 4)
     if beta is None:
         beta = _choose_beta(template, known, known_labels, hooks, choices.seed)
     embedding = clone(template.set_params(beta=beta)).fit(known, known_labels, hooks=hooks)
+    if choices.features == "conv":
+        picked["epochs"] = len(embedding.history_)
     measured = _with_neighbors(embedding, known, known_labels, choices.neighbors)
     held_out = accuracy_report(measured.predict(values[held]) == labels[held])
     flat_map = _flat_map(measured, known, known_labels, Hooks(progress), choices.seed)
@@ -185,6 +213,9 @@ def autofit(
         final = clone(template).fit(values, labels, hooks=hooks)
         if refitted := final.stop_reason_ != "interrupted":
             embedding = final
+    # The cache's path is nobody else's business.
+    for fitted in (embedding, measured["embedding"]):
+        fitted.set_params(checkpoint_dir=None)
     k = measured["neighbors"].n_neighbors_
     model = Pipeline([*steps, *_with_neighbors(embedding, values, labels, k).steps])
     report = {

@@ -45,6 +45,10 @@ def fit(
     items = read(data, None, **reading)
     if (unlabeled or reused) and not items.are_images:
         raise ValueError("--unlabeled and --dictionary-from are for images.")
+    if not items.are_images and (choices.features == "conv" or choices.symmetry):
+        raise ValueError("--features conv and --symmetry are for images.")
+    if (unlabeled or reused) and choices.features == "conv":
+        raise ValueError("--unlabeled and --dictionary-from serve a dictionary; conv has none.")
     if unlabeled and reused:
         raise ValueError("--unlabeled serves the dictionary, which --dictionary-from has fixed.")
     if reused:

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from jtemb.app.budget import Budget
 from jtemb.core import hardware
+from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.patches.layer import two_layers
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.patch_features import PatchFeatures
@@ -50,8 +51,21 @@ class Choices:
     seed: int = 0
     layers: int | None = None
     mirror: bool | None = None
+    features: str = "patches"
+    symmetry: str | None = None
+    epochs: int | None = None
 
     def __post_init__(self) -> None:
+        if self.symmetry and self.mirror is not None:
+            raise ValueError("--symmetry and --mirror / --no-mirror set the same thing. Give one.")
+        of_patches = (self.patch_size, self.contrast, self.pool_grid, self.atoms, self.layers)
+        if self.features == "conv" and any(value is not None for value in of_patches):
+            raise ValueError(
+                "--features conv learns its own features: drop --patch-size, --contrast, "
+                "--pool-grid, --atoms and --layers."
+            )
+        if self.epochs and self.features != "conv":
+            raise ValueError("--epochs is for --features conv.")
         if not self.depths:
             raise ValueError(
                 "--mirror and --layers 2 ask for two layers; --patch-size, --contrast and "
@@ -147,15 +161,35 @@ def scout(
         progress("trying settings", done, len(candidates))
         if not reused:
             candidate.fit_dictionary(sample, progress=silent)
+        candidate = copy.copy(candidate)
+        if choices.symmetry or choices.mirror is not None:
+            candidate.set_params(symmetry=choices.symmetry or "none")
         if isinstance(candidate, LayeredFeatures):
-            candidate = copy.copy(candidate).set_params(mirror=bool(choices.mirror))
+            candidate.set_params(mirror=bool(choices.mirror))
         trials.append(max((tried(candidate, pool_grid=g) for g in grids), key=itemgetter(0)))
-        if isinstance(candidate, LayeredFeatures) and choices.mirror is None:
+        if (
+            isinstance(candidate, LayeredFeatures)
+            and choices.mirror is None
+            and not choices.symmetry
+        ):
             trials.append(tried(trials[-1][1], mirror=True))
         if done + 1 < len(candidates) and budget.spent():
             break
     progress("trying settings", len(candidates), len(candidates))
     return max(trials, key=itemgetter(0))[1]
+
+
+def pick_symmetry(
+    images: np.ndarray, labels: np.ndarray, choices: Choices, budget: Budget, progress: Progress
+) -> str:
+    """For a network: the user's choice, or mirror images if they help small patch features."""
+    if choices.symmetry or choices.mirror is not None:
+        return choices.symmetry or ("mirror" if choices.mirror else "none")
+    if len(images) < _LAYERED_IMAGES or min(images.shape[1:3]) < _LAYERED_SIDE:
+        return "none"
+    bounds = (float(images.min()), float(images.max()))
+    small = Choices(pool_grid=2, atoms=64, layers=2, seed=choices.seed)
+    return scout(images, labels, bounds, small, None, budget, progress).effective_symmetry
 
 
 def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget) -> int:
@@ -165,10 +199,11 @@ def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget)
     work *= min(1, (budget.seconds or np.inf) / _SECONDS_FOR_FULL_WORK)
     if isinstance(trial, LayeredFeatures):
         first = two_layers()[0]
-        positions, per_position = first.cells(height) * first.cells(width), 400 * (1 + trial.mirror)
+        positions, per_position = first.cells(height) * first.cells(width), 400
     else:
         # The threshold and the contrast step cost about as much as 64 multiplications.
         positions, per_position = height * width, trial.patch_size**2 * channels + 64
+    per_position *= 2 ** SYMMETRIES[trial.effective_symmetry]
     most_features = min(_MOST_FEATURES, memory.host_bytes() / (24 * n))
     most = min(
         work / (n * positions * per_position),
@@ -182,10 +217,12 @@ def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget)
 
 def describe(features: ImageFeatures) -> dict[str, Any]:
     """What was picked. For two layers, the patch settings are the first one's."""
+    mirrored = features.effective_symmetry != "none"
     if isinstance(features, LayeredFeatures):
         first = features.layers_[0]["settings"]
-        own = (len(features.layers_), features.mirror, first["patch_size"], first["contrast"])
+        own = (len(features.layers_), mirrored, first["patch_size"], first["contrast"])
     else:
-        own = (1, False, features.patch_size, features.contrast_)
+        own = (1, mirrored, features.patch_size, features.contrast_)
     names = ("layers", "mirror", "patch_size", "contrast", "pool_grid", "atoms")
-    return dict(zip(names, (*own, features.pool_grid, features.n_atoms), strict=True))
+    picked = dict(zip(names, (*own, features.pool_grid, features.n_atoms), strict=True))
+    return picked | ({"symmetry": "turns"} if features.symmetry == "turns" else {})

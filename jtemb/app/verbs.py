@@ -105,7 +105,7 @@ class Placed(NamedTuple):
 
 def place(job: Job) -> Placed:
     items, catalog = job.items, job.catalog
-    values = job.model[0].transform(items.values) if items.are_images else items.values
+    values = job.model[:-2].transform(items.values) if len(job.model) > 2 else items.values
     points = catalog.flat_map[:-1].transform(values)
     trained_on = catalog.fingerprints[~catalog.held_out & (catalog.labels != "")]
     held_out = ~np.isin(items.fingerprints(), trained_on)

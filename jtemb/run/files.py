@@ -22,3 +22,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """Where compiled code and unfinished work are kept."""
+    return Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")).expanduser()

@@ -46,6 +46,11 @@ def through(map_, x):
     return map_.apply(map_.init(KEY, x), x)
 
 
+def kernel_step(x):
+    kernel = x.reshape(2, 2, 3, 4)
+    return kernel**2, core.muon().make(1, 9).init(kernel), kernel
+
+
 def spread(tile, axis):
     return tile.squared_distance.sum(axis, where=tile.valid & tile.similarity)
 
@@ -64,6 +69,9 @@ SMOOTH = {
     ],
     "summarize_pairs": lambda x: core.summarize_pairs(spread, x, Y, MASK, by_row=True),
     "linear mlp": lambda x: [through(map_, x) for map_ in (core.linear(2), core.mlp((3,), 2))],
+    "supcon": lambda x: core.supcon(x, Y),
+    "augment": lambda x: core.augment(KEY, images(x), symmetry="turns", distortion=x[0, 0]),
+    "conv": lambda x: through(core.conv(2, widths=(2,)), images(x).reshape(2, 4, 6, 1)),
     "fit_whitening whiten": lambda x: core.whiten(x, core.fit_whitening(x)),
     "fit_preconditioner": lambda x: core.fit_preconditioner(KEY, x).apply(x),
     "learn_features learn_dictionary extract": lambda x: [
@@ -72,6 +80,7 @@ SMOOTH = {
     ],
     "nearest_neighbors": lambda x: core.nearest_neighbors(x[:3], x[3:], 2)[0],
     "init epoch shuffle adam": lambda x: trained(x, core.adam(0.1), core.epoch, 6),
+    "muon": lambda x: core.muon().make(x[0, 0], 9).update(*kernel_step(x))[0],
     "fit": lambda x: core.fit(
         KEY, core.linear(2), x, Y, beta=x[0, 0] ** 2, solver=core.adam(0.1), n_epochs=2
     )[:3],

@@ -27,6 +27,8 @@ search a images.npz -k 2 --sheet matches.png --json
 search t t.csv --neighbors 2 --decimal , -o matches.csv
 plot t t.csv --label y --decimal , -o map.html --json
 plot a images.npz --output map.png
+fit images.npz -o e --features conv --symmetry none --epochs 12 --dimensions 3 --json
+plot e images.npz -o conv.png --json
 --version
 """  # noqa: E501
 
@@ -48,6 +50,7 @@ def test_a_script_with_every_flag(digits, blobs, tmp_path, monkeypatch, capsys):
     assert (b["contrast"], b["neighbors"], c["contrast"], d["mirror"]) == (False, 3, True, True)
     assert t == {"dimensions": 3, "beta": 0.1, "neighbors": 5} and printed[4]["seed"] == 4
     assert printed[5]["accuracy"] > 0.9 and printed[6]["accuracy"] > 0.9
+    assert printed[15]["picked"]["epochs"] == 12 and printed[16]["held_out"]["accuracy"] > 0.8
     assert list(pd.read_csv("labels.csv"))[:3] == ["row", "label", "confidence"]
     assert list(pd.read_csv("matches.csv")) == ["query", "rank", "match", "label", "distance"]
     assert np.load("points.npy").shape == (120, 3) and printed[-1].startswith("jtemb ")

@@ -1,10 +1,15 @@
 """One job for any layout of devices. As a program: OUTPUT N_DEVICES [PORT PROCESS]."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
+
+
+def spread_of_points(network, params, images):
+    return network.apply_training(params, images, jax.random.key(0))[0].var()
 
 
 def job(folder):
@@ -69,6 +74,15 @@ def job(folder):
     for name, model in (("linear", linear), ("deep", deep.fit(x[:500] / 16, y[:500]))):
         z = model.transform(x if model is linear else x / 16)
         results[name] = NeighborClassifier(5).fit(z[:500], y[:500]).score(z[500:], y[500:])
+    network = core.conv(3, widths=(4,))
+    params = devices.copy_to_all(jax.jit(network.init)(jax.random.key(0), images))
+    results["conv"] = (
+        devices.jit_on_mesh(jax.grad(partial(spread_of_points, network)))(
+            params, devices.divide_rows(Rows.of(images).read, np.arange(128))
+        )
+        .layers[0]
+        .kernel
+    )
     results["neighbours"] = NeighborClassifier(5).fit(x[:500], y[:500]).kneighbors(x[500:])[0]
     save(linear, folder / f"model-{jax.process_index()}")
     return devices.to_host(results)

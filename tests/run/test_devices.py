@@ -35,7 +35,7 @@ def test_divided_work_equals_one_devices(alone, tmp_path, layout, n_devices):
     assert [path.name for path in tmp_path.glob("model-*")] == ["model-0"]
     for process in range(len(processes)):
         spread = np.load(tmp_path / f"results-{process}.npz")
-        for name in ("atoms", "codes", "loss", "gradient", "alpha_gradient", "neighbours"):
+        for name in ("atoms", "codes", "loss", "gradient", "alpha_gradient", "conv", "neighbours"):
             np.testing.assert_allclose(spread[name], alone[name], 1e-4, 1e-4, err_msg=name)
         for name in ("linear", "deep"):
             assert spread[name] == pytest.approx(alone[name], abs=0.025) and spread[name] > 0.6
