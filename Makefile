@@ -4,13 +4,20 @@ EXTRAS ?= dev
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint mnist reproduce benchmarks device-check
+.PHONY: demo test test-lowest test-newest lint mnist reproduce benchmarks device-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jtemb demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The tests at the lowest versions that pyproject.toml allows, and at the newest.
+test-lowest: RESOLUTION = lowest-direct
+test-newest: RESOLUTION = highest
+test-lowest test-newest:
+	rm -f .venv-$(RESOLUTION)/.installed
+	$(MAKE) test VENV=.venv-$(RESOLUTION) INSTALL="--upgrade --resolution $(RESOLUTION)"
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -32,5 +39,5 @@ device-check: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$(EXTRAS)]'
+	$(BIN)/uv pip install --quiet --compile-bytecode $(INSTALL) --python $(BIN)/python --editable '.[$(EXTRAS)]'
 	touch $@

@@ -3,9 +3,12 @@
 Cells: cifar10-folder (2,000 images through the command), few-shot-NAME for each of --sets (five
 images a class, beside HOG and LBP with a tuned SVM; needs scikit-image), and table-wine,
 table-breast_cancer and table-digits (beside LDA and NCA). A set is NAME.npz in --data-dir, with
-arrays `images` and `labels`.
+arrays `images` and `labels`. gaps-NAME is the command on a table with missing cells, beside
+gradient boosting; NAME.csv is in --data-dir, as docs/tables.md says. mnist-rows is
+`objective="auto"` on 10,000 rows of MNIST's pixels, beside PCA.
 """
 
+import io
 import json
 import os
 import subprocess
@@ -13,15 +16,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from sklearn import datasets
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
@@ -31,7 +38,7 @@ from sklearn.svm import SVC
 from experiments.harness.identity import data_digest
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
-from jtemb import TEmbedding
+from jtemb import TEmbedding, cli
 from jtemb.app.autofit import autofit
 from jtemb.app.budget import Budget
 from jtemb.app.scouting import Choices
@@ -40,6 +47,14 @@ from jtemb.data.named import default_data_dir
 
 TABLES = ("wine", "breast_cancer", "digits")
 SETS = ("textures", "faces", "objects")
+# Each table's column of labels. The last has no line of names, so its columns count from 0.
+WITH_GAPS = {
+    "titanic": "survived",
+    "penguins": "species",
+    "mpg": "origin",
+    "planets": "method",
+    "horse-colic": "23",
+}
 _FOLDER_IMAGES = 2000
 _SHOTS = 5
 
@@ -122,7 +137,7 @@ def few_shot(run: Run, name: str) -> Record:
             labels=labels[train],
             thumbnails=None,
         )
-        model, catalog = autofit(shown, Choices(), Budget(), run.progress)
+        model, catalog, _ = autofit(shown, Choices(), Budget(), run.progress)
         scores["jtemb"].append(model.score(items.values[test], labels[test]))
         picked.append(catalog.report["picked"])
         for method, values in descriptors.items():
@@ -154,6 +169,56 @@ def table(run: Run, name: str) -> Record:
     }
 
 
+def with_gaps(run: Run, name: str) -> Record:
+    """Three folds. Boosting gets every column, with text as categories unless it has too many."""
+    path, label = (run.args.data_dir or default_data_dir()) / f"{name}.csv", WITH_GAPS[name]
+    frame = pd.read_csv(path, na_values="?", header=None if label.isdigit() else 0)
+    # The horses' last four columns describe the lesion that is to be predicted.
+    frame = frame.rename(columns=str).iloc[:, :24]
+    y, x = frame[label].astype(str), frame.drop(columns=label)
+    words = x.select_dtypes(exclude="number")
+    x = x.astype(dict.fromkeys(words, "category"))
+    x = x.drop(columns=words.columns[words.nunique() > 255])
+    folds = np.random.default_rng(run.args.first_split or 0).permutation(len(y)) % 3
+    right, picked = np.zeros((2, len(y))), []
+    with tempfile.TemporaryDirectory() as scratch:
+        train, test, model = (f"{scratch}/{file}" for file in ("a.csv", "b.csv", "model"))
+        for held in folds == np.arange(3)[:, None]:
+            frame[~held].to_csv(train, index=False)
+            frame[held].to_csv(test, index=False)
+            picked.append(_in_process("fit", train, "--label", label, "-o", model)["picked"])
+            said = [row["label"] for row in _in_process("predict", model, test)]
+            boosted = HistGradientBoostingClassifier(random_state=0).fit(x[~held], y[~held])
+            right[:, held] = np.array([said, boosted.predict(x[held])]) == y[held].to_numpy()
+    return {
+        "rows": len(y),
+        "missing_cells": int(frame.isna().sum().sum()),
+        "jtemb": _percent(right[0]),
+        "boosting": _percent(right[1]),
+        "standard_error": _percent(np.std(right[0] - right[1]) / np.sqrt(len(y))),
+        "picked": picked,
+    }
+
+
+def _in_process(*arguments: str) -> Any:
+    with redirect_stdout(io.StringIO()) as printed:
+        if cli.run([*arguments, "--json"]):
+            raise ValueError(f"jtemb {arguments[0]} failed.")
+    return json.loads(printed.getvalue())
+
+
+def mnist_rows(run: Run) -> Record:
+    data = run.dataset("mnist")
+    x, x_test = (z.reshape(len(z), -1) for z in (data.train_images[:10_000], data.test_images))
+    auto, y = TEmbedding(30, objective="auto", random_state=0), data.train_labels[:10_000]
+    steps = {"auto": auto, "mcml": TEmbedding(30, random_state=0), "pca": PCA(30, random_state=0)}
+    scores = {}
+    for name, step in steps.items():
+        model = make_pipeline(step, KNeighborsClassifier(5)).fit(x, y)
+        scores[name] = _percent(model.score(x_test, data.test_labels))
+    return {**scores, "chosen": auto.objective_}
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parser(__doc__, sizes=False)
     flags.add_argument("--sets", nargs="+", default=SETS, metavar="NAME", help="small image sets")
@@ -163,6 +228,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         # A TPU belongs to one process, so the command runs before this process opens it.
         "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},
+        **{f"gaps-{name}": partial(with_gaps, name=name) for name in WITH_GAPS},
+        "mnist-rows": mnist_rows,
         **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
     }
     with start("own_data", args, first_split=args.first_split) as run:

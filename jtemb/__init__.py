@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jtemb.estimators.neighbors import NeighborClassifier
     from jtemb.estimators.patch_features import PatchFeatures
     from jtemb.estimators.presets import preset
+    from jtemb.estimators.table_features import TableFeatures
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "NeighborClassifier",
     "PatchFeatures",
     "TEmbedding",
+    "TableFeatures",
     "core",
     "load",
     "objectives",
@@ -34,6 +36,7 @@ _HOMES = {
     "NeighborClassifier": "neighbors",
     "PatchFeatures": "patch_features",
     "TEmbedding": "embedding",
+    "TableFeatures": "table_features",
     "load": "model_file",
     "preset": "presets",
     "save": "model_file",

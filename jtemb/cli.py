@@ -12,13 +12,19 @@ from typer import Argument, Option
 
 from jtemb import __version__
 from jtemb.app.budget import Budget
-from jtemb.app.output import check_target, note
+from jtemb.app.output import note, prepare_streams
+from jtemb.app.targets import MODEL, TABLE, check_targets, file_name
 from jtemb.run.files import cache_folder
 
 if TYPE_CHECKING:
     from jtemb.app.verbs import Job
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _output(metavar: str, text: str) -> Any:
+    return Option("--output", "-o", metavar=metavar, parser=file_name, help=text)
+
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `jtemb fit`.")]
 Data = Annotated[
@@ -27,8 +33,15 @@ Data = Annotated[
 Json = Annotated[bool, Option("--json", help="Give the result as JSON.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="A table's column of labels.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, if in doubt.")]
-Target = Annotated[Path | None, Option("--output", "-o", help="Write here, not to the terminal.")]
-Sheet = Annotated[Path | None, Option(metavar="PNG", help="Also draw a sheet of thumbnails.")]
+Target = Annotated[Path | None, _output("FILE", "Write here, not to the terminal.")]
+Sheet = Annotated[
+    Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
+]
+Labels = Annotated[Path | None, Option(metavar="FILE", help="A table of images' names and labels.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="A table's text encoding.")]
+SheetName = Annotated[str | None, Option(metavar="NAME", help="The sheet of an .xlsx file.")]
+Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave these images out.")]
+Skip = Annotated[bool, Option("--skip-unreadable", help="List bad images, and go on.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,31 +58,34 @@ def _overview(
 
 
 def _open(
-    model: Path, data: Path, targets: dict[Path | None, Sequence[str]], **reading: Any
+    model: Path, data: Path, targets: list[tuple[Path | None, Sequence[str]]], **flags: Any
 ) -> "Job":
+    check_targets(targets, [model, data, flags.get("labels")])
     from jtemb.app import verbs
+    from jtemb.data.items import Reading
 
-    for target, suffixes in targets.items():
-        check_target(target, [model, data], suffixes)
-    return verbs.Job.open(model, data, **reading)
+    flat = flags.pop("flat", False)
+    return verbs.Job.open(
+        model, data, Reading(exclude=flags.pop("exclude") or (), **flags), flat=flat
+    )
 
 
 @app.command()
 def demo(
-    output: Annotated[Path, Option("--output", "-o", help="The picture.")] = Path("jtemb-demo.png"),
+    output: Annotated[Path, _output("PNG", "The picture.")] = Path("jtemb-demo.png"),
     as_json: Json = False,
 ) -> None:
     """Run the whole method on bundled digits, and draw their map."""
     from jtemb.app import demo
 
-    check_target(output, [], [".png"])
+    check_targets([(output, [".png"])], [])
     demo.demo(output, as_json)
 
 
 @app.command()
 def fit(
     data: Data,
-    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    output: Annotated[Path, _output("MODEL", "The file to write.")],
     label: Label = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
@@ -105,15 +121,26 @@ def fit(
         Option(help="What leaves a label unchanged. turns: the images have no up."),
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="Of --features conv.")] = None,
+    map_: Annotated[
+        Literal["linear", "deep"] | None, Option("--map", help="From features to the embedding.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN_OR_PATTERN", help="Keep each group on one side of every split."),
+    ] = None,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
     budget = Budget(time_limit)
+    check_targets([(output, MODEL)], [data, labels, *(unlabeled or [])])
     from jtemb.app import fitting, scouting, views
 
-    check_target(output, [data, *(unlabeled or [])])
-    items, catalog = fitting.fit(
+    fitted = fitting.fit(
         data,
-        output,
         scouting.Choices(
             patch_size,
             contrast,
@@ -128,6 +155,7 @@ def fit(
             features,
             symmetry,
             epochs,
+            map_,
         ),
         budget,
         unlabeled=unlabeled or [],
@@ -137,8 +165,17 @@ def fit(
         label=label,
         ignore=ignore or [],
         decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        group=group,
+        labels=labels,
+        exclude=exclude or [],
+        skip_unreadable=skip_unreadable,
     )
-    views.show_fit(items, catalog, output, as_json)
+    fault = fitting.save_or_rescue(fitted, output)
+    views.show_fit(fitted, None if fault else output, as_json)
+    if fault:
+        raise OSError(fault)
 
 
 @app.command()
@@ -149,34 +186,87 @@ def evaluate(
     label: Label = None,
     decimal: Decimal = None,
     as_json: Json = False,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """Accuracy for each class, a confusion matrix, and a sheet of the mistakes."""
     from jtemb.app import verbs, views
 
-    job = _open(model, data, {sheet: [".png"]}, label=label, decimal=decimal)
+    job = _open(
+        model,
+        data,
+        [(sheet, [".png"])],
+        label=label,
+        labels=labels,
+        thumbnails=bool(sheet),
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
     views.show_evaluation(job, verbs.evaluate(job), sheet, as_json)
 
 
 @app.command()
 def predict(
-    model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
+    model: Model,
+    data: Data,
+    output: Target = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """A CSV of each item's name, label and confidence."""
     from jtemb.app import views
 
-    job = _open(model, data, {output: []}, decimal=decimal)
+    job = _open(
+        model,
+        data,
+        [(output, TABLE)],
+        thumbnails=False,
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
     views.show_labels(job, *job.classify(), output, as_json)
 
 
 @app.command()
 def embed(
-    model: Model, data: Data, output: Target = None, decimal: Decimal = None, as_json: Json = False
+    model: Model,
+    data: Data,
+    output: Target = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """Each item's coordinates, as CSV or as an .npy file."""
     from jtemb.app import views
 
-    job = _open(model, data, {output: []}, decimal=decimal)
-    views.show_points(job, job.embed(), output, as_json)
+    job = _open(
+        model,
+        data,
+        [(output, [*TABLE, ".npy"])],
+        thumbnails=False,
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
+    views.show_points(job, job.items.values, output, as_json)
 
 
 @app.command()
@@ -188,11 +278,25 @@ def search(
     sheet: Sheet = None,
     decimal: Decimal = None,
     as_json: Json = False,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """The stored items nearest to each query."""
     from jtemb.app import verbs, views
 
-    job = _open(model, query, {output: [], sheet: [".png"]}, decimal=decimal)
+    job = _open(
+        model,
+        query,
+        [(output, TABLE), (sheet, [".png"])],
+        thumbnails=bool(sheet),
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
     if sheet and job.catalog.thumbnail_bytes is None:
         raise ValueError("This model stores no thumbnails, so there is no sheet to draw.")
     views.show_matches(job, *verbs.search(job, k), output, sheet, as_json)
@@ -202,20 +306,38 @@ def search(
 def plot(
     model: Model,
     data: Data,
-    output: Annotated[Path, Option("--output", "-o", help="A .png or .html.")] = Path("map.png"),
+    output: Annotated[Path, _output("FILE", "A .png or .html.")] = Path("map.png"),
     label: Label = None,
     decimal: Decimal = None,
     as_json: Json = False,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
 ) -> None:
     """Place items on the model's 2-D map, as a picture or an interactive page."""
     from jtemb.app import verbs, views
 
-    job = _open(model, data, {output: [".png", ".html"]}, label=label, decimal=decimal)
+    job = _open(
+        model,
+        data,
+        [(output, [".png", ".html"])],
+        flat=True,
+        label=label,
+        labels=labels,
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
     views.show_map(job, verbs.place(job), output, as_json)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. A user's mistake is one line, not a traceback."""
+    prepare_streams()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"jtemb: warning: {message}")

@@ -3,6 +3,10 @@ import tempfile
 import warnings
 from importlib.metadata import version
 
+# The workers fill the cores, and idle threads that spin would only take time from them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 

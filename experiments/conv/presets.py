@@ -1,4 +1,4 @@
-"""A preset on a data set: its accuracy in 50 and in 2 dimensions, and what that cost."""
+"""The "conv" preset on a data set: its accuracy in 50 and in 2 dimensions, and what that cost."""
 
 import os
 import time
@@ -28,7 +28,6 @@ class Cell(NamedTuple):
     labels: int | str | None = None
     symmetry: str = "mirror"
     epochs: int | str = "auto"
-    preset: str = "conv"
 
 
 CELLS = {
@@ -38,7 +37,6 @@ CELLS = {
     "stl10-folds": Cell("stl10", "folds"),
     "cifar10-500": Cell("cifar10", 500),
     "cifar10-1-epoch": Cell("cifar10", epochs=1),
-    "patches-stl10": Cell("stl10", preset="best"),
 }
 
 
@@ -50,14 +48,11 @@ def _row_sets(run: Run, cell: Cell, data: Dataset) -> list[np.ndarray]:
 
 
 def _model(run: Run, cell: Cell, seed: int) -> Pipeline:
-    model = jtemb.preset(cell.preset, symmetry=cell.symmetry, random_state=seed)
-    if cell.preset == "conv":
-        folder = str(run.cache.root / "checkpoints")
-        model["embedding"].set_params(max_epochs=cell.epochs, checkpoint_dir=folder)
+    model = jtemb.preset("conv", symmetry=cell.symmetry, random_state=seed)
+    folder = str(run.cache.root / "checkpoints")
+    model["embedding"].set_params(max_epochs=cell.epochs, checkpoint_dir=folder)
     if run.args.preset == "full":
         return model
-    if cell.preset != "conv":
-        return model.set_params(features__n_atoms=run.size.atoms)
     small = core.conv(50, widths=(8,) if run.tiny else (16, 32, 64), symmetry=cell.symmetry)
     return model.set_params(embedding__map=small, embedding__max_epochs=5 * run.size.epochs)
 
@@ -79,7 +74,7 @@ def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -
         jtemb.TEmbedding(2, hidden_layers=(64, 64), learn_alpha=False, random_state=seed),
         jtemb.NeighborClassifier(random_state=seed),
     ).fit(neighbors.points_, labels)
-    result = {
+    return {
         "accuracy": percent(neighbors.score(points, data.test_labels)),
         "accuracy_2d": percent(flat.score(points, data.test_labels)),
         "k": neighbors.n_neighbors_,
@@ -87,17 +82,15 @@ def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -
         "fit_cpu_seconds": round(fit_seconds, 1),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
         "losses": [round(epoch["loss"], 4) for epoch in model["embedding"].history_],
+        "petaflop": round(_training_petaflop(model["embedding"], len(rows)), 4),
     }
-    if cell.preset == "conv":
-        result["petaflop"] = round(_training_petaflop(model["embedding"], len(rows)), 4)
-    return result
 
 
 def run_cells(run: Run) -> None:
     for name in filter(run.wants, CELLS):
         cell = CELLS[name]
         data, runs = run.dataset(cell.data), []
-        settings = {**cell._asdict(), "size": run.args.preset}
+        settings = {**cell._asdict(), "preset": "conv", "size": run.args.preset}
         for seed, rows in enumerate(_row_sets(run, cell, data)):
             source = hash_arrays(data.train_images, data.train_labels, data.test_images, rows)
             measure = partial(_measure, run, cell, data, rows, seed)

@@ -71,7 +71,7 @@ class Cache:
         """A float32 memory map and the seconds it took. A killed run goes on from its last save."""
         path, state_path = (self.path(kind, settings, suffix) for suffix in (".npy", ".json"))
         if state_path.exists() and path.exists():
-            state = json.loads(state_path.read_text())
+            state = json.loads(state_path.read_text(encoding="utf-8"))
         else:
             state = {"rows": 0, "seconds": 0.0}
             write_json(state_path, state)

@@ -47,7 +47,7 @@ def training_curves(run: Run) -> None:
     for axes, objective in zip(figure.subplots(1, 2), ("mcml", "cmm"), strict=True):
         paths = sorted((run.results / run.name).glob(f"P-{objective}*.json"))
         records = [
-            json.loads(path.read_text())
+            json.loads(path.read_text(encoding="utf-8"))
             for path in paths
             if path.stem.partition(",")[2] == run.suffix[1:]
         ]

@@ -131,7 +131,7 @@ class Run:
             watch = Stopwatch()
             result = compute()
             write_json(path, {"result": result, **watch.read(), **provenance()})
-        record: Record = json.loads(path.read_text())
+        record: Record = json.loads(path.read_text(encoding="utf-8"))
         return record
 
     def trained(

@@ -11,7 +11,7 @@ NOT_RUN = "not run"
 
 def read(name: str) -> Record | None:
     path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else None
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
 
 def values(record: Record, key: str) -> list[Any]:
@@ -33,6 +33,6 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def hardware(*folders: str) -> str:
     """A list of the machines and JAX versions behind the records in these folders."""
     paths = [path for folder in folders for path in (RESULTS / folder).glob("*.json")]
-    runs = [run for path in paths for run in json.loads(path.read_text())["runs"]]
+    runs = [run for path in paths for run in json.loads(path.read_text(encoding="utf-8"))["runs"]]
     lines = {f"- {run['device']}: {run['host']}, JAX {run['versions']['jax']}\n" for run in runs}
     return "".join(sorted(lines))

@@ -5,8 +5,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from jtemb.run.callbacks import Progress
+from jtemb.run.callbacks import Hooks, Progress
+
+# The share of a time limit by which each stage ends, so that the final fit has its turn.
+SCOUTING, FEATURES, SETTINGS, MEASURING = 0.25, 0.55, 0.65, 0.8
 
 
 class OutOfTime(Exception):
@@ -20,18 +24,24 @@ class Budget:
         self.interrupted = False
         self.cut_short = False
 
-    def spent(self) -> bool:
-        """Whether to stop. Callers that hear yes leave work out, which `cut_short` remembers."""
-        late = self.seconds is not None and time.monotonic() - self._started > self.seconds
-        self.cut_short = late or self.interrupted
-        return self.cut_short
+    def spent(self, share: float = 1.0) -> bool:
+        """Whether to stop, for a stage that may last until this `share` of the time is gone.
 
-    def guard(self, progress: Progress) -> Progress:
-        """`progress`, made to raise `OutOfTime` once the budget is spent."""
+        Callers that hear yes leave work out, which `cut_short` remembers.
+        """
+        late = self.seconds is not None and time.monotonic() - self._started > share * self.seconds
+        self.cut_short |= late or self.interrupted
+        return late or self.interrupted
+
+    def hooks(self, progress: Progress, share: float) -> Hooks:
+        return Hooks(progress, should_stop=partial(self.spent, share))
+
+    def guard(self, progress: Progress, share: float) -> Progress:
+        """`progress`, made to raise `OutOfTime` once that share is spent."""
 
         def guarded(stage: str, done: int, total: int) -> None:
             progress(stage, done, total)
-            if done < total and self.spent():
+            if done < total and self.spent(share):
                 raise OutOfTime
 
         return guarded

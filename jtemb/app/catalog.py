@@ -1,14 +1,18 @@
 """What the command stores beside a pipeline: how to read data, the items, and the 2-D map."""
 
 from dataclasses import dataclass, fields
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from jtemb.data.items import Layout
 from jtemb.estimators.model_file import load, save
+from jtemb.estimators.table_features import without_changes
+
+_LAYOUT_KEYS = {"images": ["shape"], "table": ["label", "columns"], "rows": ["width"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,12 @@ class Catalog:
         return self.thumbnail_bytes[start : self.thumbnail_ends[row]].tobytes()
 
 
+class Fitted(NamedTuple):
+    model: Pipeline
+    catalog: Catalog
+    held_out_names: np.ndarray
+
+
 def save_model(model: Pipeline, catalog: Catalog, path: Path) -> None:
     model.catalog_ = {field.name: getattr(catalog, field.name) for field in fields(catalog)}
     save(model, path)
@@ -49,4 +59,12 @@ def load_model(path: Path) -> tuple[Pipeline, Catalog]:
     model = load(path)
     if not hasattr(model, "catalog_"):
         raise ValueError(f"{path} was not made by `jtemb fit`. Open it with jtemb.load in Python.")
-    return model, Catalog(**model.catalog_)
+    try:
+        catalog = Catalog(**model.catalog_)
+        layout = catalog.layout
+        itemgetter(*_LAYOUT_KEYS[layout["kind"]])(layout)
+        if layout["kind"] == "table" and "features" not in model.named_steps:
+            model.steps.insert(0, ("features", without_changes(layout["columns"], model[0].mean_)))
+    except (KeyError, TypeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged: its description of the data is not whole.") from error
+    return model, catalog

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,19 +14,12 @@ from jtemb.run.files import atomic_write
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
-def check_target(path: Path | None, inputs: Sequence[Path], suffixes: Sequence[str] = ()) -> None:
-    """Refuse, before the work, a file that cannot be written or that would replace an input."""
-    if path is None:
-        return
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise ValueError(f"{path} must end in {' or '.join(suffixes)}.")
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder; give a file's name.")
-    if path.resolve() in [given.resolve() for given in inputs]:
-        raise ValueError(f"{path} is an input of this command; write to another file.")
-    parent = next(folder for folder in path.resolve().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise ValueError(f"Cannot write {path}: {parent} is not a folder that can be written to.")
+def prepare_streams() -> None:
+    """A pipe gets UTF-8 on every system, and a console shows what it lacks as an escape."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def note(message: str) -> None:
@@ -61,12 +53,14 @@ def write_json(content: Any, path: Path | None = None) -> None:
 def write_table(
     header: Sequence[str], rows: Iterable[Sequence[Any]], path: Path | None, as_json: bool
 ) -> None:
-    """CSV, or a JSON list with an object for each row."""
-    if as_json:
+    """CSV, TSV, or a JSON list with an object for each row."""
+    suffix = path.suffix.lower() if path else ""
+    if as_json or suffix == ".json":
         write_json([dict(zip(header, row, strict=True)) for row in rows], path)
         return
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_as_text, row) for row in rows)])
+    writer = csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+    writer.writerows([header, *(map(_as_text, row) for row in rows)])
     write_text(text.getvalue(), path)
 
 

@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.base import clone
 
-from jtemb.app.budget import Budget
+from jtemb.app.budget import SCOUTING, Budget
 from jtemb.core import hardware
 from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.patches.layer import two_layers
+from jtemb.data.images import LARGER_SIDE
+from jtemb.data.items import Items
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.patch_features import PatchFeatures
+from jtemb.estimators.pixels import pixel_range
 from jtemb.run import memory
 from jtemb.run.callbacks import Progress, silent
 
@@ -29,7 +33,8 @@ _MOST_FEATURES = 16_384
 _ATOM_COUNTS = (64, 128, 256, 512, 1024, 2048)
 # Multiplications for encoding the whole set: some 15 s on two cores.
 _CPU_WORK = 6e11
-_SECONDS_FOR_FULL_WORK = 120
+_SECONDS_FOR_FULL_WORK = 240
+_GAIN_FOR_SIZE = 0.02
 # A second layer is tried unasked only where there is enough to learn it from.
 _LAYERED_IMAGES = 200
 _LAYERED_SIDE = 20
@@ -54,6 +59,7 @@ class Choices:
     features: str = "patches"
     symmetry: str | None = None
     epochs: int | None = None
+    map: str | None = None
 
     def __post_init__(self) -> None:
         if self.symmetry and self.mirror is not None:
@@ -64,6 +70,8 @@ class Choices:
                 "--features conv learns its own features: drop --patch-size, --contrast, "
                 "--pool-grid, --atoms and --layers."
             )
+        if self.map and self.features == "conv":
+            raise ValueError("--features conv is a map of its own: drop --map.")
         if self.epochs and self.features != "conv":
             raise ValueError("--epochs is for --features conv.")
         if not self.depths:
@@ -140,7 +148,6 @@ def _candidates(
 def scout(
     images: np.ndarray,
     labels: np.ndarray,
-    value_range: tuple[float, float],
     choices: Choices,
     reused: ImageFeatures | None,
     budget: Budget,
@@ -149,6 +156,7 @@ def scout(
     """The best of several small dictionaries and pooling grids, or of grids on a `reused` one."""
     rows = _sample(labels, images.shape[1] * images.shape[2], choices.seed)
     sample, sample_labels = images[rows], labels[rows]
+    value_range = pixel_range([images])[0]
     candidates = [reused] if reused else list(_candidates(sample.shape, value_range, choices))
     grids = [choices.pool_grid] if choices.pool_grid else _GRIDS
 
@@ -173,10 +181,24 @@ def scout(
             and not choices.symmetry
         ):
             trials.append(tried(trials[-1][1], mirror=True))
-        if done + 1 < len(candidates) and budget.spent():
+        if done + 1 < len(candidates) and budget.spent(SCOUTING):
             break
     progress("trying settings", len(candidates), len(candidates))
     return max(trials, key=itemgetter(0))[1]
+
+
+def gains_from_size(items: Items, rows: np.ndarray, trial: ImageFeatures, seed: int) -> bool:
+    """Whether these settings do clearly better on a sample of the `rows` at a larger size."""
+    assert items.enlarge is not None
+    rows = rows[_sample(items.labels[rows], LARGER_SIDE**2, seed)]
+    small, large = (
+        soft_accuracy(
+            clone(trial).fit_dictionary(x, progress=silent).fit_standardizer(x, progress=silent),
+            items.labels[rows],
+        )
+        for x in (items.values[rows], items.enlarge(items.names[rows]))
+    )
+    return large > small + _GAIN_FOR_SIZE
 
 
 def pick_symmetry(
@@ -187,9 +209,8 @@ def pick_symmetry(
         return choices.symmetry or ("mirror" if choices.mirror else "none")
     if len(images) < _LAYERED_IMAGES or min(images.shape[1:3]) < _LAYERED_SIDE:
         return "none"
-    bounds = (float(images.min()), float(images.max()))
     small = Choices(pool_grid=2, atoms=64, layers=2, seed=choices.seed)
-    return scout(images, labels, bounds, small, None, budget, progress).effective_symmetry
+    return scout(images, labels, small, None, budget, progress).effective_symmetry
 
 
 def affordable_atoms(shape: Sequence[int], trial: ImageFeatures, budget: Budget) -> int:

@@ -1,49 +1,58 @@
 """What the verbs compute from a model and data. `views` prints, draws and writes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import Pipeline
 
 from jtemb.app.catalog import Catalog, load_model
 from jtemb.app.output import note
-from jtemb.data.items import Items, Layout
-from jtemb.data.own import read_items
+from jtemb.app.scores import accuracy_report, class_report
+from jtemb.data.items import Items, Reading, fingerprints, joined
+from jtemb.data.own import read_batches
+from jtemb.run.callbacks import silent
 from jtemb.run.console import progress_bars
 from jtemb.run.neighbors import nearest_neighbors
 
-
-def accuracy_report(correct: np.ndarray) -> dict[str, Any]:
-    """The accuracy with its 95% Wilson interval."""
-    interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson")
-    bounds = [float(interval.low), float(interval.high)]
-    return {"accuracy": float(correct.mean()), "interval": bounds, "n": len(correct)}
+_VOTED_AT_ONCE = 16_384
 
 
-def read(path: Path, layout: Layout | None, **options: Any) -> Items:
-    with progress_bars() as progress:
-        items = read_items(path, layout, progress=progress, **options)
-    for message in items.notes:
-        note(message)
-    return items
+def _features(model: Pipeline, batch: Items) -> tuple[np.ndarray, np.ndarray]:
+    """What the model's embedding takes, and what its fingerprints were made of."""
+    if "features" not in model.named_steps:
+        return batch.values, batch.values
+    if batch.are_images:
+        return model["features"].transform(batch.values, progress=silent), batch.values
+    batch.notes.extend(model["features"].notes(batch.values))
+    return (numbers := model["features"].transform(batch.values)), numbers
 
 
 @dataclass(frozen=True)
 class Job:
-    """A model, and data read as its own was."""
+    """A model, and data read as its own was. Of the items' `values`, only their points are kept."""
 
     model: Pipeline
     catalog: Catalog
     items: Items
+    fingerprints: np.ndarray
 
     @classmethod
-    def open(cls, model_path: Path, data: Path, **reading: Any) -> "Job":
+    def open(cls, model_path: Path, data: Path, reading: Reading, *, flat: bool = False) -> "Job":
+        """With `flat`, the points are those of the 2-D map."""
         model, catalog = load_model(model_path)
-        return cls(model, catalog, read(data, catalog.layout, **reading))
+        embedding = catalog.flat_map[:-1] if flat else model["embedding"]
+        reading, batches, prints = replace(reading, classes=list(model.classes_)), [], []
+        with progress_bars() as progress:
+            for batch in read_batches(data, catalog.layout, reading, progress):
+                features, content = _features(model, batch)
+                for message in batch.notes:
+                    note(message)
+                batches.append(replace(batch, values=embedding.transform(features)))
+                prints.append(fingerprints(content))
+        return cls(model, catalog, joined(batches), np.concatenate(prints))
 
     @property
     def name_column(self) -> str:
@@ -52,12 +61,13 @@ class Job:
     def names(self) -> list[Any]:
         return [int(name) if self.name_column == "row" else name for name in self.items.names]
 
-    def embed(self) -> np.ndarray:
-        return np.asarray(self.model[:-1].transform(self.items.values))
-
     def classify(self) -> tuple[np.ndarray, np.ndarray]:
-        votes = self.model.predict_proba(self.items.values)
-        return self.model.classes_[votes.argmax(axis=1)], votes.max(axis=1)
+        labels, shares, points = [], [], self.items.values
+        for start in range(0, len(points), _VOTED_AT_ONCE):
+            votes = self.model[-1].predict_proba(points[start : start + _VOTED_AT_ONCE])
+            labels.append(self.model.classes_[votes.argmax(axis=1)])
+            shares.append(votes.max(axis=1))
+        return np.concatenate(labels), np.concatenate(shares)
 
     def thumbnail(self, row: int) -> bytes | None:
         return self.items.thumbnails[row] if self.items.thumbnails else None
@@ -78,8 +88,8 @@ def evaluate(job: Job) -> Evaluation:
     truth, correct = items.labels[rows], predicted[rows] == items.labels[rows]
     classes, wrong = sorted({*job.model.classes_, *truth}), rows[~correct]
     report = {
-        **accuracy_report(correct),
-        "given_to_fit": int(np.isin(items.fingerprints()[rows], job.catalog.fingerprints).sum()),
+        **class_report(predicted[rows], truth),
+        "given_to_fit": int(np.isin(job.fingerprints[rows], job.catalog.fingerprints).sum()),
         "per_class": {name: accuracy_report(correct[truth == name]) for name in sorted(set(truth))},
         "classes": classes,
         "confusion": confusion_matrix(truth, predicted[rows], labels=classes).tolist(),
@@ -92,7 +102,7 @@ def evaluate(job: Job) -> Evaluation:
 
 
 def search(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
-    return nearest_neighbors(job.embed(), job.catalog.points, min(k, len(job.catalog.points)))
+    return nearest_neighbors(job.items.values, job.catalog.points, min(k, len(job.catalog.points)))
 
 
 class Placed(NamedTuple):
@@ -105,10 +115,9 @@ class Placed(NamedTuple):
 
 def place(job: Job) -> Placed:
     items, catalog = job.items, job.catalog
-    values = job.model[:-2].transform(items.values) if len(job.model) > 2 else items.values
-    points = catalog.flat_map[:-1].transform(values)
+    points = items.values
     trained_on = catalog.fingerprints[~catalog.held_out & (catalog.labels != "")]
-    held_out = ~np.isin(items.fingerprints(), trained_on)
+    held_out = ~np.isin(job.fingerprints, trained_on)
     if not (scored := held_out & items.labelled).any():
         return Placed(points, held_out, None)
     correct = catalog.flat_map[-1].predict(points[scored]) == items.labels[scored]

@@ -1,14 +1,16 @@
 """Each verb's result as text, JSON, CSV or a picture."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 
 from jtemb.app import output
-from jtemb.app.catalog import Catalog
+from jtemb.app.catalog import Fitted
+from jtemb.app.scores import advice
 from jtemb.app.verbs import Evaluation, Job, Placed
-from jtemb.data.items import Items
 from jtemb.run.files import atomic_write
 
 _MOST_MISTAKES_SHOWN = 64
@@ -17,21 +19,31 @@ _MOST_MATCHES_SHOWN = 12
 _WIDEST_MATRIX = 25
 
 
-def show_fit(items: Items, catalog: Catalog, target: Path, as_json: bool) -> None:
-    report = catalog.report
+def show_fit(fitted: Fitted, target: Path | None, as_json: bool) -> None:
+    """`target` is None if the model could not be saved."""
+    report = fitted.catalog.report
+    for message in advice(report):
+        output.note(message)
     if as_json:
-        held_out = items.names[catalog.held_out].tolist()
-        output.write_json({**report, "model": str(target), "held_out_items": held_out})
+        held_out, model = fitted.held_out_names.tolist(), target and str(target)
+        output.write_json({**report, "model": model, "held_out_items": held_out})
         return
-    print(f"{len(items):,} items, {report['unlabelled']:,} unlabelled, {report['classes']} classes")
+    print("{items:,} items, {unlabelled:,} unlabelled, {classes} classes".format_map(report))
     picked = (f"{name.replace('_', ' ')} {value}" for name, value in report["picked"].items())
     print("Settings:", ", ".join(picked))
-    print("Held-out accuracy: ", output.describe_accuracy(report["held_out"]))
+    held_out = report["held_out"]
+    print("Held-out accuracy:   ", output.describe_accuracy(held_out))
     print("Plain k-NN, raw data:", output.describe_accuracy(report["raw_knn"]))
+    print(f"The largest class:    {report['largest_class']:.1%}")
+    print(f"Balanced accuracy:    {held_out['balanced_accuracy']:.1%}")
+    worst = sorted(held_out["recall"].items(), key=itemgetter(1))[:_WIDEST_MATRIX]
+    lowest = " (the lowest)" * (len(worst) < len(held_out["recall"]))
+    print(output.printable(f"Recall{lowest}: " + ", ".join(f"{c} {r:.0%}" for c, r in worst)))
     if report["cut_short"]:
         print("Stopped early: this is the best model so far.")
     trained_on = "everything" if report["refitted_on_everything"] else "the part not held out"
-    print(f"Wrote {target}, fitted on {trained_on}.")
+    if target:
+        print(f"Wrote {target}, fitted on {trained_on}.")
 
 
 def _save_sheet(
@@ -60,16 +72,21 @@ def show_evaluation(job: Job, result: Evaluation, sheet: Path | None, as_json: b
     if as_json:
         output.write_json(report)
         return
-    print(f"Accuracy: {output.describe_accuracy(report)}\n")
+    print(f"Accuracy: {output.describe_accuracy(report)}")
+    print(f"Balanced accuracy: {report['balanced_accuracy']:.1%}\n")
     classes, per_class = report["classes"], report["per_class"]
     lines = [(name, entry["n"], f"{entry['accuracy']:.1%}") for name, entry in per_class.items()]
-    output.print_columns([("class", "items", "accuracy"), *lines])
+    output.print_columns([("class", "items", "recall"), *lines])
     if len(classes) > _WIDEST_MATRIX:
         print("\nThe confusion matrix is too wide for a terminal; --json holds it.")
         return
     print("\nConfusion matrix (rows are true classes, columns are predictions)")
-    body = [(f"{n + 1:>2} {name}", *report["confusion"][n]) for n, name in enumerate(classes)]
-    output.print_columns([("", *range(1, len(classes) + 1)), *body])
+    # Wide names get letters, since numbers would be taken for classes.
+    short = max(map(len, classes)) <= 6
+    heads = classes if short else [f"({letter})" for letter in ascii_lowercase[: len(classes)]]
+    rows = classes if short else map(" ".join, zip(heads, classes, strict=True))
+    body = [(name, *counts) for name, counts in zip(rows, report["confusion"], strict=True)]
+    output.print_columns([("", *heads), *body])
 
 
 def show_labels(

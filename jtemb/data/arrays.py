@@ -3,19 +3,20 @@
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jtemb.data import images
-from jtemb.data.items import NO_LABEL, Items, Layout, texts
+from jtemb.data.items import NO_LABEL, Items, Layout, group_numbers, texts
 from jtemb.data.named import with_channel_axis
 from jtemb.run import memory
 
 _PAIRS = [("images", "labels"), ("X", "y"), ("x", "y"), ("features", "labels"), ("arr_0", "arr_1")]
 
 
-def _load(path: Path, split: str) -> tuple[np.ndarray, np.ndarray | None, str]:
+def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, Any, str]:
     pairs = [*_PAIRS, (f"{split}_images", f"{split}_labels"), (f"x_{split}", f"y_{split}")]
     pairs.append(("train_images", "train_labels"))
     try:
@@ -24,7 +25,7 @@ def _load(path: Path, split: str) -> tuple[np.ndarray, np.ndarray | None, str]:
             memory.require(2 * size, memory.host_bytes(), f"Reading {path}", "the number of rows")
             for name, labels in pairs:
                 if name in stored:
-                    return stored[name], stored.get(labels), name
+                    return stored[name], stored.get(labels), stored.get(group), name
             found = ", ".join(stored.files) or "nothing"
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(f"Cannot read {path} as an .npz file: {error}") from error
@@ -39,23 +40,32 @@ def _label_text(label: object) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 
-def read_arrays(path: Path, layout: Layout | None = None, side: int | None = None) -> Items:
+def read_arrays(
+    path: Path, layout: Layout | None = None, side: int | None = None, group: str | None = None
+) -> Items:
     """Of a file with a training and a test part, `fit` reads the first and others the second."""
-    values, labels, name = _load(path, "test" if layout else "train")
+    values, labels, groups, name = _load(path, "test" if layout else "train", group)
     if values.ndim not in (2, 3, 4) or values.size == 0 or values.dtype.kind not in "buif":
         raise ValueError(
             f"`{name}` in {path} must be numbers of shape (n, p), (n, h, w) or (n, h, w, c), "
             f"but is {values.dtype} of shape {values.shape}."
         )
     if not np.isfinite([values.min(), values.max()]).all():
-        raise ValueError(f"`{name}` in {path} holds NaN or infinity.")
+        raise ValueError(
+            f"`{name}` in {path} holds NaN or infinity. Give missing values in a table."
+        )
     if labels is not None and labels.shape not in ((len(values),), (len(values), 1)):
         raise ValueError(f"{path} has {len(values)} items, but labels of shape {labels.shape}.")
+    if group and np.shape(groups) != (len(values),):
+        raise ValueError(f"--group must name an array in {path} with an entry for each item.")
+    groups = group_numbers(groups) if group else None
     given = [None] * len(values) if labels is None else labels.ravel().tolist()
     names, text = texts(range(1, len(values) + 1)), texts(map(_label_text, given))
     notes = [f"Reading `{name}` from {path.name}."] if "_" in name else []
     if values.ndim == 2:
-        return Items(values, names, text, {"kind": "rows", "width": values.shape[1]}, notes)
+        return Items(
+            values, names, text, {"kind": "rows", "width": values.shape[1]}, notes, groups=groups
+        )
 
     pictures = with_channel_axis(values)
     if pictures.dtype == np.uint16:
@@ -67,4 +77,4 @@ def read_arrays(path: Path, layout: Layout | None = None, side: int | None = Non
     else:
         shape = images.working_shape([pictures.shape[1:3]], side)
     pictures = np.stack([images.resize(picture, shape) for picture in pictures])
-    return Items(pictures, names, text, images.image_layout(pictures), notes, thumbnails)
+    return Items(pictures, names, text, images.image_layout(pictures), notes, thumbnails, groups)

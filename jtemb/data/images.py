@@ -1,59 +1,38 @@
-"""Reading a folder of images, or one image, with Pillow."""
+"""Decoding images with Pillow, in threads and a batch at a time."""
 
 import io
-import os
-import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from jtemb.data.items import NO_LABEL, Items, Layout, texts
+from jtemb.data.folders import Listing, list_images
+from jtemb.data.items import Items, Layout, Reading, joined, some
 from jtemb.run import memory
-from jtemb.run.callbacks import Progress, silent
+from jtemb.run.callbacks import Progress
 
 MAX_PIXELS = 80_000_000
 DEFAULT_SIDE = 64
+LARGER_SIDE = 128
 THUMBNAIL_SIDE = 64
-_READABLE = (
-    ".bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp .avif"
-)
-_UNREADABLE = ".arw .cr2 .cr3 .czi .dcm .dng .heic .heif .jxl .nd2 .nef .orf .psd .raf .rw2 .svg"
+_NARROWEST = 8
+_BATCH_PIXELS = 2**21
+_THREADS = 8
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def is_image_name(path: Path) -> bool:
-    """Pictures that Pillow cannot read count too, so that they are named and not passed over."""
-    return path.suffix.lower() in (*_READABLE.split(), *_UNREADABLE.split())
-
-
-def find_images(folder: Path) -> list[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:  # a link that leads back
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX", "@")))
-        found += [Path(parent, name) for name in sorted(files) if not name.startswith(".")]
-    return [path for path in found if is_image_name(path)]
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps a raw TIFF into memory, and garbles it if EXIF turns it.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as stream,
-            Image.open(stream) as image,
-        ):
+        with path.open("rb") as stream, Image.open(stream) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -67,20 +46,27 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise ValueError(f"Cannot read the image {path}: {error}") from error
 
 
-def _upright_shape(path: Path) -> tuple[int, int]:
+def _header(path: Path) -> tuple[tuple[int, int], bool]:
+    """The upright shape, and whether there are further pages."""
     with _opened(path) as image:
         # Asking a PNG for its EXIF decodes it, unless the header has already shown some.
         has_exif = image.format == "TIFF" or "exif" in image.info
         turned = has_exif and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return image.size if turned and image.format != "TIFF" else image.size[::-1]
+        paged = image.format != "MPO" and getattr(image, "is_animated", False)
+        return image.size if turned and image.format != "TIFF" else image.size[::-1], paged
 
 
 def working_shape(shapes: Sequence[Sequence[int]], side: int | None) -> tuple[int, int]:
-    """The median shape, scaled to the area of `side` squared; by default only ever down, to 64."""
-    height, width = np.median(shapes, axis=0)
-    native = np.sqrt(height * width)
-    scale = (side or min(native, DEFAULT_SIDE)) / native
-    return max(1, round(height * scale)), max(1, round(width * scale))
+    """The median shape, scaled to the area of `side` squared; by default only ever down, to 64.
+
+    A strip keeps its narrow side, up to 8 pixels, and is shortened instead.
+    """
+    median = np.median(shapes, axis=0)
+    native = np.sqrt(median.prod())
+    scaled = median * (side or min(native, DEFAULT_SIDE)) / native
+    widening = max(1, min(median.min(), _NARROWEST, side or np.inf) / scaled.min())
+    height, width = np.where(scaled == scaled.min(), scaled * widening, scaled / widening)
+    return max(1, round(height)), max(1, round(width))
 
 
 def _decode(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
@@ -93,7 +79,12 @@ def _decode(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
             raise ValueError("it holds NaN or infinity")
         return np.repeat(pixels * 255 if image.mode == "F" else pixels / 257, 3, axis=-1)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        colours, opacity = np.split(np.asarray(image), [3], axis=-1)
+        # White shapes would vanish on a white ground.
+        white = opacity.any() and colours[opacity[..., 0] > 0].min() >= 240
+        ground = Image.new("RGBA", image.size, "black" if white else "white")
+        image = Image.alpha_composite(ground, image)
     return np.asarray(image.convert("RGB"))
 
 
@@ -127,6 +118,8 @@ def with_channels(images: np.ndarray, n_channels: int) -> np.ndarray:
         return np.repeat(images, 3, axis=-1)
     if (have, n_channels) == (3, 1):
         grey = images[..., :1]
+        if (images == grey).all():
+            return grey.copy()
         return np.where((images == grey).all(-1, keepdims=True), grey, (images @ _LUMA)[..., None])
     raise ValueError(f"These images have {have} channels, and the model's have {n_channels}.")
 
@@ -135,40 +128,107 @@ def image_layout(images: np.ndarray) -> Layout:
     return {"kind": "images", "shape": list(images.shape[1:])}
 
 
-def _text(name: str) -> str:
-    """One spelling of an accent on every system, and no byte that cannot be printed."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+def _picture(shape: Sequence[int], small_too: bool, path: Path) -> tuple[np.ndarray, bytes]:
+    with _opened(path) as image:
+        pixels = _decode(image, (shape[0], shape[1]))
+    stretch = () if pixels.dtype == np.uint8 else (pixels.min(), pixels.max())
+    return resize(pixels, shape), thumbnail(pixels, *stretch) if small_too else b""
 
 
-def read_images(
-    path: Path, layout: Layout | None = None, side: int | None = None, progress: Progress = silent
-) -> Items:
-    """Read one image, or all below a folder. An image's label is its first subfolder's name."""
-    root, files = (path, find_images(path)) if path.is_dir() else (path.parent, [path])
-    if not files:
-        raise ValueError(
-            f"{path} holds no images. Expected one subfolder of images for each class."
-        )
-    shapes = [_upright_shape(file) for file in files]
-    shape = tuple(layout["shape"][:2]) if layout else working_shape(shapes, side)
-    size = 2 * len(files) * shape[0] * shape[1] * 3
-    memory.require(size, memory.host_bytes(), f"Reading {len(files):,} images", "--image-size")
+def _in_threads(read: Callable[[Path], Any], files: Sequence[Path]) -> list[Any]:
+    """Each file's result, or the error that names it."""
 
-    pictures, thumbnails = [], []
-    for file in files:
-        with _opened(file) as image:
-            pixels = _decode(image, shape)
-        pictures.append(resize(pixels, shape))
-        stretch = () if pixels.dtype == np.uint8 else (pixels.min(), pixels.max())
-        thumbnails.append(thumbnail(pixels, *stretch))
-        progress("reading", len(pictures), len(files))
-    images = np.stack(pictures)
+    def attempt(path: Path) -> Any:
+        try:
+            return read(path)
+        except ValueError as error:
+            return error
+
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(attempt, files))
+
+
+def _surveyed(listing: Listing) -> tuple[list[tuple[int, int]], list[str]]:
+    """The readable images' shapes, and a note on those with several pages."""
+    shapes, paged = [], []
+    for start in range(0, len(listing.files), 1024):
+        headers = _in_threads(_header, listing.files[start : start + 1024])
+        for name, header in zip(listing.names[start:], headers, strict=False):
+            if not isinstance(header, ValueError):
+                shapes.append(header[0])
+                paged += [name] * header[1]
+    return shapes, [f"Only the first page is read of {some(paged, 3)}."][: len(paged)]
+
+
+def _batches(
+    listing: Listing, shape: Sequence[int], reading: Reading, progress: Progress
+) -> Iterator[Items]:
+    """Colour images. After an unreadable one, the rest are only checked, so that all are named."""
+    faults: list[str] = []
+    n, size, notes = (
+        len(listing.files),
+        max(1, _BATCH_PIXELS // (shape[0] * shape[1])),
+        listing.notes,
+    )
+    for start in range(0, n, size := min(size, 1024)):
+        files = listing.files[start : start + size]
+        results = _in_threads(partial(_picture, shape, reading.thumbnails), files)
+        faults += [str(result) for result in results if isinstance(result, ValueError)]
+        good = [row for row, result in enumerate(results) if not isinstance(result, ValueError)]
+        progress("reading", start + len(files), n)
+        if good and (reading.skip_unreadable or not faults):
+            rows = start + np.array(good)
+            yield Items(
+                np.stack([results[row][0] for row in good]),
+                listing.names[rows],
+                listing.labels[rows],
+                {"kind": "images"},
+                notes,
+                [results[row][1] for row in good] if reading.thumbnails else None,
+                *(None if x is None else x[rows] for x in (listing.groups, listing.tested)),
+            )
+            notes = []
+    if faults and (not reading.skip_unreadable or len(faults) == n):
+        advice = " --skip-unreadable goes on without them." * (len(faults) < n)
+        raise ValueError(f"{len(faults):,} unreadable image(s).{advice} {' '.join(faults)}")
+    for fault in faults:
+        warnings.warn(f"Skipped: {fault}", stacklevel=2)
+
+
+def stream_images(
+    path: Path, layout: Layout, reading: Reading, progress: Progress
+) -> Iterator[Items]:
+    """Batches of images in a model's shape, so that memory does not grow with their number."""
+    reading = replace(reading, exclude=[*layout.get("exclude", ()), *reading.exclude])
+    listing = list_images(path, reading, fitting=False)
+    listing.notes.extend(_surveyed(listing)[1])
+    for batch in _batches(listing, layout["shape"][:2], reading, progress):
+        yield replace(batch, values=with_channels(batch.values, layout["shape"][2]), layout=layout)
+
+
+def read_images(path: Path, reading: Reading, progress: Progress) -> Items:
+    """All the images, for `fit`, in a shape that suits them. If none has colour, they are grey."""
+    listing = list_images(path, reading, fitting=True)
+    shapes, notes = _surveyed(listing)
+    listing.notes.extend(notes)
+
+    def read(listing: Listing, side: int | None, reading: Reading) -> Items:
+        shape = working_shape(shapes or [(1, 1)], side)
+        n, size = len(listing.files), 2 * shape[0] * shape[1] * 3
+        memory.require(n * size, memory.host_bytes(), f"Reading {n:,} images", "--image-size")
+        return joined(list(_batches(listing, shape, reading, progress)))
+
+    items = read(listing, reading.side, reading)
+    images, native = items.values, np.sqrt(np.median(shapes, axis=0).prod())
     if (images == images[..., :1]).all():
         images = images[..., :1].copy()
-    if layout:
-        images = with_channels(images, layout["shape"][2])
 
-    places = [file.relative_to(root) for file in files]
-    labels = texts(_text(place.parts[0]) if place.parent.parts else NO_LABEL for place in places)
-    names = texts(_text(place.as_posix()) for place in places)
-    return Items(images, names, labels, image_layout(images), thumbnails=thumbnails)
+    def enlarge(names: np.ndarray) -> np.ndarray:
+        files = dict(zip(listing.names, listing.files, strict=True))
+        chosen = Listing([files[name] for name in names], names, names, [])
+        larger = read(chosen, min(round(native), LARGER_SIDE), Reading(thumbnails=False))
+        return with_channels(larger.values, images.shape[-1])
+
+    detailed = reading.side is None and native >= 1.5 * DEFAULT_SIDE
+    layout = image_layout(images) | ({"exclude": list(reading.exclude)} if reading.exclude else {})
+    return replace(items, values=images, layout=layout, enlarge=enlarge if detailed else None)

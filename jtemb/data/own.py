@@ -1,11 +1,14 @@
 """One entry to the user's own files, whatever their kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from jtemb.data.arrays import read_arrays
-from jtemb.data.images import is_image_name, read_images
-from jtemb.data.items import Items, Layout
+from jtemb.data.folders import is_image_name
+from jtemb.data.images import read_images, stream_images
+from jtemb.data.items import Items, Layout, Reading, joined
+from jtemb.data.sheets import SUFFIXES
 from jtemb.data.tables import read_table
 from jtemb.run.callbacks import Progress, silent
 
@@ -17,27 +20,40 @@ def _check_kind(path: Path, kind: str, layout: Layout | None) -> None:
         raise ValueError(f"The model reads {_KINDS[layout['kind']]}, but {path} is {_KINDS[kind]}.")
 
 
-def read_items(
-    path: Path,
-    layout: Layout | None = None,
-    *,
-    side: int | None = None,
-    label: str | None = None,
-    ignore: Sequence[str] = (),
-    decimal: str | None = None,
-    progress: Progress = silent,
-) -> Items:
-    """Read a folder, an image, a table or an `.npz` file; for a model, as its `layout` says."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
+def read_batches(
+    path: Path, layout: Layout | None, reading: Reading, progress: Progress = silent
+) -> Iterator[Items]:
+    """Read a folder, an image, a table or an `.npz` file; for a model, as its `layout` says.
+
+    A model's images come a batch at a time, and anything else whole.
+    """
+    for given in filter(None, (path, reading.labels)):
+        if not given.exists():
+            raise FileNotFoundError(f"{given} does not exist.")
     if path.is_dir() or is_image_name(path):
         _check_kind(path, "images", layout)
-        return read_images(path, layout, side, progress)
+        if layout:
+            yield from stream_images(path, layout, reading, progress)
+        else:
+            yield read_images(path, reading, progress)
+        return
+    if reading.labels or reading.exclude:
+        raise ValueError(f"--labels and --exclude are for a folder of images, and {path} is none.")
     if path.suffix.lower() == ".npz":
-        items = read_arrays(path, layout, side)
+        items = read_arrays(path, layout, reading.side, reading.group)
         _check_kind(path, items.layout["kind"], layout)
-        return items
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".tab", ".xlsx"):
-        raise ValueError(f"{path} is not a folder, an image, or a .csv, .tsv, .xlsx or .npz file.")
-    _check_kind(path, "table", layout)
-    return read_table(path, layout, label=label, ignore=ignore, decimal=decimal)
+        yield items
+    elif path.suffix.lower() in SUFFIXES:
+        _check_kind(path, "table", layout)
+        yield read_table(path, layout, reading)
+    else:
+        raise ValueError(
+            f"{path} is not a folder, an image, or a .csv, .tsv, .xlsx, .parquet or .npz file."
+        )
+
+
+def read_items(
+    path: Path, layout: Layout | None = None, progress: Progress = silent, **flags: Any
+) -> Items:
+    """All of `read_batches` at once. `flags` are those of `Reading`."""
+    return joined(list(read_batches(path, layout, Reading(**flags), progress)))

@@ -1,11 +1,13 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
@@ -27,8 +29,11 @@ from jtemb.estimators.embedding_settings import (
     settings_of,
     starts_from_pca,
 )
-from jtemb.estimators.inputs import LAZY, is_auto, make_key
-from jtemb.estimators.training_data import read_targets, scaled
+from jtemb.estimators.inputs import LAZY, is_auto, make_key, read_groups
+from jtemb.estimators.pixels import check_scale, pixel_range
+from jtemb.estimators.selection import Trials, choose_objective
+from jtemb.estimators.table_features import TableFeatures, is_untidy
+from jtemb.estimators.training_data import WildRows, read_targets, scaled, tame_rows
 from jtemb.run import deep, linear
 from jtemb.run.batches import Labeled, hold_out
 from jtemb.run.callbacks import Hooks
@@ -38,6 +43,7 @@ from jtemb.run.deep import Terms
 from jtemb.run.rows import Rows
 from jtemb.run.splits import host_generator
 from jtemb.run.training import embed
+from jtemb.run.variables import principal_map
 
 
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -48,6 +54,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     Args:
         n_components: the number of dimensions.
         objective: "mcml", "cmm", "nca", "supcon", or a function like those in `jtemb.objectives`.
+            "auto" tries MCML, NCA and PCA on a validation part. "pca" ignores the labels.
         kernel: "t" or "gaussian".
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
@@ -77,6 +84,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     Attributes:
         alpha_: the final alpha, or None for the Gaussian kernel.
+        objective_: what "auto" chose.
+        table_: the `TableFeatures` of a DataFrame with missing values or text.
         history_: a dict for each epoch.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
         mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.
@@ -149,57 +158,95 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, hooks: Hooks | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, hooks: Hooks | None = None) -> Self:
         """`y` holds a label for each row, label vectors for CMM, or is a `jtemb.core.Target`.
 
-        The deep map with no labels at all is parametric t-SNE. `hooks` takes the place of the
-        progress bars, and may stop the fit.
+        The deep map with no labels at all is parametric t-SNE. Rows of one of the `groups` stay on
+        one side of every split. `hooks` takes the place of the progress bars, and may stop the fit.
         """
         for name in [name for name in vars(self) if name.endswith("_") or name == "_fitted_map"]:
             delattr(self, name)
         check_arguments(self)
-        source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+        if is_untidy(X):
+            self.table_ = TableFeatures().fit(X)
+            validate_data(self, X, skip_check_array=True)
+            source = self.table_.transform(X)
+        else:
+            source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+        groups = read_groups(groups, source.shape[0])
+        with progress_bars(self.verbose) as progress:
+            hooks = hooks or Hooks(progress)
+            if not is_auto(self.objective):
+                return self._fit(source, y, groups, hooks)
+            changes = self._choose(source, y, groups, hooks)
+            chosen = clone(self).set_params(**changes)._fit(source, y, groups, hooks)
+        arguments = self.get_params(deep=False)
+        self.__dict__.update({k: v for k, v in vars(chosen).items() if k not in arguments})
+        self.objective_ = changes["objective"]
+        return self
+
+    def _choose(self, source: Any, y: Any, groups: Any, hooks: Hooks) -> dict[str, Any]:
+        labelled, labels = read_targets(
+            y, source.shape[0], self.unlabeled, optional=False, vectors_allowed=True
+        )
+        if not Labeled(Rows.of(source), labels).has_classes:
+            return {"objective": "cmm"}
+        classes = np.full(source.shape[0], -1)
+        classes[labelled], rng = labels, host_generator(make_key(self.random_state))
+        with warnings.catch_warnings(action="ignore", category=WildRows):
+            return choose_objective(
+                Trials.of(self, source, classes, rng, rows=labelled, groups=groups, hooks=hooks)
+            )
+
+    def _fit(self, source: Any, y: Any, groups: np.ndarray | None, hooks: Hooks) -> Self:
         if is_conv(self):
             with_channel_axis(source)
         labelled, labels = read_targets(
             y,
             source.shape[0],
             self.unlabeled,
-            optional=is_deep(self),
+            optional=is_deep(self) or self.objective == "pca",
             vectors_allowed=self.objective not in ("mcml", "nca"),
         )
         if self.validation_fraction and len(labelled) == 0:
             raise ValueError("validation_fraction needs labels, and no row has one.")
         rows, key = Rows.of(source), make_key(self.random_state)
+        tame = tame_rows(rows, labelled, labels)
+        kept, rows = np.flatnonzero(tame[labelled]), rows.subset(np.flatnonzero(tame))
         standardize = self.standardize
         if is_auto(standardize) and starts_from_pca(self, len(labelled)):
             # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
             standardize = not rows.in_unit_range()
         rows = scaled(rows, standardize, deep=is_deep(self), own_map=bool(self.map))
-        data = everything = Labeled(rows.subset(labelled), labels)
+        assert rows.mean is not None and rows.scale is not None
+        self.mean_, self.scale_ = rows.mean, rows.scale
+        if self.objective == "pca":
+            self.components_ = principal_map(key, rows, self.n_components) / rows.scale
+            self.alpha_, self.best_epoch_, self.stop_reason_ = None, 0, "converged"
+            self.history_: list[dict[str, Any]] = []
+            return self
+        data = everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
         validation, checkpoint = None, None
         if self.validation_fraction:
-            data, validation = hold_out(host_generator(key), data, self.validation_fraction)
-        settings = settings_of(self, rows, data, len(labelled))
+            within = None if groups is None else groups[data.rows.index]
+            data, validation = hold_out(host_generator(key), data, self.validation_fraction, within)
+        settings = settings_of(self, rows, data, len(kept))
         map_ = self.map and map_to_train(self, rows, settings.schedule.max_epochs)
         if self.checkpoint_dir is not None:
             checkpoint = self._checkpoint(key, everything, rows, map_ or settings.map(), settings)
 
-        with progress_bars(self.verbose) as progress:
-            hooks = hooks or Hooks(progress)
-            watched: dict[str, Any] = {
-                "validation": validation,
-                "hooks": with_checkpoint(hooks, checkpoint) if checkpoint else hooks,
-            }
-            if isinstance(settings, linear.LinearSettings):
-                end = linear.fit_linear(key, data, settings, **watched)
-                self.components_ = end.weights / rows.scale
-            else:
-                end = deep.fit_deep(
-                    key, data or None, settings, map_=map_, all_rows=rows, **watched
-                )
-                self._keep_network(end.weights, map_, settings, rows)
-        self.mean_, self.scale_ = rows.mean, rows.scale
+        watched: dict[str, Any] = {
+            "validation": validation,
+            "hooks": with_checkpoint(hooks, checkpoint) if checkpoint else hooks,
+        }
+        if isinstance(settings, linear.LinearSettings):
+            end = linear.fit_linear(key, data, settings, **watched)
+            self.components_ = end.weights / rows.scale
+        else:
+            end = deep.fit_deep(key, data or None, settings, map_=map_, all_rows=rows, **watched)
+            self._keep_network(end.weights, map_, settings, rows)
+        if is_conv(self):
+            self.value_range_ = np.array(pixel_range([source])[0])
         self.alpha_ = end.alpha if self.kernel == "t" else None
         self.history_ = [epoch._asdict() for epoch in end.history]
         self.best_epoch_, self.stop_reason_ = end.best_epoch, end.stop_reason
@@ -209,7 +256,14 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "history_")
-        source = validate_data(self, X, reset=False, allow_nd=hasattr(self, "weights_"), **LAZY)
+        if hasattr(self, "table_"):
+            source = self.table_.transform(X)
+        else:
+            source = validate_data(self, X, reset=False, allow_nd=hasattr(self, "weights_"), **LAZY)
+            if is_untidy(X):
+                source = np.where(np.isnan(source), self.mean_.astype(source.dtype), source)
+        if hasattr(self, "value_range_"):
+            check_scale(source, self.value_range_)
         if hasattr(self, "weights_"):
             if source.shape[1:] != self.item_shape_:
                 raise ValueError(f"X has shape {source.shape}; its items were {self.item_shape_}.")

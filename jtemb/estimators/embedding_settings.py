@@ -78,7 +78,9 @@ def settings_of(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Setti
 def check_arguments(model: Any) -> None:
     check_count("n_components", model.n_components)
     if not callable(model.objective):
-        check_choice("objective", model.objective, NAMED_OBJECTIVES)
+        check_choice("objective", model.objective, (*NAMED_OBJECTIVES, "pca", "auto"))
+    if model.objective == "pca" and (model.map or np.size(model.hidden_layers)):
+        raise ValueError("objective='pca' is for the linear map.")
     for name in ("max_epochs", "batch_size"):
         if not is_auto(count := getattr(model, name)):
             check_count(name, count, minimum=1 + (name == "batch_size"))

@@ -1,6 +1,5 @@
 """What the estimators on images share: reading pixels, and the order of a fit."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
@@ -16,11 +15,10 @@ from jtemb.core.hardware import PRECISIONS
 from jtemb.core.patches.layer import Recipe
 from jtemb.data.named import with_channel_axis
 from jtemb.estimators.inputs import make_key
+from jtemb.estimators.pixels import check_scale, pixel_range
 from jtemb.run import patches
 from jtemb.run.callbacks import Progress
 from jtemb.run.console import progress_bars
-
-_SUSPECT_SCALE = 100
 
 
 def _as_images(X: Any) -> np.ndarray:
@@ -32,13 +30,6 @@ def _as_images(X: Any) -> np.ndarray:
     if images.dtype.kind not in "buif":
         raise ValueError(f"Pixels must be real numbers, got dtype {images.dtype}.")
     return with_channel_axis(images)
-
-
-def _pixel_range(image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
-    ends = np.array([(images.min(), images.max()) for images in image_sets], float)
-    if not np.isfinite(ends).all():
-        raise ValueError(f"The images hold {'NaN' if np.isnan(ends).any() else 'infinity'}.")
-    return float(ends.min()), float(ends.max())
 
 
 class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
@@ -77,7 +68,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         patches.check_codes_fit(len(image_sets[0]), recipe, self.dtype)
         key, bounds = make_key(self.random_state), self._bounds(image_sets)
         with progress_bars(self.verbose, progress) as report:
-            self._keep(patches.fit_stack(key, image_sets, bounds, recipe, report))
+            self._keep(patches.fit_stack(key, image_sets, bounds, recipe, report, self.clips_))
         return self
 
     def fit_standardizer(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
@@ -93,12 +84,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         check_is_fitted(self, "mean_")
         images = _as_images(X)
-        low, high = _pixel_range([images])
-        ratio = (high - low) / np.ptp(self.value_range_)
-        if ratio > _SUSPECT_SCALE or 0 < ratio < 1 / _SUSPECT_SCALE:
-            fitted = "{:g} to {:g}".format(*self.value_range_)
-            message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {fitted}."
-            warnings.warn(message, stacklevel=3)
+        check_scale(images, self.value_range_)
         return self._standardize(self._encode(images, progress))
 
     @property
@@ -115,7 +101,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         with progress_bars(self.verbose, progress) as report:
             return patches.encode_stack(
                 images,
-                self._stack(),
+                self._stack()._replace(clips=getattr(self, "clips_", False)),
                 symmetry=self.effective_symmetry,
                 precision=self.precision,
                 dtype=self.dtype,
@@ -126,8 +112,9 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return patches.standardize(codes, self.mean_, getattr(self, "scale_", None))
 
     def _bounds(self, image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
-        """The pixel values that map to 0 and 1."""
-        found, given = _pixel_range(image_sets), self.value_range
+        """The pixel values that map to 0 and 1. If wild images lie outside, all are clipped."""
+        (found, wild), given = pixel_range(image_sets), self.value_range
+        self.clips_ = len(wild) > 0
         if found[0] == found[1]:
             raise ValueError(f"Every pixel is {found[0]:g}, so every feature would be constant.")
         if given is None:

@@ -9,6 +9,8 @@ from jax import Array
 from jax.experimental import multihost_utils
 from sklearn.utils import check_random_state, column_or_1d
 
+from jtemb.data.items import group_numbers
+
 # Finite values are checked block by block in the core, which never copies a memory map.
 LAZY = {"dtype": "numeric", "accept_sparse": "csr", "ensure_all_finite": False}
 
@@ -37,15 +39,20 @@ def check_labels_given(y: Any, n_rows: int) -> np.ndarray:
 
 
 def has_label(labels: np.ndarray, unlabeled: Any) -> np.ndarray:
-    missing = pd.isna(labels)
-    if unlabeled is not None and pd.isna(unlabeled):
-        return np.asarray(~missing)
-    if missing.any():
-        raise ValueError(
-            f"y holds NaN or None at row {missing.argmax()}. To leave such rows unlabelled, "
-            "set unlabeled=float('nan')."
-        )
-    return np.asarray(labels.astype(object) != unlabeled)
+    """None, NaN and `pd.NA` are never labels, and nor is the mark `unlabeled`."""
+    known = ~pd.isna(labels)
+    if not pd.isna(unlabeled):
+        known[known] = labels[known].astype(object) != unlabeled
+    return np.asarray(known)
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Each row's group as a number. A row with none is alone in its own."""
+    if groups is None:
+        return None
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows, but groups has shape {np.shape(groups)}.")
+    return group_numbers(np.asarray(groups, object))
 
 
 def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -53,7 +60,7 @@ def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray
     labels = column_or_1d(y, warn=True) if y.ndim != 1 else y
     rows = np.flatnonzero(has_label(labels, unlabeled))
     if len(rows) == 0:
-        raise ValueError(f"No row has a label: every label equals unlabeled={unlabeled!r}.")
+        raise ValueError(f"No row has a label: each is NaN, None or unlabeled={unlabeled!r}.")
     labels = labels[rows]
     kind = pd.api.types.infer_dtype(labels)
     if kind in ("floating", "mixed-integer-float"):

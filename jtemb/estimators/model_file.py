@@ -1,8 +1,7 @@
 """Model files: a zip of NumPy arrays and a JSON manifest, as `docs/model-files.md` sets out."""
 
 import os
-import zipfile
-import zlib
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,21 @@ from jtemb.estimators.embedding_settings import BUILT_IN_MAPS
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
+from jtemb.estimators.table_features import TableFeatures
 from jtemb.run import store
 
 FORMAT_VERSION = 3
-_CLASSES = {
-    c.__name__: c
-    for c in (PatchFeatures, LayeredFeatures, TEmbedding, BinaryCodes, NeighborClassifier, Pipeline)
+# Each class, with what a fitted one has held in every version.
+_STATE = {
+    PatchFeatures: "value_range_ atoms_ contrast_ whitening_mean_ whitening_matrix_",
+    LayeredFeatures: "value_range_ layers_",
+    TableFeatures: "columns_ feature_names_in_",
+    TEmbedding: "mean_ scale_ history_",
+    BinaryCodes: "mean_ components_ bias_",
+    NeighborClassifier: "points_ labels_ rows_ classes_ n_neighbors_",
+    Pipeline: "",
 }
+_CLASSES = {known.__name__: known for known in _STATE}
 # scikit-learn has no public way to read what `set_output` set, so its version is bounded.
 _OUTPUT_SETTING = "_sklearn_output_config"
 
@@ -67,6 +74,8 @@ def _build(kind: str, name: str, parts: dict[str, Any]) -> Any:
     made = {"estimator": _CLASSES, "map": BUILT_IN_MAPS}[kind][name](**parts["arguments"])
     for attribute in filter(_is_state, parts["state"] if kind == "estimator" else ()):
         setattr(made, attribute, parts["state"][attribute])
+    if kind == "estimator" and parts["state"].keys() - {_OUTPUT_SETTING, "clips_"}:
+        attrgetter("__class__", *_STATE[type(made)].split())(made)
     return made
 
 
@@ -90,10 +99,10 @@ def load(path: str | os.PathLike[str]) -> Any:
                 # Each version only adds classes and arguments, so none needs a migration.
                 known = 1 <= version <= FORMAT_VERSION
                 model = store.unpack(manifest["model"], arrays, _build) if known else None
-        except (
-            *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RecursionError),
-            *(AttributeError, KeyError, TypeError, ValueError),
-        ):
+        except MemoryError:
+            raise
+        # A damaged archive can fail in zipfile, zlib, NumPy or JSON, each in ways of its own.
+        except Exception:
             version, model = 0, None
     if version > FORMAT_VERSION:
         raise ValueError(

@@ -87,7 +87,7 @@ class PatchFeatures(ImageTransformer):
         return (settings,)
 
     def _keep(self, stack: Stack) -> None:
-        self.value_range_, (layer,) = stack
+        self.value_range_, (layer,) = stack.value_range, stack.layers
         self.atoms_, self.contrast_ = layer.atoms, layer.settings.contrast
         self.whitening_mean_, self.whitening_matrix_ = layer.whitening
 

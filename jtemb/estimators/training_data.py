@@ -1,5 +1,6 @@
 """How `TEmbedding` reads its targets, and scales its rows."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils import check_array
 
 from jtemb.core.targets import Target
 from jtemb.estimators.inputs import check_labels_given, encode_labels, has_label, is_auto
+from jtemb.run.outliers import wild_rows
 from jtemb.run.rows import Rows, column_moments
 
 
@@ -45,6 +47,26 @@ def _finite(target: Target) -> Target:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(target)):
         raise ValueError("The target holds NaN or infinity. Leave those rows out.")
     return target
+
+
+class WildRows(UserWarning):
+    """Rows that lie absurdly far from the others were left out of a fit."""
+
+
+def tame_rows(rows: Rows, labelled: np.ndarray, labels: Any) -> np.ndarray:
+    """Mark the rows to learn from: all, or all but the few that hold a wild value."""
+    tame = np.ones(len(rows), bool)
+    tame[wild := wild_rows(rows)] = False
+    if isinstance(labels, np.ndarray) and len(wild) and len(labelled):
+        # The far values may be what tells a rare class.
+        classes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+        sizes, kept = np.bincount(classes), np.bincount(classes, tame[labelled])
+        tame[labelled] |= ((kept <= sizes / 2) & (sizes > 1))[classes]
+    if not tame.all():
+        wild = np.flatnonzero(~tame)
+        message = f"Left out {len(wild):,} row(s) far from all others, such as row {wild[0]}."
+        warnings.warn(message, WildRows, stacklevel=3)
+    return tame
 
 
 def scaled(rows: Rows, standardize: bool | str, *, deep: bool, own_map: bool) -> Rows:

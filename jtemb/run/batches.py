@@ -42,10 +42,12 @@ class Labeled:
         return Labeled(self.rows.subset(positions), labels)
 
 
-def hold_out(rng: np.random.Generator, data: Labeled, fraction: float) -> tuple[Labeled, Labeled]:
+def hold_out(
+    rng: np.random.Generator, data: Labeled, fraction: float, groups: np.ndarray | None = None
+) -> tuple[Labeled, Labeled]:
     """The rows to train on, and the held-out ones. Classes and label vectors are stratified."""
     strata = data.labels if isinstance(data.labels, np.ndarray) else np.zeros(len(data))
-    held = held_out_mask(rng, strata, fraction)
+    held = held_out_mask(rng, strata, fraction, groups=groups)
     if held.sum() < 2:
         raise ValueError(
             f"validation_fraction={fraction} holds out {held.sum()} of {len(data)} labelled rows; "

@@ -1,5 +1,6 @@
 """Progress bars on standard error."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,6 +43,7 @@ def progress_bars(enabled: bool = True, instead: Progress | None = None) -> Iter
                 total=total,
                 delay=_QUIET_SECONDS,
                 mininterval=1,
+                disable=False if "ipykernel" in sys.modules else None,  # None: unless in a pipe
                 bar_format=_FORMAT,
             )
         bars[stage].update(done - bars[stage].n)

@@ -19,10 +19,11 @@ from jtemb.run.rows import Rows, aligned_empty, column_moments
 
 
 class Stack(NamedTuple):
-    """`value_range` holds the pixel values that map to 0 and 1."""
+    """`value_range` holds the pixel values that map to 0 and 1, and `clips` keeps them there."""
 
     value_range: np.ndarray
     layers: tuple[Layer, ...]
+    clips: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class _Pixels:
 
     images: np.ndarray
     value_range: np.ndarray
+    clips: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +45,8 @@ class _Pixels:
         pixels, (low, high) = self.images[devices.to_host(index)], map(float, self.value_range)
         shifted = np.subtract(pixels, low, dtype=np.result_type(pixels.dtype, np.float32))
         shifted /= high - low
+        if self.clips:
+            shifted.clip(0, 1, out=shifted)
         return np.asarray(shifted.astype(np.float32, copy=False))
 
 
@@ -122,6 +126,7 @@ def fit_stack(
     value_range: tuple[float, float],
     recipe: Recipe,
     progress: Progress = silent,
+    clips: bool = False,
 ) -> Stack:
     """Learn each layer from sets of (n, h, w, c) images, which may differ in size."""
     channels = image_sets[0].shape[-1]
@@ -136,13 +141,13 @@ def fit_stack(
     bounds = np.array(value_range, np.float64)
     layers = features.learn_layers(
         key,
-        [_Pixels(images, bounds) for images in image_sets],
+        [_Pixels(images, bounds, clips) for images in image_sets],
         recipe,
         dictionary=partial(learn_dictionary, progress=progress),
         encode=lambda maps, which, layer: _outputs(maps, which, [layer]),
     )
     on_host = jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Array) else x, layers)
-    return Stack(bounds, on_host)
+    return Stack(bounds, on_host, clips)
 
 
 def n_features(recipe: Recipe) -> int:
@@ -169,7 +174,7 @@ def encode_stack(
     stack.layers[0].settings.check_fits(images.shape)
     stack.layers[0].check_channels(images.shape)
     check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers), dtype)
-    pixels = _Pixels(images, stack.value_range)
+    pixels = _Pixels(images, stack.value_range, stack.clips)
     options = {"symmetry": symmetry, "precision": precision}
     codes = _outputs(
         pixels, np.arange(len(images)), stack.layers, dtype=dtype, progress=progress, **options

@@ -146,4 +146,7 @@ def check_finite(block: np.ndarray, row_numbers: np.ndarray) -> None:
     if not finite.all():
         row, column = np.argwhere(~finite)[0]
         cause = "NaN" if np.isnan(block[row, column]) else "infinity"
-        raise ValueError(f"The input holds {cause} at row {row_numbers[row]}, column {column}.")
+        advice = " jtemb.TableFeatures fills missing values." * (cause == "NaN")
+        raise ValueError(
+            f"The input holds {cause} at row {row_numbers[row]}, column {column}.{advice}"
+        )

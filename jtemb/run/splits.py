@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 
 def host_generator(key: Array) -> np.random.Generator:
@@ -18,10 +19,22 @@ def split_key(key: Array, count: int = 2) -> list[Array]:
 
 
 def held_out_mask(
-    rng: np.random.Generator, labels: np.ndarray, fraction: float, *, keep: int = 1
+    rng: np.random.Generator,
+    labels: np.ndarray,
+    fraction: float,
+    *,
+    keep: int = 1,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Mark a stratified `fraction` of the rows. Each class has `keep` rows unmarked, or all."""
-    classes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+    """Mark a stratified `fraction` of the rows. Each class has `keep` rows unmarked, or all.
+
+    With `groups`, whole groups are marked, and each counts as one row of its commonest class.
+    """
+    classes = np.unique(labels, axis=0 if labels.ndim > 1 else None, return_inverse=True)[1].ravel()
+    if groups is not None:
+        members = np.unique(groups, return_inverse=True)[1]
+        commonest = sparse.csr_array((np.ones(len(labels)), (members, classes))).argmax(axis=1)
+        return np.asarray(held_out_mask(rng, np.ravel(commonest), fraction, keep=keep)[members])
     order = np.lexsort((rng.permutation(len(labels)), classes))
     marks = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + rng.random()))
     sizes, ranked = np.bincount(classes), classes[order]
@@ -29,3 +42,12 @@ def held_out_mask(
     held = np.zeros(len(labels), bool)
     held[order] = np.arange(len(labels)) - (sizes.cumsum() - sizes)[ranked] < counts[ranked]
     return held
+
+
+def folds_of_groups(
+    rng: np.random.Generator, groups: np.ndarray, most: int = 5
+) -> list[np.ndarray]:
+    """Masks that mark each row once, and never part a group."""
+    members = np.unique(groups, return_inverse=True)[1]
+    folds = rng.permutation(members.max() + 1)[members] % most
+    return [folds == number for number in range(folds.max() + 1)]

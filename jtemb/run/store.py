@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -77,6 +78,10 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
     return parts if kind == "dict" else build(kind, parts.pop("class"), parts)
 
 
+def _checksum(packed: Any) -> int:
+    return zlib.crc32(json.dumps(packed).encode())
+
+
 def write(
     path: str | os.PathLike[str],
     value: Any,
@@ -88,7 +93,8 @@ def write(
     With several hosts, all must call it, and only the first writes.
     """
     arrays: dict[str, Any] = {}
-    manifest = json.dumps({**header, "model": _pack(value, arrays, describe)})
+    packed = _pack(value, arrays, describe)
+    manifest = json.dumps({**header, "checksum": _checksum(packed), "model": packed})
     if jax.process_index() == 0:
         with atomic_write(path) as stream:
             np.savez(stream, **arrays)
@@ -100,7 +106,13 @@ def write(
 def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
     """A file's manifest, and its arrays by name."""
     with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-        yield json.loads(bytes(archive[_MANIFEST])), archive
+        # NumPy may stop short of a member's end, which is where zipfile checks its sum.
+        if damaged := archive.zip and archive.zip.testzip():
+            raise ValueError(f"{damaged} is damaged.")
+        manifest = json.loads(bytes(archive[_MANIFEST]))
+        if "checksum" in manifest and manifest["checksum"] != _checksum(manifest["model"]):
+            raise ValueError(f"{_MANIFEST} was changed.")
+        yield manifest, archive
 
 
 def read(path: Path, classes: Sequence[type] = ()) -> Any:

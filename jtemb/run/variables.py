@@ -34,6 +34,12 @@ def principal_axes(key: Array, rows: Rows, count: int) -> np.ndarray:
     return np.asarray(principal_directions(key, _sample(key, rows), 2 * count)[0])[:count]
 
 
+def principal_map(key: Array, rows: Rows, d: int) -> np.ndarray:
+    """PCA as a (d, p) matrix. Dimensions past the rows' own are zero."""
+    axes = principal_axes(key, rows, d)
+    return np.pad(axes, [(0, d - len(axes)), (0, 0)])
+
+
 def strongest_directions(key: Array, rows: Rows, count: int) -> np.ndarray:
     """Orthonormal directions that span the `count` strongest of centred rows, or all of them."""
     if rows.width <= count:

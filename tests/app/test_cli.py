@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import os
 import shutil
 import signal
@@ -11,42 +10,10 @@ import pytest
 from PIL import Image
 
 import jtemb
-from jtemb.app import autofit
-from jtemb.cli import run
+from jtemb.app import settings
+from tests.app.conftest import CLASSES
 
-CLASSES = ["$\\frac$", "<script>alert(1)<b>", "=1+1"]
 SMALL = ("--atoms", 16, "--patch-size", 4, "--no-contrast", "--pool-grid", 2)
-
-
-@pytest.fixture
-def command(capsys):
-    def call(*arguments, status=0):
-        code = run([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert code == status, err
-        if status:
-            assert out == "" and err.splitlines()[-1].startswith("jtemb: ")
-            return err
-        return json.loads(out) if "--json" in arguments else out
-
-    return call
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, digits):
-    root = tmp_path_factory.mktemp("pictures")
-    for number, (image, label) in enumerate(zip(*digits, strict=True)):
-        if label < 3:
-            (root / CLASSES[label]).mkdir(exist_ok=True)
-            Image.fromarray(image * 15).save(root / CLASSES[label] / f"{number:03}.png")
-    return root
-
-
-@pytest.fixture(scope="module")
-def model(folder, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "model.jtemb"
-    assert run(["fit", str(folder), "-o", str(path), "--atoms", "16", "--patch-size", "4"]) == 0
-    return path
 
 
 def test_two_layers_can_be_asked_for_and_reused(command, folder, tmp_path):
@@ -118,7 +85,7 @@ def test_plot_scores_only_held_out_points(command, model, folder, tmp_path):
     assert result["held_out"]["n"] == jtemb.load(model).catalog_["held_out"].sum()
     assert result["held_out"]["accuracy"] > 0.8 and Image.open(tmp_path / "map.png").width > 400
     command("plot", model, folder, "-o", tmp_path / "map.html")
-    assert "<script>alert" not in (tmp_path / "map.html").read_text()
+    assert "<script>alert" not in (tmp_path / "map.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
@@ -159,11 +126,11 @@ def test_a_time_limit_leaves_a_working_private_model(command, folder, tmp_path):
 
 
 def test_ctrl_c_leaves_a_working_model(command, folder, tmp_path, monkeypatch):
-    def interrupted_here(*_):
+    def interrupted_here(trials, changes):
         os.kill(os.getpid(), signal.SIGINT)
-        return 0.01
+        return changes
 
-    monkeypatch.setattr(autofit, "_choose_beta", interrupted_here)
+    monkeypatch.setattr(settings, "_choose_beta", interrupted_here)
     assert "Stopped early" in command("fit", folder, "-o", tmp_path / "m", *SMALL)
     assert command("evaluate", tmp_path / "m", folder, "--json")["accuracy"] > 0.9
 

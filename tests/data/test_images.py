@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from jtemb.data import images
-from jtemb.data.own import read_items
+from jtemb.data.items import Reading
+from jtemb.data.own import read_batches, read_items
 
 GREY = np.add.outer(np.arange(12) * 10, np.arange(20) * 6).astype(np.uint8)
 
@@ -85,3 +86,45 @@ def test_bad_arrays_are_explained(tmp_path, arrays, cause):
     np.savez(tmp_path / "set.npz", **arrays)
     with pytest.raises(ValueError, match=cause):
         read_items(tmp_path / "set.npz")
+
+
+def test_all_unreadable_images_are_named_at_once_or_skipped(tmp_path):
+    put(tmp_path, "a/good.png", Image.fromarray(GREY))
+    (tmp_path / "a/cut.png").write_bytes((tmp_path / "a/good.png").read_bytes()[:50])
+    (tmp_path / "a/text.jpg").write_bytes(b"text")
+    with pytest.raises(ValueError, match=r"2 unreadable.*--skip-unreadable.*cut\.png.*text\.jpg"):
+        read_items(tmp_path)
+    with pytest.warns(UserWarning, match="Skipped") as caught:
+        assert list(read_items(tmp_path, skip_unreadable=True).names) == ["a/good.png"]
+    assert len(caught) == 2
+
+
+def test_pages_strips_and_white_shapes(tmp_path):
+    pages = {"save_all": True, "append_images": [Image.fromarray(255 - GREY)]}
+    for name in ("a.tif", "b.gif"):
+        put(tmp_path, f"pages/{name}", Image.fromarray(GREY), **pages)
+    items = read_items(tmp_path / "pages")
+    assert items.notes == ["Only the first page is read of 'a.tif', 'b.gif'."]
+    assert (items.values[..., 0] == GREY).all()
+    put(tmp_path, "strip.png", Image.new("L", (8000, 8)))
+    assert read_items(tmp_path / "strip.png").values.shape == (1, 8, 512, 1)
+    put(tmp_path, "white.png", Image.fromarray(np.dstack([np.full_like(GREY, 255)] * 3 + [GREY])))
+    assert (read_items(tmp_path / "white.png").values[0, ..., 0] == GREY).all()
+
+
+def test_avif_is_read(tmp_path):
+    put(tmp_path, "a.avif", Image.fromarray(GREY), quality=100)
+    np.testing.assert_allclose(read_items(tmp_path).values[0, ..., 0], GREY, atol=3)
+
+
+def test_a_models_images_come_in_batches_and_large_ones_can_be_read_again(tmp_path, monkeypatch):
+    for number in range(5):
+        put(tmp_path, f"a/{number}.png", Image.new("L", (300, 300), number))
+    monkeypatch.setattr(images, "_BATCH_PIXELS", 2 * 64 * 64)
+    items = read_items(tmp_path)
+    batches = list(read_batches(tmp_path, items.layout, Reading()))
+    assert [len(batch) for batch in batches] == [2, 2, 1]
+    np.testing.assert_array_equal(np.concatenate([x.values for x in batches]), items.values)
+    larger = items.enlarge(items.names[[3, 1]])
+    assert larger.shape == (2, 128, 128, 1) and larger[:, 0, 0, 0].tolist() == [3, 1]
+    assert read_items(tmp_path, side=64).enlarge is None

@@ -1,20 +1,29 @@
+import gzip
+
+import numpy as np
 import pandas as pd
 import pytest
 
-from jtemb.data import tables
+from jtemb.data import sheets
 from jtemb.data.own import read_items
 
-CLEAN = "height,width,kind\n1.5,20,oak\n2.25,-3,NA\n4,1e2,\n"
-VALUES = [[1.5, 20], [2.25, -3], [4, 100]]
+CLEAN = "height,width,kind\n1.5,2000,oak\n2.25,-3,chêne\n4,1e2,\n"
+VALUES = [[1.5, 2000], [2.25, -3], [4, 100]]
+LONG = "a,b,kind\n" + "".join(f"{n * n},{n % 5}.5,{'xy'[n % 2]}\n" for n in range(20))
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read_text(text, layout=None, encoding="utf-8", **options):
-        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    def read_text(text, layout=None, saved_as="utf-8", **options):
+        (tmp_path / "t.csv").write_bytes(text.encode(saved_as))
         return read_items(tmp_path / "t.csv", layout, **{"label": "kind", **options})
 
     return read_text
+
+
+def assert_clean(items):
+    assert items.values[["height", "width"]].to_numpy().tolist() == VALUES
+    assert list(items.labels) == ["oak", "chêne", ""] and list(items.names) == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(
@@ -23,63 +32,124 @@ def read(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;\r\n"),
         "\n" + CLEAN.replace(",", "\t") + "\n\n",
-        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", " , ").replace("\n", "\r"),
         CLEAN.replace("kind", "KIND").replace("-3", "\N{MINUS SIGN}3"),
         CLEAN.replace("\n", ",,\n"),
-        'kind,width,height\noak,20,"1,5"\nNA,-3,"2,25"\n,100,4',
-        ",id,height,width,kind\n0,1,1.5,20,oak\n1,2,2.25,-3,NA\n2,3,4,100,\n",
+        'kind,width,height\noak,"2.000","1,5"\nchêne,-3,"2,25"\n,100,4',
+        ",id,height,width,kind\n0,1,1.5,2000,oak\n1,2,2.25,-3,chêne\n2,3,4,100,\n",
+        "height,width,kind\nA,1.5,2000,oak\nB,2.25,-3,chêne\nC,4,100,NA\n",
+        "Trees of 2026\n" + CLEAN,
+        CLEAN.replace("1.5", "1.5 m").replace("2.25", "2.25m"),
+        "Trees; of 2026,,\nExported,today,\n\n" + CLEAN + "\nSource: a survey\n",
+        CLEAN.replace("kind\n", "kind\nm,cm,\n"),
+        CLEAN.replace("4,1e2", "height,width,kind\n4,1e2"),
+        CLEAN.replace("2000", '"2,000.0"').replace("1.5", "150%").replace("-3", "(3)"),
+        CLEAN.replace("2000", "$2\N{NO-BREAK SPACE}000").replace("2.25", "225 %"),
     ],
 )
 def test_spreadsheet_habits_give_the_clean_result(read, text):
-    items = read(text)
-    assert items.values.tolist() == VALUES
-    assert list(items.labels) == ["oak", "NA", ""] and list(items.names) == ["1", "2", "3"]
+    assert_clean(read(text))
 
 
-def test_xlsx_reads_like_csv(tmp_path):
-    frame = pd.DataFrame(VALUES, columns=["height", "width"]).assign(kind=[7, 8, None])
-    frame.to_excel(tmp_path / "t.xlsx", index=False)
-    items = read_items(tmp_path / "t.xlsx", label="kind")
-    assert items.values.tolist() == VALUES and list(items.labels) == ["7", "8", ""]
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_give_the_clean_result(read, encoding):
+    assert_clean(read(CLEAN.replace(",", "\t"), saved_as=encoding))
 
 
-def test_later_files_are_matched_by_column_name(read):
+def test_a_given_encoding_is_used(read):
+    assert_clean(read(CLEAN, saved_as="mac-roman", encoding="mac-roman"))
+    with pytest.raises(ValueError, match="--encoding utf-16-le"):
+        read(CLEAN, saved_as="utf-16-le")
+    with pytest.raises(ValueError, match="unknown encoding: latin-99"):
+        read(CLEAN, encoding="latin-99")
+
+
+def test_workbooks_parquet_and_gzip_read_like_csv(tmp_path):
+    frame = pd.DataFrame(VALUES, columns=["height", "width"]).assign(kind=["oak", "chêne", None])
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        frame[:1].to_excel(book, sheet_name="draft", index=False)
+        frame.to_excel(book, sheet_name="trees", index=False, startrow=2, startcol=1)
+    frame.to_parquet(tmp_path / "t.parquet")
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    assert_clean(read_items(tmp_path / "t.xlsx", label="kind", sheet_name="trees"))
+    assert "--sheet-name" in read_items(tmp_path / "t.xlsx", label="kind").notes[0]
+    with pytest.raises(ValueError, match="no sheet 'x', but 'draft', 'trees'"):
+        read_items(tmp_path / "t.xlsx", label="kind", sheet_name="x")
+    for name in ("t.parquet", "t.csv.gz"):
+        assert_clean(read_items(tmp_path / name, label="kind"))
+    for name in ("t.parquet", "t.csv.gz", "t.xlsx"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
+        with pytest.raises(ValueError, match="Cannot read the table"):
+            read_items(tmp_path / name, label="kind")
+
+
+def test_later_files_are_matched_by_column_name_in_any_case(read):
     layout = read(CLEAN).layout
-    assert read("width,note,height\n7,x,8\n", layout, label=None).values.tolist() == [[8, 7]]
+    later = read("Width,note,height,KIND\n7,x,8,oak\n", layout, label=None)
+    assert later.values.to_numpy().tolist() == [[8, 7]] and list(later.labels) == ["oak"]
     with pytest.raises(ValueError, match="no column 'height'"):
         read("width\n7\n", layout, label=None)
 
 
-def test_text_columns_become_categories_or_are_left_out_with_a_note(read):
-    items = read("name,soil,kind\na,wet,1\nb,dry,1\nc,Wet,2\nd,dry,2\n")
-    assert items.values.tolist() == [[0, 1], [1, 0], [0, 1], [1, 0]]
-    assert "'name' is left out" in items.notes[0] and "'soil'" in items.notes[1]
+@pytest.mark.parametrize("cell", ["", "NA", "N/A", "NaN", "NULL", "?", "#DIV/0!", "unknown"])
+def test_missing_numbers_refuse_no_row(read, cell):
+    text = CLEAN.replace("2.25", cell)
+    for items in (read(text), read(text, read(CLEAN).layout)):
+        np.testing.assert_array_equal(items.values["height"], [1.5, np.nan, 4])
+        assert ("'unknown' on line 3" in str(items.notes)) == (cell == "unknown")
 
 
-def test_labels_that_differ_only_in_case_are_pointed_out(read):
-    assert "['Oak', 'oak']" in read(CLEAN.replace("NA", "Oak")).notes[0]
+def test_mostly_missing_is_numbers_and_codes_are_text(read):
+    rows = ["110152,NA", "A/5 2117,NA", "110152,3.5", "PC 17599,NA", "347082,NA"]
+    items = read("ticket,rare,kind\n" + "".join(f"{row},x\n" for row in rows))
+    assert items.layout["columns"] == {"rare": None, "ticket": ()}
+    assert list(items.values["ticket"][:2]) == ["110152", "A/5 2117"]
+
+
+def test_labels_that_mean_none_or_the_same_number(read):
+    text = "a,kind\n1,1\n2,1.0\n3,NA\n4,NULL\n5,1.5\n6,-\n"
+    items = read(text)
+    assert list(items.labels) == ["1", "1", "", "", "1.5", "-"]
+    assert "'NA', 'NULL', and count as unlabelled" in items.notes[0]
+    assert list(read(text, classes=["1.0", "NA"]).labels[:4]) == ["1.0", "1.0", "NA", ""]
+
+
+@pytest.mark.parametrize("last", ["2470,50,", "123.5,2.5,Average", "1,,Total", "Mean,2.5,"])
+def test_a_row_of_totals_is_left_out_with_a_note(read, last):
+    items = read(LONG + last)
+    assert len(items) == 20 and items.notes == [
+        "Line 22 is a row of totals or averages, and is left out."
+    ]
+
+
+def test_a_class_called_average_and_a_cell_of_two_lines_stay(read):
+    assert len(read(LONG.replace("x", "Average"))) == 20
+    assert read(LONG.replace("y", '"y, or\nz"')).labels[1] == "y, or\nz"
 
 
 def test_an_ambiguous_mark_is_asked_about(read):
     text = "mass;kind\n1.234;a\n12;b\n"
-    with pytest.raises(ValueError, match=r"line 2, column 'mass': 1\.234.*--decimal"):
+    with pytest.raises(ValueError, match=r"line 2, column 'mass': '1\.234'.*--decimal"):
         read(text)
-    assert read(text, decimal=".").values[0, 0] == 1.234
+    assert [read(text, decimal=mark).values.iat[0, 0] for mark in ".,"] == [1.234, 1234]
+
+
+def test_a_column_of_groups_is_no_feature(read):
+    items = read("a,who,kind\n1,p,x\n2,,x\n3,p,y\n4,,y\n", group="WHO")
+    assert list(items.values) == ["a"] and list(pd.factorize(items.groups)[0]) == [0, 1, 0, 2]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("2.25", ""), "line 3, column 'height': it is empty"),
-        (CLEAN.replace("2.25", "#DIV/0!"), "line 3, column 'height': '#DIV/0!'"),
         (CLEAN.replace("2.25", "1e999"), "line 3"),
-        (CLEAN.replace("1.5", '"1,234.5"'), "line 2"),
+        (LONG.replace("4,2.5", '4,"2,5"'), "line 4, column 'b': '2,5' is not a number like 1.5"),
         (CLEAN.replace("width", "height"), "two columns named 'height'"),
         (CLEAN.replace("kind", "sort"), "no column 'kind'"),
-        ("Trees of 2026\n" + CLEAN, "first line names: 'Trees"),
-        ("Trees of 2026,,\n" + CLEAN, "remove any title"),
+        (LONG.replace("4,2.5,x", '4,2.5,"x'), "line 4 has a stray quote"),
+        (LONG.replace("4,2.5,x", '4,2.5,"x').replace("169,3.5,y", '169,3.5,y"'), "line 4"),
+        (LONG.replace("4,2.5", "4,2,5"), "line 4 has more cells"),
         ("height,kind\n", "no rows"),
-        (CLEAN + "1,1,oak\n8.75,118,\n", "line 6 is a row of totals"),
         ("", "Cannot read"),
     ],
 )
@@ -88,13 +158,8 @@ def test_faults_are_named(read, text, cause):
         read(text)
 
 
-def test_another_encoding_is_named(read):
-    with pytest.raises(ValueError, match="not UTF-8"):
-        read(CLEAN.replace("oak", "chêne"), encoding="cp1252")
-
-
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_COLUMNS"])
 def test_limits_are_stated(read, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 2)
+    monkeypatch.setattr(sheets, limit, 2)
     with pytest.raises(ValueError, match="over the limit"):
         read(CLEAN)

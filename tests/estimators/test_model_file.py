@@ -1,6 +1,8 @@
+import io
 import json
 import os
 import pickle
+import re
 import zipfile
 from pathlib import Path
 
@@ -18,7 +20,7 @@ RELEASED = Path(__file__).parent / "version-1.jtemb"
 
 def test_a_version_1_file_opens_whole(digits):
     model = load(RELEASED)
-    expected = json.loads(RELEASED.with_suffix(".json").read_text())
+    expected = json.loads(RELEASED.with_suffix(".json").read_text(encoding="utf-8"))
     images = digits[0][:8, ..., None]
     assert model.predict(images).tolist() == expected["labels"]
     np.testing.assert_allclose(model[:-1].transform(images), expected["points"], atol=1e-3)
@@ -30,7 +32,7 @@ def test_a_version_1_file_opens_whole(digits):
 
 def test_a_version_2_file_opens_whole(digits):
     model = load(RELEASED.with_stem("version-2"))
-    expected = json.loads(RELEASED.with_name("version-2.json").read_text())
+    expected = json.loads(RELEASED.with_name("version-2.json").read_text(encoding="utf-8"))
     features = model[0].transform(digits[0][:8])
     np.testing.assert_allclose(features[:, :6], expected["features"], atol=1e-3)
     assert model[1].transform(features).tolist() == expected["codes"]
@@ -38,7 +40,7 @@ def test_a_version_2_file_opens_whole(digits):
 
 def test_a_version_3_file_opens_whole(digits):
     model = load(RELEASED.with_stem("version-3"))
-    expected = json.loads(RELEASED.with_name("version-3.json").read_text())
+    expected = json.loads(RELEASED.with_name("version-3.json").read_text(encoding="utf-8"))
     assert model[0].dtype == "float16" and model[1].map == core.mlp((8,), 2)
     np.testing.assert_allclose(model.transform(digits[0][:8]), expected["points"], atol=2e-2)
 
@@ -110,3 +112,28 @@ def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch, faul
 def test_other_estimators_are_refused_by_name(tmp_path):
     with pytest.raises(TypeError, match="StandardScaler"):
         save(make_pipeline(StandardScaler(), NeighborClassifier()), tmp_path / "model")
+
+
+def test_any_changed_byte_or_lost_key_gives_the_same_model_or_one_line(tmp_path):
+    path, model = tmp_path / "model", NeighborClassifier(1).fit([[0.0], [3.0]], ["a", "b"])
+    save(model, path)
+    whole = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    text = members["model.json"].decode()
+
+    def damaged():
+        for place in range(len(whole)):
+            yield whole[:place] + bytes([whole[place] ^ (1 << place % 8)]) + whole[place + 1 :]
+        for key in set(re.findall(r'"(\w+)":', text)):
+            with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+                for name, content in (members | {"model.json": text.replace(key, "x")}).items():
+                    archive.writestr(name, content)
+            yield stream.getvalue()
+
+    for content in damaged():
+        path.write_bytes(content)
+        try:
+            np.testing.assert_equal(vars(load(path)), vars(model))
+        except ValueError as error:
+            assert str(error).endswith("is not a jtemb model file, or is damaged.")

@@ -28,7 +28,9 @@ def test_the_methods_run_at_a_tiny_size(tmp_path):
     flags = ["--tiny", "--cache-dir", str(tmp_path / "cache"), "--output", str(tmp_path)]
     beyond.main([*flags, "--only", *cells])
     for cell in cells:
-        result = json.loads((tmp_path / "beyond" / f"{cell}.json").read_text())["runs"][0]["result"]
+        result = json.loads((tmp_path / "beyond" / f"{cell}.json").read_text(encoding="utf-8"))[
+            "runs"
+        ][0]["result"]
         assert result.get("accuracy", result.get("map")) > 25, cell
 
 

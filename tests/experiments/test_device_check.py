@@ -12,7 +12,7 @@ def test_the_small_form_passes_and_writes_records(tmp_path, monkeypatch):
     places = ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only"]
     device_check.main([*places, "agreement", "encoding", "knn"])
     results = {
-        path.stem: json.loads(path.read_text())["runs"][0]["result"]
+        path.stem: json.loads(path.read_text(encoding="utf-8"))["runs"][0]["result"]
         for path in tmp_path.glob("device_check/*.json")
     }
     assert set(results) == {"cpu-agreement", "cpu-encoding", "cpu-knn"}
@@ -34,5 +34,7 @@ main(["--tiny", "--cache-dir", sys.argv[1], "--output", sys.argv[1], "--only", "
     subprocess.run(
         [sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parents[2], check=True
     )
-    (run,) = json.loads((tmp_path / "benchmarks/cpu-objective.json").read_text())["runs"]
+    (run,) = json.loads((tmp_path / "benchmarks/cpu-objective.json").read_text(encoding="utf-8"))[
+        "runs"
+    ]
     assert run["device"] == "cpu" and run["result"]["points"] == 1000

@@ -22,7 +22,7 @@ def flags(tmp_path_factory):
 
 
 def results(path):
-    return [run["result"] for run in json.loads(path.read_text())["runs"]]
+    return [run["result"] for run in json.loads(path.read_text(encoding="utf-8"))["runs"]]
 
 
 def test_every_experiment_runs_at_a_tiny_size(flags, tmp_path):
@@ -31,10 +31,12 @@ def test_every_experiment_runs_at_a_tiny_size(flags, tmp_path):
     written = {path.parent.name for path in tmp_path.glob("*/*.json")}
     assert written == {module.__name__.split(".")[1] for module in reproduce.MODULES}
     for path in tmp_path.glob("*/*.json"):
-        run = json.loads(path.read_text())["runs"][0]
+        run = json.loads(path.read_text(encoding="utf-8"))["runs"][0]
         assert {"commit", "versions", "device", "seconds"} <= set(run)
         assert path.stem == "swiss-roll" or run["result"]["accuracy"] > 50, path
-    sources = json.loads((tmp_path / "cifar10/D-mcml-100.json").read_text())["settings"]["features"]
+    sources = json.loads((tmp_path / "cifar10/D-mcml-100.json").read_text(encoding="utf-8"))[
+        "settings"
+    ]["features"]
     assert "digits train" in sources["dictionary_images"]
     assert (tmp_path / "cifar10-tsne.png").exists() and (tmp_path / "mnist-atoms.png").exists()
 
@@ -102,4 +104,4 @@ def test_a_killed_encoding_goes_on_from_its_last_save(tmp_path, monkeypatch):
 
 def test_the_tables_in_the_docs_are_the_records():
     for path, text in report.rendered_docs().items():
-        assert path.read_text() == text, "run python -m experiments.report"
+        assert path.read_text(encoding="utf-8") == text, "run python -m experiments.report"

@@ -22,7 +22,10 @@ def test_the_experiments_run_at_a_tiny_size(tmp_path):
     deep_usps.main([*flags, "dt-mcml-2d", "pixels", "pca-30d", "lmnn-30d", "autoencoder-30d"])
     deep_mnist.main([*flags, "dt-mcml-2d-few"])
     semi_supervised.main([*flags, "both"])
-    records = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("[ds]*/*.json")}
+    records = {
+        path.stem: json.loads(path.read_text(encoding="utf-8"))
+        for path in tmp_path.glob("[ds]*/*.json")
+    }
     results = {cell: record["runs"][0]["result"] for cell, record in records.items()}
     assert len(results) == 7 and all(result["accuracy"] > 30 for result in results.values())
     assert results["lmnn-30d"]["energy_accuracy"] > 80 and "pretrain_seconds" in results["both"]

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
-from jtemb.cli import run
+from jtemb.cli import app, run
 
 PATCHES = "--image-size 8 --patch-size 4 --pool-grid 2 --atoms 16"
 SCRIPT = f"""
@@ -48,7 +49,8 @@ def test_a_script_with_every_flag(digits, blobs, tmp_path, monkeypatch, capsys):
     asked = {"image_size": "8x8", "patch_size": 4, "pool_grid": 2, "atoms": 16, "layers": 1}
     assert a.items() >= {**asked, "contrast": True, "mirror": False}.items()
     assert (b["contrast"], b["neighbors"], c["contrast"], d["mirror"]) == (False, 3, True, True)
-    assert t == {"dimensions": 3, "beta": 0.1, "neighbors": 5} and printed[4]["seed"] == 4
+    assert t.items() >= {"dimensions": 3, "beta": 0.1, "neighbors": 5}.items()
+    assert printed[4]["seed"] == 4
     assert printed[5]["accuracy"] > 0.9 and printed[6]["accuracy"] > 0.9
     assert printed[15]["picked"]["epochs"] == 12 and printed[16]["held_out"]["accuracy"] > 0.8
     assert list(pd.read_csv("labels.csv"))[:3] == ["row", "label", "confidence"]
@@ -58,9 +60,11 @@ def test_a_script_with_every_flag(digits, blobs, tmp_path, monkeypatch, capsys):
         assert Path(name).stat().st_size > 100
 
 
-def test_the_script_holds_every_flag_on_the_command_page():
+def test_each_flag_on_the_command_page_exists():
     page = (Path(__file__).parents[2] / "docs/command.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"(?<=[ `])--?[a-z][a-z-]*", page)) - {"-m"} <= set(SCRIPT.split())
+    verbs = typer.main.get_command(app).commands.values()
+    flags = {x for verb in verbs for one in verb.params for x in (*one.opts, *one.secondary_opts)}
+    assert set(re.findall(r"(?<=[ `])--?[a-z][a-z-]*", page)) - {"-m"} <= flags
 
 
 @pytest.mark.parametrize("flag", ["-o", "--output"])

@@ -45,7 +45,7 @@ def _kept_in_size(rate: optax.Schedule) -> optax.GradientTransformationExtraArgs
 
 
 def _muon(rate: Number, n_steps: Number) -> optax.GradientTransformation:
-    def falling(count: Any) -> Array:
+    def falling(count: Any) -> Any:
         return rate * jnp.maximum(1 - count / n_steps, 0)
 
     axes = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)

@@ -1,0 +1,37 @@
+"""Labels as people write them: which mean none, which are one class, and which look alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jtemb.data.cells import MISSING, folded
+from jtemb.data.items import NO_LABEL, some, texts
+
+# A dash or a dot may well be a class, as in + and -.
+_NO_LABELS = MISSING - {"", "-", "--", "."}
+
+
+def _whole(labels: pd.Series) -> pd.Series:
+    return labels.str.replace(r"^([+-]?[0-9]+)[.,]0+$", r"\1", regex=True)
+
+
+def tidy_labels(cells: pd.Series, classes: Sequence[str], notes: list[str]) -> np.ndarray:
+    """A table's labels. 1 and 1.0 get one spelling, which is the model's if it has `classes`."""
+    spellings = pd.Series([*classes, *sorted(set(cells) - set(classes), key=len)], dtype=str)
+    own = spellings.isin(classes)
+    meant = spellings.groupby(_whole(spellings)).transform("first").mask(own, spellings)
+    empty = folded(spellings).isin(_NO_LABELS) & ~own
+    if empty.any():
+        notes.append(
+            f"{cells.isin(spellings[empty]).sum():,} label(s) read {some(spellings[empty])}, and "
+            "count as unlabelled. If that is a class, rename it."
+        )
+    return texts(cells.map(dict(zip(spellings, meant.mask(empty, NO_LABEL), strict=True))))
+
+
+def look_alikes(labels: np.ndarray) -> list[str]:
+    """A note on the classes that differ only in case or spacing, if there are any."""
+    classes = pd.Series(np.unique(labels), dtype=str)
+    twins = classes[folded(classes).str.replace(r"\s+", " ", regex=True).duplicated(keep=False)]
+    return [f"These labels look alike, but are different classes: {some(twins)}."][: len(twins)]
