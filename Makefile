@@ -4,20 +4,20 @@ EXTRAS ?= dev
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest test-newest lint mnist reproduce benchmarks device-check
+.PHONY: demo test test-all test-lowest test-newest lint mnist reproduce benchmarks device-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jtemb demo
 
-test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+test test-all: $(VENV)/.installed
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(if $(findstring all,$@),,-m "not slow") $(ARGS)
 
-# The tests at the lowest versions that pyproject.toml allows, and at the newest.
+# All the tests at the lowest versions that pyproject.toml allows, and at the newest.
 test-lowest: RESOLUTION = lowest-direct
 test-newest: RESOLUTION = highest
 test-lowest test-newest:
 	rm -f .venv-$(RESOLUTION)/.installed
-	$(MAKE) test VENV=.venv-$(RESOLUTION) INSTALL="--upgrade --resolution $(RESOLUTION)"
+	$(MAKE) test-all VENV=.venv-$(RESOLUTION) INSTALL="--upgrade --resolution $(RESOLUTION)"
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 import warnings
@@ -9,6 +10,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import numpy as np
 import pytest
+
+# Tracing makes objects by the million, and each collection walks all that JAX has cached.
+gc.set_threshold(50_000, 20, 100)
 
 # Compiling is most of the suite's time, so its workers and subprocesses share what they compile.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

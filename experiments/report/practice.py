@@ -36,9 +36,29 @@ def tables() -> str:
     return markdown(["Table", "TEmbedding", "LDA", "NCA"], rows)
 
 
+def gaps() -> str:
+    def cells(result: Record) -> list[str]:
+        gap = f"{result['jtemb'] - result['boosting']:+.1f} ± {result['standard_error']}"
+        picked = sorted({f"{one['map']} {one['objective'].upper()}" for one in result["picked"]})
+        sizes = [f"{result[key]:,}" for key in ("rows", "missing_cells")]
+        return [*sizes, result["jtemb"], result["boosting"], gap, ", ".join(picked)]
+
+    names = ("titanic", "penguins", "mpg", "planets", "horse-colic")
+    rows = [row_of(name, f"own_data/gaps-{name}", cells) for name in names]
+    return markdown(["Table", "Rows", "Missing cells", "jtemb", "Boosting", "Gap", "Picked"], rows)
+
+
+def mnist_rows() -> str:
+    keys = ("mcml", "pca", "auto", "chosen")
+    row = row_of("Accuracy", "own_data/mnist-rows", lambda result: [result[key] for key in keys])
+    return markdown(["", "t-MCML", "PCA", '`objective="auto"`', "It chose"], [row])
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "folder": folder,
     "few-shot": few_shot,
+    "gaps": gaps,
+    "mnist-rows": mnist_rows,
     "small-tables": tables,
     "practice-hardware": partial(hardware, "own_data"),
 }

@@ -38,6 +38,8 @@ def _text(path: Path, encoding: str | None, notes: list[str]) -> str:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
         content: Any = stream.read(MAX_BYTES + 1)
     _check_size(len(content))
+    if not content:
+        raise ValueError("it is empty")
     if encoding:
         return str(content.decode(encoding))
     # A byte order mark comes first, so UTF-16 needs no place in the list.

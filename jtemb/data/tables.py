@@ -14,7 +14,7 @@ from jtemb.data.sheets import read_sheet, require_columns
 
 _SUMMARY = r"((grand|sub) ?)?(totals?|sums?|averages?|avg|means?|medians?|summe|gesamt)\W*"
 _LAST_ROWS = 5
-_WITH_UNIT = re.compile(r"([+-]?[0-9][0-9., ]*)([A-Za-zµμ°][A-Za-z/²³]{0,5})")
+_WITH_UNIT = re.compile(r"([+-]?[0-9][0-9., ]*)([A-Za-z\u00b5\u03bc°][A-Za-z/²³]{0,5})")
 
 
 def _distinct(table: pd.DataFrame) -> tuple[np.ndarray, pd.Series]:

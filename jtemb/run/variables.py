@@ -36,7 +36,8 @@ def principal_axes(key: Array, rows: Rows, count: int) -> np.ndarray:
 
 def principal_map(key: Array, rows: Rows, d: int) -> np.ndarray:
     """PCA as a (d, p) matrix. Dimensions past the rows' own are zero."""
-    axes = principal_axes(key, rows, d)
+    # The range finder is surer of the strongest directions the more of them it seeks.
+    axes = principal_axes(key, rows, 2 * d + 32)[:d]
     return np.pad(axes, [(0, d - len(axes)), (0, 0)])
 
 

@@ -16,6 +16,7 @@ from tests.app.conftest import CLASSES
 SMALL = ("--atoms", 16, "--patch-size", 4, "--no-contrast", "--pool-grid", 2)
 
 
+@pytest.mark.slow
 def test_two_layers_can_be_asked_for_and_reused(command, folder, tmp_path):
     flags = ("--pool-grid", 4, "--json", "-o", tmp_path / "model")
     report = command("fit", folder, "--layers", 2, "--no-mirror", "--atoms", 8, *flags)
@@ -144,6 +145,7 @@ def test_a_dictionary_is_reused_or_sees_more_images(command, model, folder, tmp_
     assert jtemb.load(tmp_path / "b")[0].whitening_mean_.min() > 0.9
 
 
+@pytest.mark.slow
 def test_a_table_with_unlabelled_rows_and_reordered_columns(command, blobs, tmp_path):
     table = pd.DataFrame(blobs[0], columns=list("abcdef")).assign(kind=blobs[1].astype(str))
     table.loc[:9, "kind"] = ""

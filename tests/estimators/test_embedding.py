@@ -66,6 +66,7 @@ def test_training_stops_when_it_stops_gaining_and_averages_its_last_epochs(blobs
     assert len(fit(*blobs, batch_size=40, max_epochs=12).history_) == 12
 
 
+@pytest.mark.slow
 def test_nca_on_many_rows_of_pixels_starts_from_pca_and_beats_it():
     digits = load_digits()
     noise = np.random.default_rng(0).uniform(0, 0.7, (2, *digits.data.shape))

@@ -56,8 +56,8 @@ def test_stray_labels_and_repeated_rows_do_not_sway_k():
 
 
 def test_balanced_choice_gives_a_small_class_its_say():
-    x, y = blobs(900, 2, 0)
-    keep, fresh = (y == 0) | (np.arange(900) < 75), blobs(900, 2, 1)
+    x, y = blobs(900, 1, 0)
+    keep, fresh = (y == 0) | (np.arange(900) < 75), blobs(900, 1, 1)
     plain, balanced = (NeighborClassifier(balanced=b).fit(x[keep], y[keep]) for b in (False, True))
     assert balanced.n_neighbors_ < plain.n_neighbors_
     assert balanced.score(*fresh) > plain.score(*fresh)
@@ -124,5 +124,5 @@ def test_auto_keeps_the_clusters_that_mcml_would_merge_and_pca_is_pca(rng):
     model = make_pipeline(auto, NeighborClassifier(5)).fit(x[:200], y[:200])
     assert auto.objective_ != "mcml" and auto.objective == "auto"
     assert model.score(x[200:], y[200:]) > 0.95
-    axes = TEmbedding(2, objective="pca", standardize=False).fit(x).components_
+    axes = TEmbedding(2, objective="pca", standardize=False, random_state=0).fit(x).components_
     np.testing.assert_allclose(abs(axes @ PCA(2).fit(x).components_.T), np.eye(2), atol=1e-3)

@@ -21,6 +21,7 @@ def problem(rng):
     return rng.normal(size=(6, 8)).astype("f"), atoms / np.linalg.norm(atoms, axis=1)[:, None]
 
 
+@pytest.mark.slow
 def test_the_methods_run_at_a_tiny_size(tmp_path):
     tries = ("base", "mirror", "three-sizes", "three-layers", "averaged", "deep-2d", "pca")
     cells = [*(f"try-{name}" for name in tries), "try-self-taught-embedding", "codes-autoencoder"]

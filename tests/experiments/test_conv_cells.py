@@ -14,6 +14,7 @@ def test_retrieval_on_a_line_worked_by_hand():
     assert retrieval(points, labels) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.slow
 def test_an_objectives_cell_learns_at_a_tiny_size(tmp_path):
     places = ["--cache-dir", str(tmp_path), "--output", str(tmp_path)]
     conv.main(["--tiny", *places, "--only", "seen-softmax-50"])

@@ -24,6 +24,7 @@ def test_the_small_form_passes_and_writes_records(tmp_path, monkeypatch):
         device_check.main([*places, "agreement"])
 
 
+@pytest.mark.slow
 def test_cells_that_start_processes_leave_the_device_to_them(tmp_path):
     program = """
 import sys, jax

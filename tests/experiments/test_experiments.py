@@ -25,6 +25,7 @@ def results(path):
     return [run["result"] for run in json.loads(path.read_text(encoding="utf-8"))["runs"]]
 
 
+@pytest.mark.slow
 def test_every_experiment_runs_at_a_tiny_size(flags, tmp_path):
     cells = ["P-mcml-100", "P-svm", "RP-mcml-100", "D-mcml-100", "P-mcml", "base", "*-dictionary"]
     reproduce.main([*flags(tmp_path), "--only", *cells, "swiss-roll"])

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from experiments import gradients
 
 
+@pytest.mark.slow
 def test_autodiff_matches_central_differences(tmp_path):
     flags = ["--tiny", "--output", str(tmp_path), "--cache-dir", str(tmp_path)]
     deep = ["term-semi-supervised", "term-gaussian-autoencoder", "term-margin"]

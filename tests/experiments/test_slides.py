@@ -17,6 +17,7 @@ from jtemb.run.batches import Labeled
 from jtemb.run.rows import Rows
 
 
+@pytest.mark.slow
 def test_the_experiments_run_at_a_tiny_size(tmp_path):
     flags = ["--tiny", "--cache-dir", str(tmp_path / "cache"), "--output", str(tmp_path), "--only"]
     deep_usps.main([*flags, "dt-mcml-2d", "pixels", "pca-30d", "lmnn-30d", "autoencoder-30d"])

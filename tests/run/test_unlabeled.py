@@ -103,6 +103,7 @@ def test_spreading_the_top_layer_leaves_the_unrolled_reconstruction_alone(rng):
     np.testing.assert_allclose(forward(down, z, "logistic"), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_make_up_for_few_labels(digits, tmp_path):
     x, y = digits[0].reshape(256, -1) / 16, digits[1]
     known = np.concatenate([np.flatnonzero(y == digit)[:2] for digit in range(10)])
@@ -120,6 +121,7 @@ def test_unlabelled_rows_make_up_for_few_labels(digits, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "model").transform(x), semi.transform(x))
 
 
+@pytest.mark.slow
 def test_no_labels_at_all_is_parametric_tsne(digits):
     x, y = digits[0].reshape(256, -1) / 16, digits[1]
     model = TEmbedding(2, hidden_layers=(64, 64), unlabeled=-1, random_state=0)
