@@ -14,7 +14,7 @@ from jtemb.run.callbacks import Progress
 from jtemb.run.files import cache_folder
 from jtemb.run.linear import scaled_beta
 
-_BETAS = (0.01, 0.001, 0.1)
+_BETAS = (0.01, 0.1, 0.001)
 _FEWEST_TO_CHOOSE_BETA = 50
 _MOST_TO_CHOOSE_BETA = 5000
 _FEWEST_FOR_DEEP = 200
@@ -42,10 +42,10 @@ def _choose_beta(trials: Trials, changes: Changes) -> Changes:
 def _for_rows(trials: Trials, choices: Choices) -> Changes:
     if choices.map == "deep":
         return choose_objective(trials.with_changes(_DEEP)) | _DEEP
-    deep = choices.map is None and len(trials.labels) >= _FEWEST_FOR_DEEP
-    changes = choose_objective(trials, [_DEEP | {"objective": "mcml"}] * deep)
-    linear_mcml = changes == {"objective": "mcml"}
-    return _choose_beta(trials, changes) if linear_mcml and choices.beta is None else changes
+    others = [{"objective": "mcml", "beta": beta} for beta in _BETAS[1:] if choices.beta is None]
+    if choices.map is None and len(trials.labels) >= _FEWEST_FOR_DEEP:
+        others.append(_DEEP | {"objective": "mcml"})
+    return choose_objective(trials, others)
 
 
 def pick_embedding(

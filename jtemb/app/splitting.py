@@ -18,7 +18,8 @@ from jtemb.run.voting import distinct_rows
 HELD_OUT_SHARE = 0.2
 _MOST_COPIES = 30
 _SKETCH = 64
-_MANY_COLUMNS = 8
+_FEWEST_COLUMNS, _MANY_COLUMNS = 4, 8
+_MANY_VALUES, _SAMPLE = 30, 5000
 
 
 class Split(NamedTuple):
@@ -29,13 +30,20 @@ class Split(NamedTuple):
     given: bool = False
 
 
-def _sketch(items: Items) -> np.ndarray:
-    """At most 64 numbers an item, whose distances are about those of the raw input."""
-    values = items.values
-    if isinstance(values, pd.DataFrame):
-        values = TableFeatures().fit_transform(values)
-    if not items.are_images:
-        values = (values - values.mean(axis=0)) / np.where(np.ptp(values, 0), values.std(0), 1)
+def _numbers(items: Items) -> np.ndarray:
+    table = isinstance(items.values, pd.DataFrame)
+    return np.asarray(TableFeatures().fit_transform(items.values) if table else items.values)
+
+
+def _fine_columns(rows: np.ndarray) -> np.ndarray:
+    """The standardised columns of many values. Unrelated rows often agree in the others."""
+    n_values = 1 + np.count_nonzero(np.diff(np.sort(rows[:_SAMPLE], axis=0), axis=0), axis=0)
+    fine = rows[:, n_values >= min(_MANY_VALUES, len(rows) / 2 + 1)]
+    return np.asarray((fine - fine.mean(axis=0)) / fine.std(axis=0))
+
+
+def _sketch(values: np.ndarray) -> np.ndarray:
+    """At most 64 numbers an item, whose distances are about those of the `values`."""
     rows = Rows.of(values)
     if rows.width <= _SKETCH:
         return rows.read().reshape(len(rows), -1)
@@ -59,8 +67,11 @@ def near_duplicates(items: Items) -> np.ndarray:
 
     A tight group that holds most of a class is that class, and only closer items are joined.
     """
-    sketch = _sketch(items)
-    first, kinds = distinct_rows(sketch)
+    values = _numbers(items)
+    fine = values if items.are_images else _fine_columns(values)
+    if fine[0].size < _FEWEST_COLUMNS:
+        return distinct_rows(values)[1]
+    first, kinds = distinct_rows(sketch := _sketch(fine))
     if len(first) < 4:
         return kinds
     distances, found = nearest_others(sketch[first], min(_MOST_COPIES + 1, len(first) - 1))

@@ -163,7 +163,7 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         for name, how in self.columns_.items():
             if "categories" in how:
                 words = _words(frame[name], how["categories"])
-                if len(others := words[~words.isin(how["categories"])]):
+                if len(others := words[~words.isin(how["categories"])].replace("", "(empty)")):
                     notes.append(
                         f"Column {name!r} has {len(others):,} value(s) that fit saw seldom or "
                         f"never, such as {others.iloc[0]!r}. They count as no category."

@@ -46,6 +46,8 @@ def test_given_groups_are_never_parted_and_coarse_rows_repeat_freely(rng):
     held = split_off(as_items(x, y, groups=groups), 0).held
     assert 20 <= held.sum() <= 60 and not set(groups[held]) & set(groups[~held])
     assert split_off(as_items(x, y), 0).groups is None
+    mixed = np.column_stack([rng.integers(2, size=(200, 4)).repeat(3, axis=1), rng.random(200)])
+    assert split_off(as_items(mixed, y), 0).groups is None
 
 
 def test_a_test_folder_is_measured_on_and_never_stored(command, folder, tmp_path):
