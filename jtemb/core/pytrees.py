@@ -1,6 +1,6 @@
 """Settings as pytrees: numbers are leaves, which can be swept, and sizes are static."""
 
-from dataclasses import MISSING, dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -16,5 +16,18 @@ def static(*, default: Any = MISSING) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: Class) -> Class:
     """A frozen dataclass that passes through `jit` and `vmap`."""
-    jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+    made: Any = dataclass(frozen=True)(cls)
+    fixed = [one.name for one in fields(made) if one.metadata.get("static")]
+    traced = [one.name for one in fields(made) if one.name not in fixed]
+
+    # Under `register_dataclass`, two classes of one shape have equal structures, and `jit` then
+    # now and again runs one's program for the other. So the class is part of the static data.
+    def flatten(value: Any) -> tuple[list[Any], Any]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(value, name)) for name in traced]
+        return children, (cls, *(getattr(value, name) for name in fixed))
+
+    def unflatten(settings: Any, children: Any) -> Any:
+        return made(**dict(zip([*traced, *fixed], [*children, *settings[1:]], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
     return cls

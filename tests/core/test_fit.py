@@ -151,6 +151,12 @@ def test_every_objective_reads_every_target_as_its_plain_similarity(rng):
         assert core.cmm(z, target, 1.0) == pytest.approx(-r, rel=1e-3)
 
 
+def test_two_targets_of_one_shape_never_share_a_program():
+    numbers = np.eye(3)
+    structures = [jax.tree.structure(make(numbers)) for make in (core.values, core.label_vectors)]
+    assert structures[0] != structures[1]
+
+
 def test_precision_reaches_a_maps_products_and_not_the_distances(rows):
     x, y = rows
     own = core.Map(core.linear(2).init, lambda w, x: x @ w.T).with_precision("bfloat16")
