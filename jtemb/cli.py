@@ -58,16 +58,19 @@ def _overview(
 
 
 def _open(
-    model: Path, data: Path, targets: list[tuple[Path | None, Sequence[str]]], **flags: Any
+    model: Path,
+    data: Path,
+    targets: list[tuple[Path | None, Sequence[str]]],
+    *,
+    exclude: list[str] | None,
+    flat: bool = False,
+    **flags: Any,
 ) -> "Job":
     check_targets(targets, [model, data, flags.get("labels")])
     from jtemb.app import verbs
     from jtemb.data.items import Reading
 
-    flat = flags.pop("flat", False)
-    return verbs.Job.open(
-        model, data, Reading(exclude=flags.pop("exclude") or (), **flags), flat=flat
-    )
+    return verbs.Job.open(model, data, Reading(exclude=exclude or (), **flags), flat=flat)
 
 
 @app.command()

@@ -91,24 +91,22 @@ def _name_wild_items(items: Items) -> None:
         note(f"Far outside the others' range, and kept from setting the scale: {named}.")
 
 
-def _classifier(
-    steps: list[Any], values: np.ndarray, labels: np.ndarray, groups: Any = None, **settings: Any
-) -> Pipeline:
+def _neighbors(
+    points: np.ndarray, labels: np.ndarray, groups: Any = None, **settings: Any
+) -> NeighborClassifier:
     neighbors = NeighborClassifier(unlabeled=NO_LABEL, random_state=0, **settings)
-    neighbors.fit(Pipeline(steps).transform(values) if steps else values, labels, groups)
-    return Pipeline([*steps, ("neighbors", neighbors)])
+    return neighbors.fit(points, labels, groups)
 
 
 def _flat_map(
-    measured: TEmbedding, values: np.ndarray, labels: np.ndarray, hooks: Hooks, seed: int
+    measured: TEmbedding, points: np.ndarray, labels: np.ndarray, hooks: Hooks, seed: int
 ) -> Pipeline:
-    """A small deep map from the embedding to 2-D; a linear one cannot keep many classes apart."""
-    points = measured.transform(values)
+    """A small deep map from its `points` to 2-D; a linear one cannot keep many classes apart."""
     flat = TEmbedding(
         2, hidden_layers=_FLAT_LAYERS, standardize=False, learn_alpha=False, random_state=seed
     ).fit(points, labels, hooks=hooks)
-    steps = _classifier([("embedding", flat)], points, labels).steps
-    return Pipeline([("measured", measured), *steps])
+    neighbors = _neighbors(flat.transform(points), labels)
+    return Pipeline([("measured", measured), ("embedding", flat), ("neighbors", neighbors)])
 
 
 def _catalog(items: Items, keep_items: bool, **parts: Any) -> Catalog:
@@ -158,23 +156,24 @@ def autofit(
     hooks, skewed = budget.hooks(progress, 1 if given else stages.MEASURING), is_skewed(known[1])
     embedding = first = clone(template).fit(*known[:2], hooks=hooks)
     k: Any = choices.neighbors or "auto"
-    measured = _classifier([("embedding", first)], *known, n_neighbors=k, balanced=skewed)
+    known_points = first.transform(known[0])
+    measured = _neighbors(known_points, *known[1:], n_neighbors=k, balanced=skewed)
     raw = items.values.reshape(len(items), -1)
-    plain = _classifier([], raw[train], *known[1:], balanced=skewed)
+    plain = _neighbors(raw[train], *known[1:], balanced=skewed)
     truth = (labels[held], None if groups is None else groups[held])
     report = {
         "items": len(items),
         "unlabelled": int((~items.labelled).sum()),
         "classes": len(set(labels[train])),
-        "held_out": class_report(measured.predict(values[held]), *truth),
+        "held_out": class_report(measured.predict(first.transform(values[held])), *truth),
         "raw_knn": class_report(plain.predict(raw[held]), *truth),
         "largest_class": float(np.unique(truth[0], return_counts=True)[1].max() / held.sum()),
         "skewed": skewed,
         "seed": choices.seed,
     }
-    flat_map = _flat_map(first, *known[:2], Hooks(progress), choices.seed)
+    flat_map = _flat_map(first, known_points, known[1], Hooks(progress), choices.seed)
 
-    held_out_names, k = items.names[held], measured["neighbors"].n_neighbors_
+    held_out_names, k = items.names[held], measured.n_neighbors_
     if given:
         items, values, held = items.subset(~held), values[~held], held[~held]
     elif not budget.spent():
@@ -187,7 +186,7 @@ def autofit(
     for fitted in (first, embedding):
         fitted.set_params(checkpoint_dir=None)
     points = embedding.transform(values)
-    neighbors = _classifier([], points, items.labels, n_neighbors=k).steps
+    neighbors = _neighbors(points, items.labels, n_neighbors=k)
     epochs = {"epochs": len(first.history_)} if choices.features == "conv" else {}
     report |= {
         "picked": {**picked, **chosen, **epochs, "neighbors": k},
@@ -195,5 +194,5 @@ def autofit(
         "cut_short": budget.cut_short,
     }
     parts = {"report": report, "flat_map": flat_map, "points": points, "held_out": held}
-    model = Pipeline([*steps, ("embedding", embedding), *neighbors])
+    model = Pipeline([*steps, ("embedding", embedding), ("neighbors", neighbors)])
     return Fitted(model, _catalog(items, keep_items, **parts), held_out_names)

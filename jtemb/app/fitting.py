@@ -100,12 +100,15 @@ def fit(
         # Wild rows are named once, by their own names, and not by each trial's numbers.
         warnings.simplefilter("ignore", WildRows)
         note(f"Fitting {len(items):,} items on {describe_devices()}.")
-        options: dict[str, Any] = {
-            "extra_images": extra,
-            "reused": reused,
-            "keep_items": keep_items,
-        }
-        return autofit(items, choices, budget, progress, **options)
+        return autofit(
+            items,
+            choices,
+            budget,
+            progress,
+            extra_images=extra,
+            reused=reused,
+            keep_items=keep_items,
+        )
 
 
 def save_or_rescue(fitted: Fitted, target: Path) -> str | None:

@@ -18,7 +18,7 @@ _BETAS = (0.01, 0.1, 0.001)
 _FEWEST_TO_CHOOSE_BETA = 50
 _MOST_TO_CHOOSE_BETA = 5000
 _FEWEST_FOR_DEEP = 200
-_DEEP: Changes = {"hidden_layers": (256, 128), "schedule": "paper", "pretrain": False}
+_DEEP: Changes = {"hidden_layers": (256, 128), "pretrain": False}
 
 
 def _network(symmetry: str, choices: Choices) -> TEmbedding:

@@ -73,10 +73,15 @@ class PairLoss:
         if not any(self.objective is own for own in NAMED_OBJECTIVES.values()):
             object.__setattr__(self, "objective", _Foreign(self.objective))
 
+    def kernel_alpha(self, alpha: Any) -> Any:
+        """Alpha as the kernel takes it: None for the Gaussian, and held still unless learned."""
+        if self.kernel != "t":
+            return None
+        return alpha if self.learn_alpha else lax.stop_gradient(alpha)
+
     def of_points(self, z: Array, y: Any, mask: Any, alpha: Any) -> Array:
-        alpha = alpha if self.learn_alpha else lax.stop_gradient(alpha)
         options = {} if self.normalization is None else {"normalization": self.normalization}
-        return self.objective(z, y, alpha if self.kernel == "t" else None, mask=mask, **options)
+        return self.objective(z, y, self.kernel_alpha(alpha), mask=mask, **options)
 
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
         rows = (batch.z, batch.y, batch.mask)
@@ -110,10 +115,8 @@ class CentreLoss:
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
         n_classes, d = params.head.shape
         points, centres = distance_factors(batch.z, params.head * (2 / d**0.5))
-        alpha = params.alpha if self.pairs.learn_alpha else lax.stop_gradient(params.alpha)
-        log_k = log_kernel(
-            jnp.maximum(matmul(points, centres.T), 0), alpha if self.pairs.kernel == "t" else None
-        )
+        alpha = self.pairs.kernel_alpha(params.alpha)
+        log_k = log_kernel(jnp.maximum(matmul(points, centres.T), 0), alpha)
         own = jax.nn.one_hot(batch.y, n_classes, dtype=log_k.dtype)
         errors = optax.softmax_cross_entropy(log_k, optax.smooth_labels(own, self.smoothing))
         return self.pairs(batch, params) + self.weight * errors.mean(where=batch.mask)

@@ -91,8 +91,9 @@ def _parts_to_read(places: list[Path], depth: int, fitting: bool) -> dict[str, b
     return {training[0]: False, others[0]: True} if fitting else {others[0]: False}
 
 
-def _class_depth(places: list[Path], depth: int, classes: Sequence[str]) -> int:
+def _class_depth(places: list[Path], classes: Sequence[str]) -> int:
     """Where the class folders are, below any folder that only wraps them."""
+    depth = 0
     while all(len(place.parts) > depth + 2 for place in places):
         tops = {_text(place.parts[depth]) for place in places}
         if len(tops) > 1 or tops <= set(classes):
@@ -138,7 +139,7 @@ def _laid_out(
     places: list[Path], reading: Reading, fitting: bool, notes: list[str]
 ) -> tuple[list[Path], np.ndarray, np.ndarray | None]:
     """The places to read, the folders' labels for them, and which are for measuring."""
-    depth, tested = _class_depth(places, 0, reading.classes), None
+    depth, tested = _class_depth(places, reading.classes), None
     if depth:
         notes.append(f"Reading the folders inside {'/'.join(places[0].parts[:depth])!r}.")
     if parts := _parts_to_read(places, depth, fitting):

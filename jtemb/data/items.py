@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 NO_LABEL = ""
+_PER_ITEM = ("values", "names", "labels", "groups", "tested")
 
 Layout = dict[str, Any]
 """How a model's data was read, so that later files are read alike. It is stored as JSON."""
@@ -63,8 +64,7 @@ class Items:
         return np.asarray(self.labels != NO_LABEL)
 
     def subset(self, marked: np.ndarray) -> Self:
-        each = ("values", "names", "labels", "groups", "tested")
-        parts = {name: x[marked] for name in each if (x := getattr(self, name)) is not None}
+        parts = {name: x[marked] for name in _PER_ITEM if (x := getattr(self, name)) is not None}
         pictures = self.thumbnails and [self.thumbnails[row] for row in np.flatnonzero(marked)]
         return replace(self, thumbnails=pictures, **parts)
 
@@ -75,7 +75,7 @@ def joined(batches: Sequence[Items]) -> Items:
         return batches[0]
     parts = {
         name: np.concatenate([getattr(batch, name) for batch in batches])
-        for name in ("values", "names", "labels", "groups", "tested")
+        for name in _PER_ITEM
         if getattr(batches[0], name) is not None
     }
     return replace(

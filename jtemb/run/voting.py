@@ -26,9 +26,9 @@ class Electorate:
     """The distinct stored points, and how many rows of each class lie at each."""
 
     def __init__(self, points: np.ndarray, labels: np.ndarray, n_classes: int) -> None:
-        first, self.kinds = distinct_rows(points)
-        self.points, self.sizes = points[first], np.bincount(self.kinds)
-        entries = (np.ones(len(labels)), (self.kinds, labels))
+        first, kinds = distinct_rows(points)
+        self.points, self.sizes = points[first], np.bincount(kinds)
+        entries = (np.ones(len(labels)), (kinds, labels))
         self.counts = sparse.csr_array(entries, shape=(len(first), n_classes))
 
     def search(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
