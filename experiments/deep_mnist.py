@@ -6,39 +6,35 @@ training images, and are what the deep map's defaults are chosen by.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
+from experiments.harness.cells import cell
 from experiments.harness.run import Run, start
-from experiments.slides.cells import method_cell, run_cell, slides_parser, slides_table
-from experiments.slides.methods import network_plan
-from experiments.slides.networks import sized
-from experiments.slides.splits import Split, mnist, validation_split
-from jtemb.core.loss import PairLoss
-from jtemb.objectives import OBJECTIVES
-from jtemb.run.schedules import adam_schedule
+from experiments.harness.splits import Split
+from experiments.slides.cells import method_cell, slides_parser, slides_table
+from experiments.slides.methods import VOTE, network
+from experiments.slides.splits import mnist, validation_split
 
 FEW_ROWS = 5000
 VARIANTS: dict[str, dict[str, Any]] = {
-    "random": {},
-    "random-no-dropout": {"dropout": 0.0},
-    "random-more-dropout": {"dropout": 0.4},
+    "random": {"pretrain": False},
+    "random-no-dropout": {"pretrain": False, "dropout": 0.0},
+    "random-more-dropout": {"pretrain": False, "dropout": 0.4},
     "rbm": {"pretrain": True},
     "rbm-more-dropout": {"pretrain": True, "dropout": 0.4},
 }
 
 
 def choices(run: Run, split: Split) -> None:
-    for objective, n_components in (("mcml", 2), ("nca", 30)):
-        loss = PairLoss(OBJECTIVES[objective])
-        base = sized(run, n_components, adam_schedule(len(split.train)), loss=loss, dropout=0.2)
+    for objective, d in (("mcml", 2), ("nca", 30)):
         for variant, changes in VARIANTS.items():
-            if run.wants(cell := f"choice-{objective}-{variant}"):
-                run_cell(run, cell, network_plan(run, replace(base, **changes)), [split])
+            if run.wants(name := f"choice-{objective}-{variant}"):
+                cell(run, name, network(run, d, objective=objective, **changes), [split], VOTE)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with start("deep_mnist", slides_parser(__doc__).parse_args(argv)) as run:
+    args = slides_parser(__doc__).parse_args(argv)
+    with start("deep_mnist", args, slides_epochs=args.slides_epochs) as run:
         whole = mnist(run)
         choices(run, validation_split(whole, FEW_ROWS))
         for method in ("dt-mcml", "umap"):

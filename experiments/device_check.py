@@ -20,7 +20,6 @@ from experiments.harness.provenance import provenance
 from experiments.harness.run import Run, parser, start
 from experiments.report import update_docs
 from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, core
-from jtemb.core.hardware import platform
 from jtemb.data import Dataset
 from jtemb.objectives import OBJECTIVES
 
@@ -43,7 +42,7 @@ def made_up(n_train: int, n_test: int, side: int) -> Dataset:
 
 
 class _OnMadeUpImages(Run):
-    def dataset(self, name: str) -> Dataset:
+    def dataset(self, name: str, side: int | None = None) -> Dataset:
         sizes = (self.size.train_images or 50_000, self.size.test_images or 10_000)
         return made_up(*sizes, 8 if self.tiny else 32)
 
@@ -108,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             failed = {k: v for k, v in errors.items() if not v <= TOLERANCES.get(k, _TOLERANCE)}
             record = {"result": {"errors": errors, "failed": list(failed)}, **provenance()}
             summary = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
-            run.record(f"{platform()}-agreement", asdict(run.size), [record], summary)
+            run.record(f"{jax.default_backend()}-agreement", asdict(run.size), [record], summary)
     if failed:
         raise SystemExit(f"Outside the tolerance: {failed}")
     if args.preset == "full" and args.output is None:

@@ -18,17 +18,12 @@ from jax.flatten_util import ravel_pytree
 from matplotlib.figure import Figure
 
 from experiments.harness.provenance import provenance
-from experiments.harness.run import parser, start
-from experiments.slides.margin import MarginLoss
-from jtemb import core
-from jtemb.app import plots
-from jtemb.core.batches import Batch
-from jtemb.core.kernels import KERNELS
-from jtemb.core.loss import Loss, PairLoss, Params
-from jtemb.core.maps.mlp import random_layers
+from experiments.harness.run import NoSuchCell, parser, start
+from experiments.slides.margin import Margin, targets_of
+from jtemb import core, figures
+from jtemb.core import Batch, PairLoss
 from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.objectives import NORMALIZATIONS, OBJECTIVES
-from jtemb.run.deep import Terms
 
 STEPS = np.logspace(-1, -10, 10)
 REPORTED_STEP = 1e-5
@@ -40,17 +35,16 @@ _N_MARGIN_ROWS = 24
 
 
 class Case(NamedTuple):
-    """`kind` is "linear", "deep", "autoencoder" or "mixed", which adds unlabelled rows."""
+    """`kind` is "linear", "deep", "margin", "autoencoder" or "mixed", with unlabelled rows."""
 
     kind: str
-    loss: Loss
+    loss: Any
     has_alpha: bool = True
     n_rows: int = _N_ROWS
 
 
-def _terms(terms: Terms, gaussian_inputs: bool = False) -> Loss:
-    weights = (terms.tsne or None, terms.autoencoder or None)
-    return SemiSupervisedLoss(PairLoss(), *weights, gaussian_inputs, "logistic")
+def _terms(tsne: float | None, autoencoder: float | None, gaussian_inputs: bool = False) -> Any:
+    return SemiSupervisedLoss(PairLoss(), tsne, autoencoder, gaussian_inputs, "logistic")
 
 
 CASES = {
@@ -58,14 +52,14 @@ CASES = {
         kind, PairLoss(OBJECTIVES[objective], kernel, normalization), kernel == "t"
     )
     for kind, objective, kernel, normalization in product(
-        ("linear", "deep"), OBJECTIVES, KERNELS, NORMALIZATIONS
+        ("linear", "deep"), OBJECTIVES, ("t", "gaussian"), NORMALIZATIONS
     )
 } | {
-    "term-tsne": Case("deep", _terms(Terms(tsne=1.0))),
-    "term-autoencoder": Case("autoencoder", _terms(Terms(autoencoder=1.0)), False),
-    "term-gaussian-autoencoder": Case("autoencoder", _terms(Terms(autoencoder=1.0), True), False),
-    "term-semi-supervised": Case("mixed", _terms(Terms(0.5, 2.0))),
-    "term-margin": Case("deep", MarginLoss(0.5), False, _N_MARGIN_ROWS),
+    "term-tsne": Case("deep", _terms(1.0, None)),
+    "term-autoencoder": Case("autoencoder", _terms(None, 1.0), False),
+    "term-gaussian-autoencoder": Case("autoencoder", _terms(None, 1.0, True), False),
+    "term-semi-supervised": Case("mixed", _terms(0.5, 2.0)),
+    "term-margin": Case("margin", PairLoss(Margin(0.5)), False, _N_MARGIN_ROWS),
 }
 
 
@@ -84,21 +78,26 @@ def _problem(case: Case) -> tuple[core.Map, Any, Any, Batch]:
         return core.linear(d), 0.5 * rng.normal(size=(d, _WIDTHS[0])), None, batch
     if case.kind == "mixed":
         batch = batch._replace(unlabeled=batch._replace(x=jnp.asarray(rng.random(x.shape))))
-    decoder = None if case.kind == "deep" else random_layers(jax.random.key(1), _WIDTHS[::-1])
+    if case.kind == "margin":
+        batch = batch._replace(y=jax.tree.map(jnp.asarray, targets_of(x, y)))
+    decoder = None
+    if case.kind in ("autoencoder", "mixed"):
+        decoder = core.mlp(_WIDTHS[-2:0:-1], _WIDTHS[0]).init(jax.random.key(1), x[:, :d])
     map_ = core.mlp(_WIDTHS[1:-1], d, activation="logistic")
-    return map_, random_layers(jax.random.key(0), _WIDTHS), decoder, batch
+    return map_, map_.init(jax.random.key(0), np.eye(_WIDTHS[0])), decoder, batch
 
 
 def relative_errors(case: Case, steps: Sequence[float]) -> dict[str, list[float]]:
     """|autodiff - differences| / |autodiff| at each step, for the weights and for alpha."""
     map_, *trained, batch = _problem(case)
-    problem = core.Method(map_, core.shuffle(case.n_rows, case.n_rows), case.loss).problem(batch)
+    method = core.Method(map_, core.shuffle(case.n_rows, case.n_rows), case.loss)
+    problem = method.problem(batch)
     flat, unflatten = ravel_pytree(trained)
-    point = jnp.append(flat, 2.5)
+    point, key = jnp.append(flat, 2.5), jax.random.key(0)
 
     def of_point(point: Array) -> Array:
         weights, head = unflatten(point[:-1])
-        params = Params(weights, jnp.log(point[-1]), head)
+        params = core.init(key, method, batch.x, alpha=point[-1], params=weights, head=head).params
         return problem.score(params, problem.embed(weights, None)[0], None)
 
     value_and_grad = jax.jit(jax.value_and_grad(of_point))
@@ -140,8 +139,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 errors[cell] = relative_errors(case, steps.tolist())
                 print(f"{cell:28}", *(f"{p} {e[reported]:.1e} " for p, e in errors[cell].items()))
         if not errors:
-            raise ValueError(f"No cell matches {' '.join(args.only)}.")
-        plots.save_figure(error_figure(errors, steps), run.figure("errors"))
+            raise NoSuchCell(run.name, set(args.only))
+        figures.save_figure(error_figure(errors, steps), run.figure("errors"))
         at_step = {
             cell: {p: e[reported] for p, e in parts.items()} for cell, parts in errors.items()
         }

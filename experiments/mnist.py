@@ -5,15 +5,23 @@ Cells are named DICTIONARY-OBJECTIVE-SHARE, such as P-mcml-100 or RP-cmm-1, and 
 
 from collections.abc import Sequence
 
-from experiments.harness.cells import dictionaries, label_share_table
 from experiments.harness.run import parser, start
+from experiments.harness.tables import dictionaries, label_share_table
+
+# A fifth of the rows holds about 60 errors, too few to tell the SVM's penalties apart.
+_SVM_FOLDS = 3
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with start("mnist", parser(__doc__).parse_args(argv)) as run:
         features_of = dictionaries(run, run.dataset("mnist"))
         label_share_table(
-            run, features_of, ("P", "RP"), early_stopping_on_subsets=True, pictured="P-cmm-1"
+            run,
+            features_of,
+            ("P", "RP"),
+            early_stopping_on_subsets=True,
+            pictured="P-cmm-1",
+            svm_folds=_SVM_FOLDS,
         )
 
 

@@ -8,7 +8,6 @@ gradient boosting; NAME.csv is in --data-dir, as docs/tables.md says. mnist-rows
 `objective="auto"` on 10,000 rows of MNIST's pixels, beside PCA.
 """
 
-import io
 import json
 import os
 import subprocess
@@ -16,8 +15,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,18 +32,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from experiments.harness.identity import data_digest
+from experiments.harness.command import command
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
-from jtemb import TEmbedding, cli
-from jtemb.app.autofit import autofit
-from jtemb.app.budget import Budget
-from jtemb.app.scouting import Choices
-from jtemb.data.arrays import read_arrays
-from jtemb.data.named import default_data_dir
+from experiments.harness.small_sets import SETS, few_shot_split, small_set
+from jtemb import TEmbedding
 
 TABLES = ("wine", "breast_cancer", "digits")
-SETS = ("textures", "faces", "objects")
 # Each table's column of labels. The last has no line of names, so its columns count from 0.
 WITH_GAPS = {
     "titanic": "survived",
@@ -117,29 +109,20 @@ def _descriptors(images: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def few_shot(run: Run, name: str) -> Record:
-    items = read_arrays((run.args.data_dir or default_data_dir()) / f"{name}.npz")
-    run.uses_data(name, data_digest(items.values, items.labels.astype(str)))
-    descriptors = _descriptors(items.values)
+    images, labels = small_set(run, name)
+    descriptors = _descriptors(images)
     grid = {"kernel": ["linear", "rbf"], "C": [0.1, 1, 10, 100, 1000]}
     scores: dict[str, list[float]] = {method: [] for method in ("jtemb", *descriptors)}
     picked = []
     first = run.args.first_split or 0
     for split in range(first, first + (5 if run.args.preset == "full" else 1)):
-        order = np.random.default_rng(split).permutation(len(items))
-        train = np.concatenate(
-            [order[items.labels[order] == c][:_SHOTS] for c in np.unique(items.labels)]
-        )
-        test, labels = np.setdiff1d(order, train), items.labels
-        shown = replace(
-            items,
-            values=items.values[train],
-            names=items.names[train],
-            labels=labels[train],
-            thumbnails=None,
-        )
-        model, catalog, _ = autofit(shown, Choices(), Budget(), run.progress)
-        scores["jtemb"].append(model.score(items.values[test], labels[test]))
-        picked.append(catalog.report["picked"])
+        train, test = few_shot_split(labels, _SHOTS, split)
+        with tempfile.TemporaryDirectory() as scratch:
+            known, unseen, model = (f"{scratch}/{file}" for file in ("a.npz", "b.npz", "model"))
+            np.savez(known, images=images[train], labels=labels[train])
+            np.savez(unseen, images=images[test], labels=labels[test])
+            picked.append(command("fit", known, "-o", model)["picked"])
+            scores["jtemb"].append(command("evaluate", model, unseen)["accuracy"])
         for method, values in descriptors.items():
             svm = GridSearchCV(SVC(), grid, cv=_SHOTS).fit(values[train], labels[train])
             scores[method].append(svm.score(values[test], labels[test]))
@@ -171,7 +154,7 @@ def table(run: Run, name: str) -> Record:
 
 def with_gaps(run: Run, name: str) -> Record:
     """Three folds. Boosting gets every column, with text as categories unless it has too many."""
-    path, label = (run.args.data_dir or default_data_dir()) / f"{name}.csv", WITH_GAPS[name]
+    path, label = run.data_dir / f"{name}.csv", WITH_GAPS[name]
     frame = pd.read_csv(path, na_values="?", header=None if label.isdigit() else 0)
     # The horses' last four columns describe the lesion that is to be predicted.
     frame = frame.rename(columns=str).iloc[:, :24]
@@ -186,8 +169,8 @@ def with_gaps(run: Run, name: str) -> Record:
         for held in folds == np.arange(3)[:, None]:
             frame[~held].to_csv(train, index=False)
             frame[held].to_csv(test, index=False)
-            picked.append(_in_process("fit", train, "--label", label, "-o", model)["picked"])
-            said = [row["label"] for row in _in_process("predict", model, test)]
+            picked.append(command("fit", train, "--label", label, "-o", model)["picked"])
+            said = [row["label"] for row in command("predict", model, test)]
             boosted = HistGradientBoostingClassifier(random_state=0).fit(x[~held], y[~held])
             right[:, held] = np.array([said, boosted.predict(x[held])]) == y[held].to_numpy()
     return {
@@ -198,13 +181,6 @@ def with_gaps(run: Run, name: str) -> Record:
         "standard_error": _percent(np.std(right[0] - right[1]) / np.sqrt(len(y))),
         "picked": picked,
     }
-
-
-def _in_process(*arguments: str) -> Any:
-    with redirect_stdout(io.StringIO()) as printed:
-        if cli.run([*arguments, "--json"]):
-            raise ValueError(f"jtemb {arguments[0]} failed.")
-    return json.loads(printed.getvalue())
 
 
 def mnist_rows(run: Run) -> Record:
@@ -221,7 +197,9 @@ def mnist_rows(run: Run) -> Record:
 
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parser(__doc__, sizes=False)
-    flags.add_argument("--sets", nargs="+", default=SETS, metavar="NAME", help="small image sets")
+    flags.add_argument(
+        "--sets", nargs="+", default=list(SETS), metavar="NAME", help="small image sets"
+    )
     flags.add_argument("--first-split", type=int, help="other splits, for developing the defaults")
     args = flags.parse_args(argv)
     cells: dict[str, Callable[[Run], Record]] = {

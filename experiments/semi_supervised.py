@@ -7,71 +7,44 @@ defaults are chosen by.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
+from experiments.harness.cells import cell
+from experiments.harness.run import Run, start
+from experiments.harness.splits import NO_LABEL, Split, stratified
+from experiments.slides.cells import slides_parser
+from experiments.slides.methods import VOTE, network
+from experiments.slides.splits import mnist, validation_split
 
-from experiments.harness.cache import hash_arrays
-from experiments.harness.cells import percent, summarize
-from experiments.harness.protocol import describe, stratified
-from experiments.harness.run import Record, Run, start
-from experiments.slides import networks
-from experiments.slides.cells import K, slides_parser
-from experiments.slides.splits import Split, mnist, validation_split
-from jtemb.classify import knn_accuracies
-from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
-from jtemb.run.schedules import adam_schedule
+Weights = tuple[float, float]
+"""Of the t-SNE term and of the autoencoder term."""
 
 _DIMENSIONS = 30
 _CHOICE_ROWS = 5000
 _SHARES = {"full": 0.01, "quick": 0.05, "tiny": 0.25}
-CELLS = {
-    "none": Terms(),
-    "both": DEFAULT_TERMS,
-    "tsne": replace(DEFAULT_TERMS, autoencoder=0.0),
-    "autoencoder": replace(DEFAULT_TERMS, tsne=0.0),
+CELLS: dict[str, Weights] = {"none": (0, 0), "both": (3, 1), "tsne": (3, 0), "autoencoder": (0, 1)}
+CHOICES: dict[str, Weights] = {
+    f"choice-tsne{tsne}-autoencoder{autoencoder}": (tsne, autoencoder)
+    for tsne, autoencoder in ((0, 0), (1, 1), (3, 1), (10, 1), (30, 1), (10, 10))
 }
-CHOICES = [Terms(), *(Terms(tsne, 1.0) for tsne in (1.0, 3.0, 10.0, 30.0)), Terms(10.0, 10.0)]
 
 
-def choice_name(terms: Terms) -> str:
-    return f"choice-tsne{terms.tsne:g}-autoencoder{terms.autoencoder:g}"
-
-
-def terms_cell(run: Run, cell: str, split: Split, terms: Terms, n_labels: int, seeds: int) -> None:
-    n_rows = len(split.train)
-    schedule = adam_schedule(n_rows, UNLABELED_EPOCHS) if terms else adam_schedule(n_labels)
-    settings = networks.sized(run, _DIMENSIONS, schedule, pretrain=True, terms=terms)
-    described = {**split.described, "fit": describe(settings), "labels": n_labels, "k": K}
-
-    def one_subset(seed: int) -> Record:
-        labelled = stratified(split.train.labels, n_labels / n_rows, seed)[0]
-
-        def compute() -> Record:
-            # The seed draws the labels alone, so that every run starts from the same RBMs.
-            network = networks.fitted(run, split, settings, 0, labelled)
-            known, test = split.train.subset(labelled), split.test
-            points = network.embed(test.rows), network.embed(known.rows)
-            accuracy = knn_accuracies(points[0], test.labels, points[1], known.labels, [K])[K]
-            return {"seed": seed, "accuracy": percent(accuracy), **network.facts}
-
-        return run.measured({**described, "labelled": hash_arrays(np.asarray(labelled))}, compute)
-
-    runs = [one_subset(seed) for seed in range(seeds)]
-    run.record(cell, described, runs, summarize(runs))
+def terms_cell(run: Run, name: str, split: Split, n_labels: int, n_draws: int) -> None:
+    tsne, autoencoder = (CELLS | CHOICES)[name]
+    model = network(run, _DIMENSIONS, tsne_weight=tsne, autoencoder_weight=autoencoder)
+    # The seed draws the labels alone, so that every run starts from the same RBMs.
+    model.set_params(pretrain=True, unlabeled=NO_LABEL, random_state=0)
+    draws = [stratified(split.y, n_labels / len(split.y), seed) for seed in range(n_draws)]
+    cell(run, name, model, [split.labelling(rows) for rows in draws], VOTE)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with start("semi_supervised", slides_parser(__doc__).parse_args(argv)) as run:
         whole = mnist(run)
-        n_labels = round(_SHARES[run.args.preset] * len(whole.train))
-        reduced = validation_split(whole, _CHOICE_ROWS)
-        for terms in CHOICES:
-            if run.wants(cell := choice_name(terms)):
-                terms_cell(run, cell, reduced, terms, n_labels, 1)
-        for cell, terms in CELLS.items():
-            if run.wants(cell):
-                terms_cell(run, cell, whole, terms, n_labels, run.args.repeats or run.size.seeds)
+        n_labels = round(_SHARES[run.args.preset] * len(whole.y))
+        for name in filter(run.wants, CHOICES):
+            terms_cell(run, name, validation_split(whole, _CHOICE_ROWS), n_labels, 1)
+        for name in filter(run.wants, CELLS):
+            terms_cell(run, name, whole, n_labels, run.args.repeats or run.size.seeds)
 
 
 if __name__ == "__main__":

@@ -16,13 +16,12 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import kneighbors_graph
 
-from experiments.harness.features import dictionary_images, features_at_size
-from experiments.harness.protocol import paper_settings
-from experiments.harness.reduced import REDUCED, reduced_data, validation_cell
+from experiments.harness.features import dictionary_images, featured, paper_features
+from experiments.harness.protocol import paper_embedding
+from experiments.harness.reduced import REDUCED, reduced_images, validation_cell
 from experiments.harness.run import Record, Run, parser, start
 from experiments.stl10 import load_stl10
-from jtemb.app import plots
-from jtemb.run.linear import pooled
+from jtemb import figures
 
 _NEIGHBORS = 5
 _GAMMA = 1.0
@@ -58,15 +57,17 @@ def swiss_roll(run: Run) -> None:
     representations = {"kernel PCA": lambda x: rbf_kernel(x, gamma=_GAMMA), "MVU": unfolded_kernel}
     results = {}
     for place, (name, represent) in enumerate(representations.items()):
-        kernel, _ = run.cache.kept(
+        kernel, _ = run.cache.array(
             "kernels", {**settings, "method": name}, partial(represent, points)
         )
         flat = KernelPCA(2, kernel="precomputed").fit_transform(kernel)
         results[name] = round(abs(float(spearmanr(flat[:, 0], angle).statistic)), 3)
         axes = figure.add_subplot(1, 3, place + 2)
         axes.scatter(flat[:, 0], flat[:, 1], c=angle, s=14)
-        plots.finish_map(axes, f"{name}: rank correlation {results[name]:.2f} with the roll")
-    plots.save_figure(figure, run.figure("swiss-roll"))
+        title = f"{name}: rank correlation {results[name]:.2f} with the roll"
+        axes.set(title=title, xticks=[], yticks=[])
+        axes.set_aspect("equal", adjustable="datalim")
+    figures.save_figure(figure, run.figure("swiss-roll"))
     record: Record = run.measured({**settings, "swiss_roll": results}, lambda: results)
     run.record("swiss-roll", settings, [record], str(results))
 
@@ -76,13 +77,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         if run.wants("swiss-roll"):
             swiss_roll(run)
         for cell in filter(run.wants, ("own-dictionary", "transferred-dictionary")):
-            data = reduced_data(run)
-            source = data if cell == "own-dictionary" else load_stl10(run)
-            features = features_at_size(run, data, dictionary_images(source))
-            settings = pooled(
-                paper_settings(run, "mcml"), features.train.shape, run.size.pooled_epochs
-            )
-            validation_cell(run, cell, features, settings)
+            sources = None if cell == "own-dictionary" else dictionary_images(load_stl10(run))
+            features = featured(run, reduced_images(run), paper_features(run), sources)
+            validation_cell(run, cell, paper_embedding(run, "mcml", "pooled"), features)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"jtemb.estimators.{_HOMES[name]}"), name)
-    if name in ("classify", "core", "data", "embedding", "features", "objectives"):
+    if name in ("classify", "core", "data", "embedding", "features", "figures", "objectives"):
         return import_module(f"jtemb.{name}")
     raise AttributeError(f"module 'jtemb' has no attribute {name!r}")
 

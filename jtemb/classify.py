@@ -2,6 +2,6 @@
 
 from jtemb.run.hamming import hamming_neighbors
 from jtemb.run.neighbors import knn_accuracies, nearest_neighbors
-from jtemb.run.svm import fit_svm
+from jtemb.run.svm import fit_svm, svm_path
 
-__all__ = ["fit_svm", "hamming_neighbors", "knn_accuracies", "nearest_neighbors"]
+__all__ = ["fit_svm", "hamming_neighbors", "knn_accuracies", "nearest_neighbors", "svm_path"]

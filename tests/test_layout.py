@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"core"},
     {"run"},
-    {"data", "classify", "embedding", "features", "objectives"},
+    {"data", "classify", "embedding", "features", "figures", "objectives"},
     {"estimators"},
     {"app"},
     {"cli"},

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
 
+import jax
+
 from experiments.benchmarks import minibatch, peers, pipeline, releases, scale, stages
 from experiments.benchmarks.isolation import in_fresh_process
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run
-from jtemb.core.hardware import platform
 
 # A TPU belongs to one process. These cells start processes, so they come before this one opens it.
 IN_OTHER_PROCESSES: dict[str, Callable[[Run], Record]] = {
@@ -35,7 +36,7 @@ IN_THIS_PROCESS: dict[str, Callable[[Run], Record]] = {
 
 
 def _open_device() -> Record:
-    return {"platform": platform(), "origin": provenance()}
+    return {"platform": jax.default_backend(), "origin": provenance()}
 
 
 @cache

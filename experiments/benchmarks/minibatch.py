@@ -1,5 +1,6 @@
 """One minibatch of training, beside the dense objective under jaxopt's defaults."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,27 +11,21 @@ import numpy as np
 from jax import Array
 
 from experiments.benchmarks.timing import once, side_by_side, square_product, stage_record
-from experiments.harness.features import features_at_size
+from experiments.harness.features import featured, paper_features
 from experiments.harness.run import Record, Run
+from experiments.harness.splits import Split
 from jtemb import core
-from jtemb.core.batches import Batch
-from jtemb.core.kernels import default_alpha, log_kernel
-from jtemb.core.loss import PairLoss, Params
-from jtemb.core.maps.linear import PAPER_START_SCALE
-from jtemb.core.solvers.base import Report
-from jtemb.core.solvers.minimize import import_jaxopt
-from jtemb.core.train import State
 from jtemb.objectives import OBJECTIVES
-from jtemb.run.variables import preconditioner_of
 
+_START_SCALE = 1e-3
 _BETA = 0.01
 _MOST_ITERATIONS = 40
 
 
-def dense_loss(params: Params, x: Array, y: Array, objective: str) -> Array:
+def dense_loss(params: Any, x: Array, y: Array, objective: str) -> Array:
     z = x @ params.weights.T
     norms = jnp.sum(z * z, axis=1)
-    log_k = log_kernel(jnp.maximum(norms[:, None] + norms - 2 * z @ z.T, 0), params.alpha)
+    log_k = core.log_kernel(jnp.maximum(norms[:, None] + norms - 2 * z @ z.T, 0), params.alpha)
     off_diagonal = ~jnp.eye(len(z), dtype=bool)
     alike = (y[:, None] == y) & off_diagonal
     log_q = log_k - jax.nn.logsumexp(log_k, where=off_diagonal)
@@ -48,27 +43,30 @@ def dense_loss(params: Params, x: Array, y: Array, objective: str) -> Array:
 def minibatch(run: Run, objective: str) -> Record:
     n_rows = min(run.size.batch_size, run.size.train_images or run.size.batch_size)
     sized = replace(run, size=replace(run.size, train_images=n_rows, test_images=n_rows))
-    features = features_at_size(sized, sized.dataset("cifar10"), method="random")
-    x, y = jnp.asarray(features.train.read()), jnp.asarray(features.data.train_labels)
+    images = Split.of(sized.dataset("cifar10"))
+    features = featured(run, images, paper_features(run, dictionary="random"))
+    x, y = jnp.asarray(features.x), jnp.asarray(features.y)
     shape = (run.size.dimensions, x.shape[1])
-    weights = PAPER_START_SCALE * np.random.default_rng(0).standard_normal(shape, np.float32)
-    first = Params(jnp.asarray(weights), jnp.log(jnp.float32(default_alpha(shape[0]))))
+    weights = _START_SCALE * np.random.default_rng(0).standard_normal(shape, np.float32)
+    line, key, step = core.linear(shape[0]), jax.random.key(0), jax.jit(core.step)
+    start = core.init(key, core.Method(line, core.shuffle(n_rows, n_rows)), x, params=weights)
+    first = start.params
 
-    dense_solver = import_jaxopt().LBFGS(partial(dense_loss, objective=objective), maxiter=10)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        import jaxopt
+    dense_solver = jaxopt.LBFGS(partial(dense_loss, objective=objective), maxiter=10)
     dense = jax.jit(dense_solver.run)
     baseline = side_by_side(1, dense=lambda: dense(first, x, y))["dense"]
     target = float(baseline.value.state.value)
 
-    loss, batch = PairLoss(OBJECTIVES[objective]), Batch(x, y, jnp.ones(n_rows, bool))
-    line, key, step = core.linear(shape[0]), jax.random.key(0), jax.jit(core.step)
+    loss, batch = core.PairLoss(OBJECTIVES[objective]), core.Batch(x, y, jnp.ones(n_rows, bool))
     # A fit makes its preconditioner once, from rows that are mostly not the minibatch's.
-    setup = once(lambda: preconditioner_of(key, features.test))
+    setup = once(lambda: core.fit_preconditioner(key, np.asarray(features.test_x[:4096])))
 
-    def solve(shrink: Any, n_iterations: int) -> Report:
+    def solve(shrink: Any, n_iterations: int) -> Any:
         solver = core.lbfgs(n_iterations, preconditioner=shrink)
         method = core.Method(line, core.shuffle(n_rows, n_rows), loss, solver, _BETA)
-        report: Report = step(key, method, State(first, None), batch)[1]
-        return report
+        return step(key, method, start, batch)[1]
 
     works, iterations, compiling = {}, {}, {}
     for name, shrink in {"jtemb": None, "preconditioned": jax.device_put(setup.value)}.items():

@@ -19,7 +19,8 @@ from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalys
 from experiments.benchmarks.isolation import in_fresh_process
 from experiments.benchmarks.releases import probe, trees
 from experiments.harness.run import ROOT, Record, Run
-from experiments.slides.splits import Split, mnist, usps
+from experiments.harness.splits import Split
+from experiments.slides.splits import mnist, usps
 
 _N_ROWS = 10_000
 _DIMENSIONS = 30
@@ -32,11 +33,10 @@ QUICK_NETWORK = {"hidden_layers": (256, 128, 128), "learning_rate": 0.005}
 
 @contextmanager
 def _saved(split: Split) -> Iterator[str]:
-    train, test = split.train, split.test
+    x, y = split.train()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.npz")
-        x, test_x = (part.rows.read(dtype=np.float32) for part in (train, test))
-        np.savez(path, x=x, y=train.labels, test_x=test_x, test_y=test.labels)
+        np.savez(path, x=x, y=y, test_x=split.test_x, test_y=split.test_y)
         yield str(path)
 
 

@@ -11,7 +11,6 @@ from experiments.harness.provenance import Stopwatch
 from experiments.harness.run import Record, Run, Size
 from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, preset
 from jtemb.data import Dataset
-from jtemb.estimators.presets import BEST_ATOMS
 
 _K = 15
 
@@ -54,5 +53,5 @@ def _best_job(data: Dataset, n_atoms: int) -> Record:
 
 
 def best_preset(run: Run) -> Record:
-    n_atoms = BEST_ATOMS if run.args.preset == "full" else run.size.atoms
+    n_atoms = preset("best")["features"].n_atoms if run.args.preset == "full" else run.size.atoms
     return in_fresh_process(_best_job, run.dataset("cifar10"), n_atoms)

@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-
-from jtemb.core.hardware import on_cpu
-from jtemb.core.numerics import matmul
 
 
 class Timing(NamedTuple):
@@ -50,8 +48,11 @@ def side_by_side(repeats: int, **works: Callable[[], Any]) -> dict[str, Timing]:
 
 def square_product() -> tuple[Callable[[], Any], float]:
     """A large float32 product to time, and its floating-point operations."""
-    side = 3072 if on_cpu() else 16_384
-    square, product = jnp.ones((side, side), jnp.float32), jax.jit(matmul)
+    side = 3072 if jax.default_backend() == "cpu" else 16_384
+    square, product = (
+        jnp.ones((side, side), jnp.float32),
+        jax.jit(partial(jnp.matmul, precision="highest")),
+    )
     return lambda: product(square, square), 2.0 * side**3
 
 

@@ -6,16 +6,15 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from experiments.beyond import maps
 from experiments.harness.cache import Settings
-from experiments.harness.cells import percent
-from experiments.harness.features import Features
+from experiments.harness.cells import fitted, percent
+from experiments.harness.identity import describe
 from experiments.harness.run import Record, Run
-from jtemb import BinaryCodes
-from jtemb.run.batches import Labeled
-from jtemb.run.hashing import MOST_DIRECTIONS
+from experiments.harness.splits import Split
+from jtemb import BinaryCodes, TEmbedding
 
 N_BITS = 64
+_DIRECTIONS = 256
 NOISES = (0.0, 1.0, 2.0, 4.0)
 
 Hasher = Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]]
@@ -48,31 +47,28 @@ def _itq(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _cell(
-    run: Run, cell: str, features: Features, below: maps.Map, hasher: Hasher, about: Settings
+    run: Run, cell: str, split: Split, below: TEmbedding, hasher: Hasher, about: Settings
 ) -> None:
-    data, everything = features.data, np.arange(len(features.train))
-    identity = features.identity(everything)
-    described = {"below": below.settings, "bits": N_BITS, **about}
+    described = {"features": split.settings, "below": describe(below), "bits": N_BITS, **about}
 
     def compute() -> Record:
-        embed = below.fit(Labeled(features.train, data.train_labels), identity, 0)[0]
-        train, test = embed(features.train), embed(features.test)
+        model = fitted(run, below, split.x, split.y, 0)
+        train, test = model.transform(split.x), model.transform(split.test_x)
         started = time.perf_counter()
         encode = hasher(train)
         seconds = round(time.perf_counter() - started, 1)
-        score = mean_average_precision(
-            encode(test), data.test_labels, encode(train), data.train_labels
-        )
+        score = mean_average_precision(encode(test), split.test_y, encode(train), split.y)
         return {"map": percent(score), "fit_seconds": seconds}
 
-    record = run.measured({**identity, **described}, compute)
-    summary = f"mean average precision {record['result']['map']:.2f}%"
-    run.record(cell, {**features.described(), **described}, [record], summary)
+    record = run.measured(described, compute)
+    run.record(cell, described, [record], f"mean average precision {record['result']['map']:.2f}%")
 
 
-def run_cells(run: Run, on_test: Callable[[], Features], held_out: Callable[[], Features]) -> None:
+def run_cells(
+    run: Run, best: TEmbedding, on_test: Callable[[], Split], held_out: Callable[[], Split]
+) -> None:
     """Both methods start from the same principal components, as each would take them itself."""
-    principal = maps.principal(MOST_DIRECTIONS)
+    principal = TEmbedding(_DIRECTIONS, objective="pca", standardize=False)
     for noise in NOISES:
         if run.wants(cell := f"choice-noise-{noise:g}"):
             _cell(run, cell, held_out(), principal, _autoencoder(noise), {"noise": noise})
@@ -81,8 +77,6 @@ def run_cells(run: Run, on_test: Callable[[], Features], held_out: Callable[[], 
     if find_spec("faiss"):
         hashers["itq"] = (_itq, {})
     for name, (hasher, about) in hashers.items():
-        if run.wants(cell := f"codes-{name}"):
-            _cell(run, cell, on_test(), principal, hasher, {"method": name, **about})
-        if run.wants(cell := f"codes-{name}-supervised"):
-            best = maps.linear(run, maps.best_settings(run, on_test().train.shape))
-            _cell(run, cell, on_test(), best, hasher, {"method": name, **about})
+        for cell, below in ((f"codes-{name}", principal), (f"codes-{name}-supervised", best)):
+            if run.wants(cell):
+                _cell(run, cell, on_test(), below, hasher, {"method": name, **about})

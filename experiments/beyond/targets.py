@@ -1,23 +1,20 @@
-"""The "best" preset on each test set, and the choices made for it at full size."""
+"""The "best" presets on each test set, and the choices made for them at full size."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
-import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
-from experiments.beyond import codes, maps
-from experiments.beyond.ablation import flat_map
-from experiments.beyond.features import stack_features
-from experiments.harness.cells import summarize
-from experiments.harness.features import Features, features_at_size
-from experiments.harness.protocol import scheduled_settings, stratified, svm_run
+from experiments.beyond import codes
+from experiments.harness.cells import cell
+from experiments.harness.features import featured, paper_features
+from experiments.harness.presets import flattened, preset_features, sized_preset
+from experiments.harness.protocol import paper_embedding, svm_cell
 from experiments.harness.run import Run
+from experiments.harness.splits import Split
 from experiments.stl10 import folds, load_stl10
-from jtemb.core.patches.layer import Recipe, two_layers
-from jtemb.estimators.presets import BEST_ATOMS
 
-_ATOMS = {"full": BEST_ATOMS, "quick": 64, "tiny": 8}
 _SHARES = {"full": 0.01, "quick": 0.1, "tiny": 0.25}
 # The penalties to try for each percentage of the labels that a validation part leaves.
 BETAS = {
@@ -27,101 +24,55 @@ BETAS = {
 }
 
 
-def best_recipe(run: Run) -> Recipe:
-    return two_layers(_ATOMS[run.args.preset])
+def _held_out(features: Split) -> Split:
+    return features.validation(None, len(features.y) // 5)
 
 
-def half_recipe(run: Run) -> Recipe:
-    """Half the atoms, which at full size is `LayeredFeatures()`."""
-    return two_layers(_ATOMS[run.args.preset] // 2)
+def _features(run: Run, data: str, model: Pipeline) -> Callable[[], Split]:
+    return cache(lambda: preset_features(run, run.dataset(data), model))
 
 
-def held_out(features: Features) -> Features:
-    """The last fifth of the training rows in place of the test set."""
-    data, rows = features.data, np.arange(len(features.train))
-    train, held = np.split(rows, [len(rows) * 4 // 5])
-    return replace(
-        features,
-        data=replace(
-            data, train_labels=data.train_labels[train], test_labels=data.train_labels[held]
-        ),
-        train=features.train.subset(train),
-        test=features.train.subset(held),
-        settings={**features.settings, "held_out": len(held)},
-    )
+def _best(run: Run, preset: str) -> None:
+    model, suffix = sized_preset(run, preset), preset.removeprefix("best")
+    line, features = model["embedding"], _features(run, "cifar10", model)
+    if run.wants(name := f"choice-best{suffix}"):
+        cell(run, name, line, [_held_out(features())])
+    if run.wants(name := f"cifar10{suffix}"):
+        cell(run, name, line, [features()])
+    if run.wants(name := f"cifar10-1{suffix}"):
+        cell(run, name, line, features().shares(_SHARES[run.args.preset], run.size.seeds))
+    if run.wants(name := f"cifar10-2d{suffix}"):
+        cell(run, name, flattened(line), [features()])
+    if run.wants(name := f"stl10{suffix}"):
+        whole = preset_features(run, data := load_stl10(run), model)
+        cell(run, name, line, [whole.subset(rows) for rows in folds(run, data)])
+    if preset == "best" and run.wants("mnist"):
+        cell(run, "mnist", line, [_features(run, "mnist", model)()])
 
 
-def _best_cell(
-    run: Run,
-    cell: str,
-    features_of: Callable[[], Features],
-    row_sets_of: Callable[[Features], list[np.ndarray]] = lambda features: [],
-    *,
-    flat: bool = False,
-) -> None:
-    if not run.wants(cell):
-        return
-    features = features_of()
-    row_sets = row_sets_of(features)
-    shape = (len(row_sets[0]) if row_sets else len(features.train), features.train.width)
-    map_ = maps.linear(run, maps.best_settings(run, shape))
-    maps.map_cell(
-        run, cell, features, maps.then(map_, flat_map(run, shape[0])) if flat else map_, row_sets
-    )
-
-
-def _beta_choices(run: Run, features_of: Callable[[], Features]) -> None:
+def _with_half_the_atoms(run: Run) -> None:
+    model = sized_preset(run, "best")
+    model.set_params(features__n_atoms=model["features"].n_atoms // 2)
+    line, features = model["embedding"], _features(run, "cifar10", model)
     for percent, betas in BETAS.items():
         for beta in betas:
-            if not run.wants(cell := f"choice-beta-{percent}-{beta:g}"):
-                continue
-            features, seeds = features_of(), range(run.size.seeds if percent == 1 else 1)
-            share = max(percent / 100, _SHARES[run.args.preset])
-            row_sets = [stratified(features.data.train_labels, share, seed)[0] for seed in seeds]
-            best = maps.best_settings(run, (len(row_sets[0]), features.train.width))
-            maps.map_cell(run, cell, features, maps.linear(run, replace(best, beta=beta)), row_sets)
-
-
-def _cifar10(run: Run, mirror: bool) -> None:
-    features = cache(
-        lambda: stack_features(run, run.dataset("cifar10"), best_recipe(run), mirror=mirror)
-    )
-
-    def few(features: Features) -> list[np.ndarray]:
-        labels, share = features.data.train_labels, _SHARES[run.args.preset]
-        return [stratified(labels, share, seed)[0] for seed in range(run.size.seeds)]
-
-    suffix = "-mirror" * mirror
-    _best_cell(run, f"choice-best{suffix}", lambda: held_out(features()))
-    _best_cell(run, f"cifar10{suffix}", features)
-    _best_cell(run, f"cifar10-1{suffix}", features, few)
-    _best_cell(run, f"cifar10-2d{suffix}", features, flat=True)
-
-
-def _cifar10_half(run: Run) -> None:
-    features = cache(lambda: stack_features(run, run.dataset("cifar10"), half_recipe(run)))
-    _beta_choices(run, lambda: held_out(features()))
-    _best_cell(run, "choice-half", lambda: held_out(features()))
-    _best_cell(run, "cifar10-half", features)
-    codes.run_cells(run, features, lambda: held_out(features()))
-    if run.wants(cell := "cifar10-svm"):
-        runs = [svm_run(run, features(), np.arange(len(features().train)), 0)]
-        run.record(cell, features().described(), runs, summarize(runs))
+            if run.wants(name := f"choice-beta-{percent}-{beta:g}"):
+                share = max(percent / 100, _SHARES[run.args.preset])
+                splits = _held_out(features()).shares(share, run.size.seeds if percent == 1 else 1)
+                cell(run, name, clone(line).set_params(beta=beta), splits)
+    if run.wants("choice-half"):
+        cell(run, "choice-half", line, [_held_out(features())])
+    if run.wants("cifar10-half"):
+        cell(run, "cifar10-half", line, [features()])
+    if run.wants("cifar10-svm"):
+        svm_cell(run, "cifar10-svm", [features()])
+    codes.run_cells(run, line, features, lambda: _held_out(features()))
 
 
 def run_cells(run: Run) -> None:
-    _cifar10_half(run)
-    for mirror in (False, True):
-        _cifar10(run, mirror)
-
-    def stl10(mirror: bool) -> Features:
-        return stack_features(run, load_stl10(run), best_recipe(run), mirror=mirror)
-
-    for cell, mirror in (("stl10", False), ("stl10-mirror", True)):
-        _best_cell(run, cell, partial(stl10, mirror), lambda features: folds(run, features.data))
-
-    _best_cell(run, "mnist", lambda: stack_features(run, run.dataset("mnist"), half_recipe(run)))
-    if run.wants(cell := "mnist-2d"):
-        features = features_at_size(run, run.dataset("mnist"))
-        first = maps.linear(run, scheduled_settings(run, "mcml", features.train.shape, "pooled"))
-        maps.map_cell(run, cell, features, maps.then(first, flat_map(run, len(features.train))))
+    _with_half_the_atoms(run)
+    for preset in ("best", "best-mirror"):
+        _best(run, preset)
+    if run.wants("mnist-2d"):
+        features = featured(run, Split.of(run.dataset("mnist")), paper_features(run))
+        cell(run, "mnist-2d", flattened(paper_embedding(run, "mcml", "pooled")), [features])

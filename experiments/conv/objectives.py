@@ -13,11 +13,9 @@ from sklearn.preprocessing import normalize
 
 from experiments.harness.cache import hash_arrays
 from experiments.harness.cells import mean_and_deviation, percent
-from experiments.harness.identity import data_digest
 from experiments.harness.run import Record, Run
+from experiments.harness.small_sets import small_set
 from jtemb import NeighborClassifier, classify, core
-from jtemb.data.arrays import read_arrays
-from jtemb.data.named import default_data_dir
 
 WIDTHS = (24, 48, 96)
 DIMENSIONS = (2, 50)
@@ -82,9 +80,8 @@ def _unseen(run: Run) -> Task:
         data = run.dataset("digits")
         images, labels = data.train_images, data.train_labels
     else:
-        items = read_arrays((run.args.data_dir or default_data_dir()) / "objects.npz")
-        run.uses_data("objects", data_digest(items.values, items.labels.astype(str)))
-        images, labels = items.values, np.unique(items.labels.astype(int), return_inverse=True)[1]
+        images, names = small_set(run, "objects")
+        labels = np.unique(names.astype(int), return_inverse=True)[1]
     images, known = _halved(images), labels <= labels.max() // 2
     return Task(
         images[known], labels[known], images[~known], labels[~known], _UNSEEN_EPOCHS, "none"

@@ -12,8 +12,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 import jtemb
 from experiments.harness.cache import hash_arrays
 from experiments.harness.cells import percent, summarize
-from experiments.harness.protocol import stratified
+from experiments.harness.presets import sized_preset
 from experiments.harness.run import Record, Run
+from experiments.harness.splits import stratified
 from experiments.stl10 import folds
 from jtemb import core
 from jtemb.data import Dataset
@@ -44,17 +45,16 @@ def _row_sets(run: Run, cell: Cell, data: Dataset) -> list[np.ndarray]:
     n = len(data.train_labels)
     if cell.labels == "folds":
         return folds(run, data)[:_N_FOLDS]
-    return [stratified(data.train_labels, min(1, int(cell.labels or n) / n), 0)[0]]
+    return [stratified(data.train_labels, min(1, int(cell.labels or n) / n), 0)]
 
 
 def _model(run: Run, cell: Cell, seed: int) -> Pipeline:
-    model = jtemb.preset("conv", symmetry=cell.symmetry, random_state=seed)
+    model = sized_preset(run, "conv", cell.symmetry).set_params(neighbors__random_state=seed)
     folder = str(run.cache.root / "checkpoints")
-    model["embedding"].set_params(max_epochs=cell.epochs, checkpoint_dir=folder)
+    model["embedding"].set_params(checkpoint_dir=folder, random_state=seed)
     if run.args.preset == "full":
-        return model
-    small = core.conv(50, widths=(8,) if run.tiny else (16, 32, 64), symmetry=cell.symmetry)
-    return model.set_params(embedding__map=small, embedding__max_epochs=5 * run.size.epochs)
+        model["embedding"].set_params(max_epochs=cell.epochs)
+    return model
 
 
 def _training_petaflop(embedding: Any, n_images: int) -> float:

@@ -1,26 +1,24 @@
-"""The cells of the 2012 paper's tables: a dictionary, a method and sets of labelled rows."""
+"""A cell: one recipe on some splits, each fitted and scored by k-NN, in one record."""
 
+import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from experiments.harness import figures
-from experiments.harness.features import Features, dictionary_images, features_at_size
-from experiments.harness.protocol import (
-    describe,
-    embedding_run,
-    scheduled_settings,
-    stratified,
-    svm_run,
-)
+from experiments.harness.cache import write_array
+from experiments.harness.identity import describe
 from experiments.harness.run import Record, Run
-from jtemb.data import Dataset
+from experiments.harness.splits import NO_LABEL, Split
+from jtemb import NeighborClassifier, TEmbedding
 
-OBJECTIVES = ("mcml", "cmm")
-LABEL_SHARES = (100, 10, 5, 1)
+# Below this many numbers, a fit is over before a checkpoint would be worth its digest.
+_CHECKPOINTED_NUMBERS = 10**8
 
-FeaturesOf = Callable[[str], Features]
+Trial = Callable[[Run, Any, Split, int], tuple[Record, np.ndarray]]
+"""Fits a model to a split with a seed. Returns the result, and the embedded test rows."""
 
 
 def percent(share: float | np.floating) -> float:
@@ -39,79 +37,69 @@ def summarize(runs: Sequence[Record]) -> str:
     return f"accuracy {mean_and_deviation(accuracies)}% (error {error:.2f}%), {seconds:.0f} s"
 
 
-def dictionaries(run: Run, data: Dataset, other: Callable[[], Dataset] | None = None) -> FeaturesOf:
-    """Features by their dictionary's name: P, RP, or D, which adds `other`'s images."""
-
-    @cache
-    def features_of(name: str) -> Features:
-        sources = dictionary_images(data)
-        if name == "D" and other is not None:
-            sources = dict(sorted({**sources, **dictionary_images(other())}.items()))
-        features = features_at_size(run, data, sources, method="random" if name == "RP" else "omp")
-        if name == "P":
-            figures.atoms(features, run.figure("atoms"))
-        return features
-
-    return features_of
+def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) -> Any:
+    """A fitted copy. Steps with no seed of their own get this one, and long fits can resume."""
+    model = clone(model)
+    for step in dict(getattr(model, "steps", [("", model)])).values():
+        if getattr(step, "random_state", 0) is None:
+            step.set_params(random_state=seed)
+        if isinstance(step, TEmbedding):
+            step.set_params(rbm_dir=str(run.cache.root / "rbms"))
+            if x.size > _CHECKPOINTED_NUMBERS or step.hidden_layers or step.map:
+                step.set_params(checkpoint_dir=str(run.cache.root / "checkpoints"))
+    return model.fit(x, y, **more)
 
 
-def embedding_cell(
-    run: Run,
-    cell: str,
-    features: Features,
-    objective: str,
-    row_sets: Sequence[np.ndarray],
-    *,
-    early_stopping: bool,
-    schedule: str | None = None,
-) -> np.ndarray:
-    """Run the protocol on each set of rows, and record the cell. Returns the first run's W."""
-    shape = (len(row_sets[0]), features.train.width)
-    settings = scheduled_settings(run, objective, shape, schedule, early_stopping)
-    runs, weights = zip(
-        *(
-            embedding_run(run, features, rows, settings, seed, early_stopping=early_stopping)
-            for seed, rows in enumerate(row_sets)
-        ),
-        strict=True,
-    )
-    protocol = {"labelled_rows": len(row_sets[0]), "early_stopping": early_stopping}
-    described = {**features.described(), "fit": describe(settings), **protocol}
-    run.record(cell, described, runs, summarize(runs))
-    return np.asarray(weights[0])
+def training_facts(model: Any) -> Record:
+    """How the first step's training went, if it is a `TEmbedding`."""
+    first = model[0] if hasattr(model, "steps") else model
+    if not getattr(first, "history_", None):
+        return {}
+    columns = {key: [epoch[key] for epoch in first.history_] for key in first.history_[0]}
+    facts = {
+        "epochs": first.best_epoch_,
+        "alpha": first.alpha_ and round(first.alpha_, 2),
+        "loss": np.round(columns["loss"], 4).tolist(),
+        "evaluations": sum(columns["n_evaluations"]),
+        "refused": sum(columns["n_refused"]),
+    }
+    if np.isfinite(columns["validation_loss"]).all():
+        facts["validation_loss"] = np.round(columns["validation_loss"], 4).tolist()
+    return facts
 
 
-def svm_cell(run: Run, features: Features, row_sets: Sequence[np.ndarray]) -> None:
-    runs = [svm_run(run, features, rows, seed) for seed, rows in enumerate(row_sets)]
-    run.record("P-svm", features.described(), runs, summarize(runs))
+def fit_and_vote(
+    run: Run, model: Any, split: Split, seed: int, k: int | str = "auto", supervised: bool = True
+) -> tuple[Record, np.ndarray]:
+    """The plain trial. "auto" chooses k by leave-one-out on the training rows."""
+    (x, y), started = split.train(), time.perf_counter()
+    model = fitted(run, model, x, y if supervised else None, seed)
+    seconds = round(time.perf_counter() - started, 1)
+    neighbors = NeighborClassifier(k, unlabeled=NO_LABEL, random_state=seed)
+    points = model.transform(split.test_x)
+    accuracy = percent(neighbors.fit(model.transform(x), y).score(points, split.test_y))
+    scored = {"accuracy": accuracy, "k": neighbors.n_neighbors_, "fit_seconds": seconds}
+    return {**scored, **training_facts(model)}, points
 
 
-def label_share_table(
-    run: Run,
-    features_of: FeaturesOf,
-    names: Sequence[str],
-    *,
-    early_stopping_on_subsets: bool,
-    pictured: str,
-) -> None:
-    """Table 1 or 5 with its SVM, and the t-SNE map of the cell named `pictured`."""
-    for name in names:
-        for share in LABEL_SHARES:
-            for objective in OBJECTIVES:
-                if not run.wants(cell := f"{name}-{objective}-{share}"):
-                    continue
-                features = features_of(name)
-                seeds = range(1 if share == 100 else run.size.seeds)
-                labels = features.data.train_labels
-                row_sets = [stratified(labels, share / 100, seed)[0] for seed in seeds]
-                early = early_stopping_on_subsets and share < 100
-                weights = embedding_cell(
-                    run, cell, features, objective, row_sets, early_stopping=early
-                )
-                if cell == pictured:
-                    title = f"t-{objective.upper()}, {share}% of the labels"
-                    figures.tsne(run, features, weights, title)
-        if name == "P" and run.wants("P-svm"):
-            features = features_of(name)
-            svm_cell(run, features, [np.arange(len(features.train))])
-    figures.training_curves(run)
+def cell(
+    run: Run, name: str, model: Any, splits: Sequence[Split], trial: Trial = fit_and_vote
+) -> tuple[list[Record], np.ndarray]:
+    """Record the model on each split, whose place is its seed.
+
+    Returns the runs, and the first one's embedded test rows.
+    """
+    settings = {"fit": describe(model), "trial": describe(trial)}
+    keys = [{**one.settings, **settings, "seed": seed} for seed, one in enumerate(splits)]
+
+    def compute(seed: int) -> Record:
+        result, points = trial(run, model, splits[seed], seed)
+        write_array(run.cache.path("points", keys[seed], ".npy"), points)
+        return {"seed": seed, **result}
+
+    runs = [run.measured(key, partial(compute, seed)) for seed, key in enumerate(keys)]
+    first = splits[0]
+    data = {"features": first.settings, "feature_seconds": first.seconds}
+    sizes = {"labelled_rows": first.n_labelled, "length": first.x[0].size}
+    run.record(name, {**settings, **data, **sizes}, runs, summarize(runs))
+    return runs, np.load(run.cache.path("points", keys[0], ".npy"))

@@ -9,36 +9,37 @@ from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.manifold import TSNE
 
 from experiments.harness.cache import hash_arrays
-from experiments.harness.features import Features
-from experiments.harness.run import Run
-from jtemb.app import plots
-from jtemb.run.variables import project
+from experiments.harness.run import Record, Run
+from experiments.harness.splits import Split
+from jtemb import PatchFeatures, figures
 
 _TSNE_POINTS = 2500
 
 
-def atoms(features: Features, path: Path) -> None:
-    assert features.stack is not None
-    learned = np.asarray(features.stack.layers[0].atoms)
-    title = f"{features.data.name}: the first of {len(learned):,} atoms, in whitened space"
-    patch_size = features.stack.layers[0].settings.patch_size
-    plots.save_figure(plots.atoms_figure(learned, patch_size, title), path)
+def is_pooled(record: Record) -> bool:
+    """Older records hold the schedule's fields, and newer ones its name."""
+    schedule = record["settings"].get("fit", {}).get("schedule", "paper")
+    return bool(schedule["group_size"]) if isinstance(schedule, dict) else schedule == "pooled"
 
 
-def tsne(run: Run, features: Features, weights: np.ndarray, method: str) -> None:
-    chosen = np.random.default_rng(0).permutation(len(features.test))[:_TSNE_POINTS]
-    embedded = project(features.test.subset(chosen), weights)
-    points, _ = run.cache.kept(
+def atoms(patches: PatchFeatures, data: str, path: Path) -> None:
+    learned = np.asarray(patches.atoms_)
+    title = f"{data}: the first of {len(learned):,} atoms, in whitened space"
+    figures.save_figure(figures.atoms_figure(learned, patches.patch_size, title), path)
+
+
+def tsne(run: Run, split: Split, test_points: np.ndarray, method: str, name: str = "tsne") -> None:
+    chosen = np.random.default_rng(0).permutation(len(test_points))[:_TSNE_POINTS]
+    embedded = test_points[chosen]
+    points, _ = run.cache.array(
         "tsne",
         {"points": hash_arrays(embedded)},
-        lambda: TSNE(random_state=0).fit_transform(embedded),
+        lambda: TSNE(perplexity=min(30, len(chosen) / 4), random_state=0).fit_transform(embedded),
     )
-    data = features.data
-    title = (
-        f"{data.name}, {method}\nt-SNE of {len(chosen):,} test points in {len(weights)} dimensions"
-    )
-    figure = plots.map_figure(points, data.test_labels[chosen], data.class_names, title)
-    plots.save_figure(figure, run.figure("tsne"))
+    shown = f"t-SNE of {len(chosen):,} test points in {embedded.shape[1]} dimensions"
+    title = f"{split.name}, {method}\n{shown}"
+    figure = figures.map_figure(points, split.test_y[chosen], split.class_names, title)
+    figures.save_figure(figure, run.figure(name))
 
 
 def training_curves(run: Run) -> None:
@@ -50,12 +51,11 @@ def training_curves(run: Run) -> None:
             json.loads(path.read_text(encoding="utf-8"))
             for path in paths
             if path.stem.partition(",")[2] == run.suffix[1:]
+            and not path.stem.split(",")[0].removeprefix(f"P-{objective}").strip("-0123456789")
         ]
         for record in sorted(records, key=lambda record: record["settings"]["labelled_rows"]):
             result, rows = record["runs"][0]["result"], record["settings"]["labelled_rows"]
-            schedule = (
-                "pooled" if record["settings"]["fit"]["schedule"]["group_size"] else "paper's"
-            )
+            schedule = "pooled" if is_pooled(record) else "paper's"
             epochs = np.arange(1, len(result["loss"]) + 1)
             (line,) = axes.plot(epochs, result["loss"], ".-", label=f"{rows:,} labels, {schedule}")
             if held := result.get("validation_loss"):
@@ -67,4 +67,4 @@ def training_curves(run: Run) -> None:
             axes.legend(fontsize=8)
     figure.supylabel("loss with penalty (dashed: validation objective)", fontsize=9)
     if any(axes.lines for axes in figure.axes):
-        plots.save_figure(figure, run.figure("curves"))
+        figures.save_figure(figure, run.figure("curves"))

@@ -1,14 +1,16 @@
-"""Names for data and for objectives, by what they hold and not by what they are called."""
+"""Names for data and for recipes, by what they hold and not by what they are called."""
 
 import hashlib
+from dataclasses import is_dataclass
 from functools import partial
+from inspect import signature
+from typing import Any
 
 import jax
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from jtemb.core import PairLoss
-from jtemb.objectives import OBJECTIVES
-from jtemb.run.checkpoints import fingerprint
+from jtemb import core
 
 # The data behind the committed records. Any other data puts its digest in a record's name.
 PUBLISHED_DATA = {
@@ -39,10 +41,31 @@ def data_digest(
     return digest.hexdigest()[:12]
 
 
-def objective_name(loss: PairLoss) -> str:
-    """A user's objective gets the fingerprint of its value and gradient after its name."""
-    name: str = loss.objective.__name__
-    if loss.objective in OBJECTIVES.values():
-        return name
-    points = partial(loss.of_points, y=np.arange(8) % 2, mask=np.ones(8, bool), alpha=2.0)
-    return f"{name}-{fingerprint(jax.value_and_grad(points), np.zeros((8, 2), np.float32))}"
+def _objective(function: Any) -> str:
+    """Its name, and a hash of its traced program, which holds whatever the function read."""
+    points = partial(function, y=np.arange(8) % 2, alpha=2.0, mask=np.ones(8, bool))
+    traced = jax.jit(lambda z: jax.value_and_grad(points)(z)).lower(np.zeros((8, 2), np.float32))
+    return f"{function.__name__}-{hashlib.sha256(traced.as_text().encode()).hexdigest()[:16]}"
+
+
+def describe(value: Any, argument: str = "") -> Any:
+    """A recipe as JSON: each estimator's class, and the arguments that are not its defaults."""
+    if isinstance(value, BaseEstimator):
+        defaults = signature(type(value)).parameters
+        changed = {
+            name: describe(given, name)
+            for name, given in value.get_params(deep=False).items()
+            if repr(given) != repr(defaults[name].default)
+        }
+        return {"class": type(value).__name__, **changed}
+    if isinstance(value, core.Map):
+        return repr(value) if value.made_by else describe(value.init)
+    if isinstance(value, partial):
+        return {"function": describe(value.func), **value.keywords}
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if is_dataclass(value):
+        return repr(value)
+    if callable(value):
+        return _objective(value) if argument == "objective" else value.__name__
+    return value

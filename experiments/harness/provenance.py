@@ -10,9 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax
 import psutil
-
-from jtemb.run.devices import describe_devices
 
 
 class Stopwatch:
@@ -58,10 +57,11 @@ _COMMIT = _commit()
 
 @cache
 def provenance() -> dict[str, Any]:
+    kind, count = jax.devices()[0].device_kind, jax.device_count()
     packages = ("jax", "jaxopt", "optax", "numpy", "scikit-learn")
     return {
         "commit": _COMMIT,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
-        "device": describe_devices(),
+        "device": kind if count == 1 else f"{count} x {kind}",
         "host": _processor(),
     }

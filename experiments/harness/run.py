@@ -15,13 +15,8 @@ import jax
 from experiments.harness.cache import Cache, Settings, write_json
 from experiments.harness.identity import PUBLISHED_DATA, data_digest
 from experiments.harness.provenance import Stopwatch, provenance
-from jtemb.core.maps.mlp import Dense
-from jtemb.data import Dataset, load_dataset
-from jtemb.run.callbacks import Hooks, Progress
-from jtemb.run.checkpoints import with_checkpoint
-from jtemb.run.console import progress_bars
+from jtemb.data import Dataset, default_data_dir, load_dataset
 from jtemb.run.files import cache_folder
-from jtemb.run.training import Epoch, Trained
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
@@ -88,11 +83,12 @@ class Run:
     cache: Cache
     results: Path
     figures: Path
-    progress: Progress
     departures: str
     """The flags that depart from the defaults."""
     other_data: set[str] = field(default_factory=set)
     """The digests of the data read so far that the committed records were not made from."""
+    matched: set[str] = field(default_factory=set)
+    """The patterns of --only that have named a cell."""
 
     @property
     def suffix(self) -> str:
@@ -103,18 +99,36 @@ class Run:
         if PUBLISHED_DATA.get(name) != digest:
             self.other_data.add(digest)
 
+    def note_data(self, data: Dataset) -> None:
+        arrays = (data.train_images, data.train_labels, data.unlabeled_images, data.folds)
+        self.uses_data(data.name, data_digest(*arrays, test=(data.test_images, data.test_labels)))
+
+    @property
+    def data_dir(self) -> Path:
+        """Where the files lie that no library can fetch."""
+        return Path(self.args.data_dir or default_data_dir()).expanduser()
+
     @property
     def tiny(self) -> bool:
         return bool(self.args.preset == "tiny")
 
     def wants(self, cell: str) -> bool:
-        return any(fnmatch.fnmatchcase(cell, pattern) for pattern in self.args.only)
+        patterns = [pattern for pattern in self.args.only if fnmatch.fnmatchcase(cell, pattern)]
+        self.matched.update(patterns)
+        return bool(patterns)
 
-    def dataset(self, name: str) -> Dataset:
+    def load(self, name: str, side: int | None = None) -> Dataset:
+        """Data that cannot be had is one line. Any other failure keeps its traceback."""
+        try:
+            return load_dataset(name, self.args.data_dir, side=side)
+        except (OSError, ValueError) as error:
+            raise SystemExit(f"{self.name}: {error}") from error
+
+    def dataset(self, name: str, side: int | None = None) -> Dataset:
         """The named set cut to this run's size; the bundled digits stand in at the tiny size."""
-        data = load_dataset("digits" if self.tiny else name, self.args.data_dir)
-        arrays = (data.train_images, data.train_labels, data.unlabeled_images, data.folds)
-        self.uses_data(data.name, data_digest(*arrays, test=(data.test_images, data.test_labels)))
+        data = self.load(name := "digits" if self.tiny else name)
+        self.note_data(data)
+        data = data if side is None or self.tiny else self.load(name, side)
         train, test = slice(self.size.train_images), slice(self.size.test_images)
         return replace(
             data,
@@ -133,16 +147,6 @@ class Run:
             write_json(path, {"result": result, **watch.read(), **provenance()})
         record: Record = json.loads(path.read_text(encoding="utf-8"))
         return record
-
-    def trained(
-        self, kind: str, settings: Settings, train: Callable[[Hooks], Trained]
-    ) -> tuple[Trained, float]:
-        """A cached fit and its seconds. It goes on from its last epoch if it was killed."""
-        checkpoint = self.cache.path("checkpoints", settings, ".npz")
-        hooks = with_checkpoint(Hooks(self.progress), checkpoint)
-        kept = self.cache.kept(kind, settings, lambda: train(hooks), Trained, Epoch, Dense)
-        checkpoint.unlink(missing_ok=True)
-        return kept
 
     def record(self, cell: str, settings: Settings, runs: Sequence[Record], summary: str) -> None:
         """Write one cell's record, and print its summary."""
@@ -182,7 +186,8 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
         flags.add_argument(
             "--schedule",
             choices=("auto", "paper", "pooled"),
-            help="auto, the default, is pooled for over 1,000 labelled rows on a CPU, else paper",
+            help="auto, the default, is pooled on a CPU for over 1,000 labelled rows that do not "
+            "stop early, and else paper",
         )
         for size in fields(Size):
             flag = "--" + size.name.replace("_", "-")
@@ -196,6 +201,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+class NoSuchCell(SystemExit):
+    def __init__(self, name: str, patterns: set[str]) -> None:
+        super().__init__(
+            f"{name}: no cell matches --only {' '.join(sorted(patterns))}. See --help."
+        )
+        self.patterns = patterns
+
+
 @contextmanager
 def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) -> Iterator[Run]:
     """Open a run. `own` holds the experiment's own flags, each None unless the user gave it."""
@@ -206,17 +219,15 @@ def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache.root / "compiled"))
     print(f"{name}: {args.preset} size", file=sys.stderr)
-    with progress_bars() as progress:
-        try:
-            yield Run(
-                name,
-                args,
-                replace(full, **{**PRESETS[args.preset], **given}),
-                cache,
-                output or RESULTS,
-                output or FIGURES,
-                progress,
-                "".join(f",{k}={v}" for k, v in departures.items() if v is not None),
-            )
-        except (OSError, ValueError) as error:
-            raise SystemExit(f"{name}: {error}") from error
+    run = Run(
+        name,
+        args,
+        replace(full, **{**PRESETS[args.preset], **given}),
+        cache,
+        output or RESULTS,
+        output or FIGURES,
+        "".join(f",{k}={v}" for k, v in departures.items() if v is not None),
+    )
+    yield run
+    if unmatched := set(args.only) - run.matched - {"*"}:
+        raise NoSuchCell(name, unmatched)

@@ -4,46 +4,58 @@ A row's targets are its nearest rows of the same class in the input space. Every
 class should be further from it than each target is, by a margin of 1 in squared distance.
 """
 
+from dataclasses import dataclass
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jtemb import NeighborClassifier, core
 from jtemb.classify import nearest_neighbors
-from jtemb.core.batches import Batch, Graph
-from jtemb.core.loss import Params
-from jtemb.core.numerics import distance_factors, matmul
-from jtemb.core.pytrees import pytree
-from jtemb.run.batches import Labeled
-from jtemb.run.neighbors import nearest_others
 
 N_TARGETS = 3
 _QUERIES_AT_ONCE = 8
 
 
-def target_graph(data: Labeled) -> Graph:
-    targets = np.empty((len(data), N_TARGETS), np.intp)
-    for label in np.unique(data.labels):
-        members = np.flatnonzero(data.labels == label)
-        targets[members] = members[nearest_others(data.rows.read(members), N_TARGETS)[1]]
-    return Graph(targets, np.full(targets.shape, 1 / N_TARGETS))
+@core.pytree
+class Targets(core.Pairs):
+    """`partners` are each row's targets, so a minibatch draws a row together with one of them."""
+
+    labels: Any
 
 
-@pytree
-class MarginLoss:
-    """The mean over (row, target) pairs of `pull` times their squared distance, plus the hinges
-    of the minibatch's rows of other classes. Rows 2m and 2m + 1 of a minibatch are such a pair.
+def targets_of(x: np.ndarray, y: np.ndarray) -> Targets:
+    partners = np.empty((len(y), N_TARGETS), np.int32)
+    for label in np.unique(y):
+        members = np.flatnonzero(y == label)
+        search = NeighborClassifier(N_TARGETS).fit(x[members], y[members])
+        partners[members] = members[search.kneighbors(return_distance=False)]
+    return Targets(np.arange(len(y), dtype=np.int32), partners, y)  # type: ignore[call-arg]
+
+
+def _squared_distances(left: Array, right: Array) -> Array:
+    products = jnp.matmul(left, right.T, precision="highest")
+    return jnp.sum(left**2, axis=-1, keepdims=True) + jnp.sum(right**2, axis=-1) - 2 * products
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The objective: over the (row, target) pairs of a minibatch, the mean of `pull` times their
+    squared distance plus the hinges of its rows of other classes.
     """
 
     pull: float
 
-    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
-        z = batch.z - batch.z.mean(axis=0)
-        to_target = jnp.sum((z[::2] - z[1::2]) ** 2, axis=1)
-        left, right = distance_factors(z[::2], z)
-        hinges = jax.nn.relu(1 + to_target[:, None] - matmul(left, right.T))
-        push = hinges.sum(axis=1, where=(batch.y[::2, None] != batch.y) & batch.mask)
-        return jnp.mean(self.pull * to_target + push, where=batch.mask[::2])
+    def __call__(self, z: Array, y: Targets, alpha: Any, *, mask: Array) -> Array:
+        z = z - z.mean(axis=0)
+        places = (y.partners[:, :, None] == y.number) & mask
+        present = places.any(axis=2) & mask[:, None]
+        to_target = jnp.sum((z[:, None] - z[places.argmax(axis=2)]) ** 2, axis=2)
+        hinges = jax.nn.relu(1 + to_target[:, :, None] - _squared_distances(z, z)[:, None])
+        push = hinges.sum(axis=2, where=((y.labels[:, None] != y.labels) & mask)[:, None])
+        return jnp.mean(self.pull * to_target + push, where=present)
 
 
 @jax.jit
@@ -52,8 +64,7 @@ def _energies(
 ) -> Array:
     def of_query(query: tuple[Array, Array]) -> Array:
         point, to_own = query
-        left, right = distance_factors(point, stored)
-        squared = matmul(right, left)
+        squared = _squared_distances(point, stored)
         invaded = sum(jax.nn.relu(1 + to_own[:, [j]] - squared) for j in range(N_TARGETS))
         invading = jax.nn.relu(1 + reach - squared).sum(axis=0)
         return pull * to_own.sum(axis=1) + jnp.sum(invaded + invading, axis=1, where=outside)
@@ -61,16 +72,14 @@ def _energies(
     return lax.map(of_query, (queries, to_targets), batch_size=_QUERIES_AT_ONCE)
 
 
-def energies(
-    queries: np.ndarray, stored: np.ndarray, labels: np.ndarray, graph: Graph, pull: float
-) -> np.ndarray:
+def energies(queries: np.ndarray, stored: np.ndarray, targets: Targets, pull: float) -> np.ndarray:
     """(queries, classes): what each embedded query would add to the loss under each label.
 
     That is the pull to its nearest rows of the class, the hinges of other classes' rows that
     come within its margin, and its own hinges within theirs.
     """
     queries, stored = queries - stored.mean(axis=0), stored - stored.mean(axis=0)
-    members = labels == np.arange(labels.max() + 1)[:, None]
+    members = targets.labels == np.arange(targets.labels.max() + 1)[:, None]
     to_targets = [nearest_neighbors(queries, stored[own], N_TARGETS)[0] ** 2 for own in members]
-    reach = np.sum((stored - stored[graph.neighbors.T]) ** 2, axis=-1)
+    reach = np.sum((stored - stored[targets.partners.T]) ** 2, axis=-1)
     return np.asarray(_energies(queries, np.stack(to_targets, 1), stored, reach, ~members, pull))

@@ -1,179 +1,123 @@
-"""Every method of the slides' tables. Each embeds one split's training and test rows."""
+"""Every method of the slides' tables: an estimator, and the trial that scores it by 5-NN."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
-import jax
 import numpy as np
+from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import FunctionTransformer
 
-from experiments.harness import protocol
-from experiments.harness.cache import Settings
-from experiments.harness.run import Run
-from experiments.slides import margin, networks
-from experiments.slides.networks import Network
-from experiments.slides.splits import Split
-from jtemb.core import Method as CoreMethod
-from jtemb.core.batches import paired
-from jtemb.core.loss import PairLoss
-from jtemb.core.maps.mlp import Dense
-from jtemb.objectives import mcml, nca
-from jtemb.run.batches import Labeled, padding_multiple
-from jtemb.run.callbacks import Hooks
-from jtemb.run.deep import DeepSettings, Terms
-from jtemb.run.linear import LinearSettings, pooled
-from jtemb.run.rows import Rows, column_moments
-from jtemb.run.schedules import adam_schedule
-from jtemb.run.training import Trained, train
-from jtemb.run.variables import project
+from experiments.harness.cells import Trial, fit_and_vote, fitted, percent, training_facts
+from experiments.harness.run import Record, Run
+from experiments.harness.splits import Split
+from experiments.slides import margin
+from jtemb import NeighborClassifier, TEmbedding, core
 
-_UMAP_WARM_UP_ROWS = 4200  # enough to compile its path for large data
+K = 5
+VOTE = partial(fit_and_vote, k=K)
+SLIDES_EPOCHS = 30
+CONVERGED_BATCH = 1000
+_MOST_EPOCHS = 300
+_ADAM_EPOCHS = 40
+_MARGIN_ROWS = 500
+_SIZES: dict[str, dict[str, Any]] = {
+    "full": {"hidden_layers": (500, 500, 2000)},
+    "quick": {"hidden_layers": (100, 200), "pretrain_epochs": 10, "max_epochs": 10},
+    "tiny": {"hidden_layers": (32,), "pretrain_epochs": 40, "max_epochs": 100},
+}
 
-Recipe = Callable[[Run, int, int, PairLoss], DeepSettings]
-
-
-@dataclass(frozen=True, eq=False)
-class Embedded:
-    """`facts` go into the run's result. `by_energy` holds the test labels of an "-E" row."""
-
-    train: np.ndarray
-    test: np.ndarray
-    facts: dict[str, Any] = field(default_factory=dict)
-    by_energy: np.ndarray | None = None
+Method = Callable[[Run, int], tuple[Any, Trial]]
+"""Called with the run and the number of dimensions."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A method made ready for one size of problem: its settings, and how to run it with a seed."""
-
-    settings: Settings
-    embed: Callable[[Split, int], Embedded]
+def network(run: Run, n_components: int, **arguments: Any) -> TEmbedding:
+    """The slides' network at the run's size. What is not given is `TEmbedding`'s default."""
+    return TEmbedding(n_components, **{**arguments, **_SIZES[run.args.preset]})
 
 
-Method = Callable[[Run, int, int], Plan]
-"""Called with the run, the number of training rows and the number of dimensions."""
+def converged(run: Run, n_components: int, **arguments: Any) -> TEmbedding:
+    """The slides' recipe, until the k-NN error on a tenth of the training rows stops falling."""
+    stopping = {"validation_fraction": 0.1, "stop_on": "accuracy", "max_epochs": _MOST_EPOCHS}
+    recipe = {"solver": "cg", "learn_alpha": False, "batch_size": CONVERGED_BATCH}
+    return network(run, n_components, **{**recipe, **stopping, **arguments})
 
 
-def _through(network: Network, split: Split) -> Embedded:
-    return Embedded(network.embed(split.train.rows), network.embed(split.test.rows), network.facts)
+def _deep(run: Run, d: int, **arguments: Any) -> tuple[Any, Trial]:
+    return network(run, d, **arguments), VOTE
 
 
-def network_plan(run: Run, settings: DeepSettings, labelled: np.ndarray | None = None) -> Plan:
-    return Plan(
-        protocol.describe(settings),
-        lambda split, seed: _through(networks.fitted(run, split, settings, seed, labelled), split),
-    )
+def _slides(objective: str, run: Run, d: int) -> tuple[Any, Trial]:
+    epochs = run.args.slides_epochs or SLIDES_EPOCHS
+    return _deep(run, d, objective=objective, solver="cg", learn_alpha=False, max_epochs=epochs)
 
 
-def _deep(recipe: Recipe, loss: PairLoss, run: Run, n_rows: int, n_components: int) -> Plan:
-    return network_plan(run, recipe(run, n_rows, n_components, loss))
+def _unsupervised(run: Run, d: int, **weights: float) -> tuple[Any, Trial]:
+    model = network(run, d, pretrain=True, dropout=0.0, max_epochs=_ADAM_EPOCHS, **weights)
+    return model, partial(VOTE, supervised=False)
 
 
-def _unsupervised(terms: Terms, run: Run, n_rows: int, n_components: int) -> Plan:
-    settings = networks.unsupervised_recipe(run, n_rows, n_components, terms)
-    return network_plan(run, settings, labelled=np.arange(0))
+def _umap(run: Run, d: int) -> tuple[Any, Trial]:
+    from umap import UMAP
+
+    return UMAP(n_components=d), VOTE
 
 
-def _pixels(run: Run, n_rows: int, n_components: int) -> Plan:
-    return Plan({}, lambda split, seed: Embedded(split.train.rows.read(), split.test.rows.read()))
+def _linear_mcml(run: Run, d: int) -> tuple[Any, Trial]:
+    plain = TEmbedding(d, kernel="gaussian", normalization="row", beta=0.0, standardize=False)
+    return plain.set_params(schedule="pooled", max_epochs=run.size.pooled_epochs), VOTE
 
 
-def _timed(make: Callable[[], Any], split: Split) -> Embedded:
-    x, started = split.train.rows.read(), time.perf_counter()
-    model = make()
-    points = model.fit_transform(x, split.train.labels)
-    seconds = round(time.perf_counter() - started, 1)
-    return Embedded(points, model.transform(split.test.rows.read()), {"fit_seconds": seconds})
-
-
-def _pca(run: Run, n_rows: int, n_components: int) -> Plan:
-    return Plan({}, lambda split, seed: _timed(lambda: PCA(n_components, random_state=seed), split))
-
-
-def _umap(run: Run, n_rows: int, n_components: int) -> Plan:
-    def embed(split: Split, seed: int) -> Embedded:
-        from umap import UMAP
-
-        if seed == 0:
-            few = split.first(_UMAP_WARM_UP_ROWS).train
-            UMAP(n_epochs=11).fit(few.rows.read(), few.labels)
-        return _timed(lambda: UMAP(n_components=n_components), split)
-
-    return Plan({"umap-learn": version("umap-learn")}, embed)
-
-
-def _linear_mcml(run: Run, n_rows: int, n_components: int) -> Plan:
-    plain = LinearSettings(n_components, beta=0.0, loss=PairLoss(mcml, "gaussian", "row"))
-    # The width only caps the rows of a minibatch, far above any that these sets have.
-    settings = pooled(plain, (n_rows, n_components), run.size.pooled_epochs)
-
-    def embed(split: Split, seed: int) -> Embedded:
-        rows = split.train.rows
-        centred = Labeled(replace(rows, mean=column_moments(rows)[0]), split.train.labels)
-        end, seconds = protocol.fit(run, split.identity, centred, settings, seed)
-        points = (project(part.rows, end.weights) for part in (split.train, split.test))
-        return Embedded(next(points), next(points), {"fit_seconds": round(seconds, 1)})
-
-    return Plan(protocol.describe(settings), embed)
-
-
-def _principal_layer(rows: Rows, n_components: int) -> Dense:
-    pca = PCA(n_components, random_state=0).fit(rows.read())
-    return Dense(pca.components_.T, -pca.mean_ @ pca.components_.T)
-
-
-def _large_margin(linear: bool, run: Run, n_rows: int, n_components: int) -> Plan:
+def by_margin(run: Run, model: Any, split: Split, seed: int) -> tuple[Record, np.ndarray]:
     """LMNN starts from PCA and has a pull. DNet-kNN starts from RBMs and has hinges alone."""
-    settings = networks.sized(run, n_components, adam_schedule(n_rows), pretrain=True)
-    if linear:
-        settings = replace(settings, hidden_layers=(), pretrain=False, dropout=0.0)
-    n_pairs = settings.schedule.batch_size
+    (x, y), is_linear = split.train(), not model.hidden_layers
     # LMNN weighs its pull like one hinge. A minibatch holds only a share of the hinges.
-    loss = margin.MarginLoss(min(1.0, 2 * n_pairs / n_rows) if linear else 0.0)
-    described = {"margin_pull": loss.pull, "targets": margin.N_TARGETS}
-
-    def embed(split: Split, seed: int) -> Embedded:
-        data, graph = split.train, margin.target_graph(split.train)
-
-        def fine_tune(start: networks.Start, hooks: Hooks) -> Trained:
-            layers = start[0] if start else [_principal_layer(data.rows, n_components)]
-            sampler = paired(graph, n_pairs, padding_multiple(n_rows, n_pairs))
-            solver = settings.schedule.core_solver(sampler)
-            method = CoreMethod(settings.map(), sampler, loss, solver, settings.beta)
-            key = jax.random.key(seed)
-            return train(key, method, data, settings.schedule, hooks=hooks, params=layers)
-
-        points = _through(networks.tuned(run, split, settings, seed, described, fine_tune), split)
-        energies = margin.energies(points.test, points.train, data.labels, graph, float(linear))
-        return replace(points, by_energy=energies.argmin(axis=1))
-
-    return Plan({**protocol.describe(settings), "loss": described}, embed)
-
-
-def _kernel_family(name: str, loss: PairLoss) -> dict[str, Method]:
-    fixed = replace(loss, learn_alpha=False)
+    objective = margin.Margin(min(1.0, _MARGIN_ROWS / len(y)) if is_linear else 0.0)
+    model, targets = clone(model).set_params(objective=objective), margin.targets_of(x, y)
+    if is_linear:
+        start = PCA(model.n_components, random_state=0).fit(x).components_
+        line = core.linear(model.n_components)
+        model.set_params(map=core.Map(lambda key, rows: start, line.apply, is_linear=True))
+    model = fitted(run, model, x, targets, seed)
+    known, points = model.transform(x), model.transform(split.test_x)
+    by_energy = margin.energies(points, known, targets, float(is_linear)).argmin(axis=1)
     return {
-        f"dt-{name}": partial(_deep, networks.default_recipe, loss),
-        f"dt-{name}-slides": partial(_deep, networks.slides_recipe, fixed),
-        f"dt-{name}-fixed": partial(_deep, networks.default_recipe, fixed),
-        f"dg-{name}": partial(_deep, networks.default_recipe, replace(fixed, kernel="gaussian")),
+        "accuracy": percent(NeighborClassifier(K).fit(known, y).score(points, split.test_y)),
+        "energy_accuracy": percent(np.mean(by_energy == split.test_y)),
+        **training_facts(model),
+    }, points
+
+
+def _lmnn(run: Run, d: int) -> tuple[Any, Trial]:
+    model = TEmbedding(d, solver="adam", beta=0.0, standardize=False, batch_size=_MARGIN_ROWS)
+    return model, by_margin
+
+
+def dnet_knn(run: Run, d: int, epochs: int = _ADAM_EPOCHS) -> tuple[Any, Trial]:
+    return network(run, d, pretrain=True, batch_size=_MARGIN_ROWS, max_epochs=epochs), by_margin
+
+
+def _kernel_family(name: str) -> dict[str, Method]:
+    return {
+        f"dt-{name}": partial(_deep, objective=name),
+        f"dt-{name}-fixed": partial(_deep, objective=name, learn_alpha=False),
+        f"dt-{name}-slides": partial(_slides, name),
+        f"dt-{name}-converged": lambda run, d: (converged(run, d, objective=name), VOTE),
+        f"dg-{name}": partial(_deep, objective=name, kernel="gaussian"),
     }
 
 
 METHODS: dict[str, Method] = {
-    **_kernel_family("mcml", PairLoss(mcml)),
-    **_kernel_family("nca", PairLoss(nca)),
-    "pixels": _pixels,
-    "pca": _pca,
+    **_kernel_family("mcml"),
+    **_kernel_family("nca"),
+    "pixels": lambda run, d: (FunctionTransformer(), VOTE),
+    "pca": lambda run, d: (PCA(d), VOTE),
     "mcml": _linear_mcml,
-    "autoencoder": partial(_unsupervised, Terms(autoencoder=1.0)),
-    "tsne": partial(_unsupervised, Terms(tsne=1.0)),
-    "lmnn": partial(_large_margin, True),
-    "dnet-knn": partial(_large_margin, False),
+    "autoencoder": partial(_unsupervised, tsne_weight=0.0, autoencoder_weight=1.0),
+    "tsne": partial(_unsupervised, tsne_weight=1.0),
+    "lmnn": _lmnn,
+    "dnet-knn": dnet_knn,
     "umap": _umap,
 }
 
@@ -184,7 +128,8 @@ TITLES = {
         for cell, title in {
             f"dt-{name}": f"dt-{name.upper()}, learned alpha",
             f"dt-{name}-fixed": f"dt-{name.upper()}, alpha = d - 1",
-            f"dt-{name}-slides": f"dt-{name.upper()}, alpha = d - 1, the slides' recipe",
+            f"dt-{name}-slides": "the same, by the slides' recipe for 30 epochs",
+            f"dt-{name}-converged": "the same, by the slides' recipe until it stops gaining",
             f"dg-{name}": f"dG-{name.upper()}",
         }.items()
     },

@@ -1,69 +1,28 @@
 """USPS and MNIST as rows of pixels on 0..1, divided as the slides divide them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from scipy.io import loadmat
 
-from experiments.harness.cache import Settings, hash_arrays
 from experiments.harness.identity import data_digest
 from experiments.harness.run import Run
-from jtemb.data.named import default_data_dir
-from jtemb.run.batches import Labeled
-from jtemb.run.rows import Rows
+from experiments.harness.splits import Split
+from jtemb.data import Dataset
 
 N_USPS_SPLITS = 6
 _USPS_TRAIN_PER_CLASS = 800
 _VALIDATION_ROWS = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    name: str
-    train: Labeled
-    test: Labeled
-
-    @cached_property
-    def identity(self) -> Settings:
-        """What decides the training rows, as part of a cache key."""
-        return {"train": hash_arrays(self.train.rows.read(), self.train.labels)}
-
-    @cached_property
-    def described(self) -> Settings:
-        return {
-            **self.identity,
-            "test": hash_arrays(self.test.rows.read(), self.test.labels),
-            "data": self.name,
-            "rows": [len(self.train), len(self.test)],
-        }
-
-    def first(self, n_rows: int) -> "Split":
-        return replace(self, train=self.train.subset(np.arange(len(self.train))[:n_rows]))
-
-
-def _pixels(images: np.ndarray, labels: np.ndarray, white: float) -> Labeled:
-    rows = Rows.of(images.reshape(len(images), -1) / np.float32(white))
-    return Labeled(rows, labels.astype(np.int32))
-
-
 def mnist(run: Run) -> Split:
-    data = run.dataset("mnist")
-    white = data.train_images.max()
-    return Split(
-        data.name,
-        _pixels(data.train_images, data.train_labels, white),
-        _pixels(data.test_images, data.test_labels, white),
-    )
+    return Split.of(run.dataset("mnist")).pixels()
 
 
-def validation_split(whole: Split, n_rows: int) -> Split:
-    """The first training rows to train on, and the last ones in place of the test set."""
-    everything = np.arange(len(whole.train))
-    n_held = min(_VALIDATION_ROWS, len(everything) // 5)
-    train, held = everything[:-n_held][:n_rows], everything[-n_held:]
-    return Split(f"{whole.name} validation", whole.train.subset(train), whole.train.subset(held))
+def validation_split(whole: Split, n_rows: int | None = None) -> Split:
+    """At most `n_rows` to train on, and the last training rows in place of the test set."""
+    n_held = min(_VALIDATION_ROWS, len(whole.y) // 5)
+    return whole.validation(min(n_rows or len(whole.y), len(whole.y) - n_held), n_held)
 
 
 def read_usps(folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -71,10 +30,10 @@ def read_usps(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     if (path := folder / "usps.npz").exists():
         with np.load(path) as stored:
             if not {"images", "labels"} <= set(stored):
-                raise ValueError(f"{path} needs the arrays images and labels.")
+                raise SystemExit(f"{path} needs the arrays images and labels.")
             return stored["images"], stored["labels"]
     if not (path := folder / "usps_all.mat").exists():
-        raise OSError(
+        raise SystemExit(
             "tensorflow-datasets has no USPS. Put Roweis's usps_all.mat, or usps.npz with images "
             f"and labels, in {folder}."
         )
@@ -88,17 +47,18 @@ def usps(run: Run) -> list[Split]:
     """The fixed split (each class's first 800 images against the rest), and five reshuffles."""
     if run.tiny:
         return [mnist(run)]
-    images, labels = read_usps((run.args.data_dir or default_data_dir()).expanduser())
+    images, labels = read_usps(run.data_dir)
     run.uses_data("usps", data_digest(images, labels))
-    data, splits = _pixels(images, labels, 255), []
+    splits, labels = [], labels.astype(np.int32)
     for seed in range(N_USPS_SPLITS if run.args.preset == "full" else 1):
         rng = np.random.default_rng(seed)
-        order = rng.permutation(len(data)) if seed else np.arange(len(data))
+        order = rng.permutation(len(labels)) if seed else np.arange(len(labels))
         by_class = [order[labels[order] == digit] for digit in np.unique(labels)]
         train = np.concatenate([rows[:_USPS_TRAIN_PER_CLASS] for rows in by_class])
         test = np.setdiff1d(order, train)
         # A smaller size takes rows from the front, so the classes are mixed first.
         train = rng.permutation(train)[: run.size.train_images]
         test = rng.permutation(test)[: run.size.test_images]
-        splits.append(Split("usps", data.subset(train), data.subset(test)))
+        parts = (images[train], labels[train], images[test], labels[test])
+        splits.append(Split.of(Dataset("usps", tuple("0123456789"), *parts)).pixels())
     return splits

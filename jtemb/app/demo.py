@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sklearn.pipeline import make_pipeline
 
-from jtemb import NeighborClassifier, PatchFeatures, TEmbedding
-from jtemb.app import output, plots
+from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, figures
+from jtemb.app import output
 from jtemb.data import load_dataset
 from jtemb.run.devices import describe_devices
 
@@ -30,8 +30,8 @@ def demo(target: Path, as_json: bool) -> None:
         for name, (model, known, unseen) in methods.items()
     }
     title = f"{len(test)} held-out digits, {list(scores.values())[-1]:.1%} by k-NN in this plane"
-    figure = plots.map_figure(flat.transform(test), data.test_labels, data.class_names, title)
-    plots.save_figure(figure, target)
+    figure = figures.map_figure(flat.transform(test), data.test_labels, data.class_names, title)
+    figures.save_figure(figure, target)
     if as_json:
         output.write_json({"accuracy": scores, "picture": str(target)})
     else:

@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from PIL import Image
 
-from jtemb.app import plots
+from jtemb import figures
 from jtemb.data.items import NO_LABEL
 
 _UNLABELLED = "(no label)"
@@ -65,7 +65,7 @@ class FlatMap:
 
     def colours(self) -> dict[str, str]:
         classes = sorted(set(self.labels) - {NO_LABEL})
-        colours = dict(zip(classes, map(to_hex, plots.class_colours(len(classes))), strict=True))
+        colours = dict(zip(classes, map(to_hex, figures.class_colours(len(classes))), strict=True))
         return colours | ({NO_LABEL: _GREY} if NO_LABEL in self.labels else {})
 
     def figure(self) -> Figure:
@@ -84,8 +84,8 @@ class FlatMap:
                 )
                 axes.scatter([], [], c=_GREY, label=name, **style)
         named = self.labels != NO_LABEL
-        plots.name_classes(axes, self.points[named], self.labels[named])
-        plots.finish_map(axes, textwrap.fill(self.title, 80))
+        figures.name_classes(axes, self.points[named], self.labels[named])
+        figures.finish_map(axes, textwrap.fill(self.title, 80))
         axes.legend(loc="best", fontsize=9)
         return figure
 

@@ -50,9 +50,10 @@ def _save_sheet(
     tiles: Sequence[tuple[bytes | None, str]], n_columns: int, title: str, path: Path
 ) -> None:
     # Drawing is slow to import, and most commands draw nothing.
-    from jtemb.app import pictures, plots
+    from jtemb import figures
+    from jtemb.app import pictures
 
-    plots.save_figure(pictures.sheet(tiles, n_columns, title), path)
+    figures.save_figure(pictures.sheet(tiles, n_columns, title), path)
     output.note(f"Wrote {path}")
 
 
@@ -135,7 +136,8 @@ def show_matches(
 
 
 def show_map(job: Job, placed: Placed, target: Path, as_json: bool) -> None:
-    from jtemb.app import pictures, plots
+    from jtemb import figures
+    from jtemb.app import pictures
 
     items, (points, held_out, report) = job.items, placed
     if report:
@@ -148,7 +150,7 @@ def show_map(job: Job, placed: Placed, target: Path, as_json: bool) -> None:
     if target.suffix.lower() == ".html":
         output.write_text(drawing.page(), target)
     else:
-        plots.save_figure(drawing.figure(), target)
+        figures.save_figure(drawing.figure(), target)
         output.note(f"Wrote {target}")
     if as_json:
         output.write_json({"file": str(target), "held_out": report})

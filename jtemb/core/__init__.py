@@ -23,7 +23,7 @@ from jtemb.core.patches.whitening import fit_whitening, whiten
 from jtemb.core.pytrees import pytree
 from jtemb.core.solvers.searching import cg, lbfgs
 from jtemb.core.solvers.stochastic import adam, muon
-from jtemb.core.targets import Target, classes, given_pairs, label_vectors, values
+from jtemb.core.targets import Pairs, Target, classes, given_pairs, label_vectors, values
 from jtemb.core.train import Method, epoch, fit, init, step
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "Map",
     "Method",
     "PairLoss",
+    "Pairs",
     "Target",
     "adam",
     "augment",

@@ -58,7 +58,15 @@ class Values(Target):
 
 @pytree
 class Pairs(Target):
-    """Each row's own `number`, and those of its `partners`, filled up with -1."""
+    """Each row's own `number`, and those of its `partners`, filled up with -1.
+
+    Minibatches draw each row together with one of its partners, so a subclass can bring further
+    arrays to an objective that needs such pairs.
+
+    >>> chain = core.Pairs(jnp.arange(3), jnp.array([[1], [2], [-1]]))
+    >>> print(chain.similarity(chain)[0])
+    [ True  True False]
+    """
 
     number: Array
     partners: Array

@@ -1,5 +1,6 @@
-"""The named data sets, and the user's own files."""
+"""Data sets for experiments, and the user's own files."""
 
-from jtemb.data.named import Dataset, load_dataset
+from jtemb.data.datasets import load_dataset
+from jtemb.data.named import Dataset, default_data_dir
 
-__all__ = ["Dataset", "load_dataset"]
+__all__ = ["Dataset", "default_data_dir", "load_dataset"]

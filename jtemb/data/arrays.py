@@ -16,6 +16,29 @@ from jtemb.run import memory
 _PAIRS = [("images", "labels"), ("X", "y"), ("x", "y"), ("features", "labels"), ("arr_0", "arr_1")]
 
 
+def load_arrays(
+    path: Path, split: str, group: str | None = None
+) -> tuple[np.ndarray, Any, Any, str]:
+    """The checked values, their labels as text, their groups' numbers, and the values' name."""
+    values, labels, groups, name = _load(path, split, group)
+    if values.ndim not in (2, 3, 4) or values.size == 0 or values.dtype.kind not in "buif":
+        raise ValueError(
+            f"`{name}` in {path} must be numbers of shape (n, p), (n, h, w) or (n, h, w, c), "
+            f"but is {values.dtype} of shape {values.shape}."
+        )
+    if not np.isfinite([values.min(), values.max()]).all():
+        raise ValueError(
+            f"`{name}` in {path} holds NaN or infinity. Give missing values in a table."
+        )
+    if labels is not None and labels.shape not in ((len(values),), (len(values), 1)):
+        raise ValueError(f"{path} has {len(values)} items, but labels of shape {labels.shape}.")
+    if group and np.shape(groups) != (len(values),):
+        raise ValueError(f"--group must name an array in {path} with an entry for each item.")
+    groups = group_numbers(groups) if group else None
+    given = [None] * len(values) if labels is None else labels.ravel().tolist()
+    return values, texts(map(_label_text, given)), groups, name
+
+
 def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, Any, str]:
     pairs = [*_PAIRS, (f"{split}_images", f"{split}_labels"), (f"x_{split}", f"y_{split}")]
     pairs.append(("train_images", "train_labels"))
@@ -44,23 +67,8 @@ def read_arrays(
     path: Path, layout: Layout | None = None, side: int | None = None, group: str | None = None
 ) -> Items:
     """Of a file with a training and a test part, `fit` reads the first and others the second."""
-    values, labels, groups, name = _load(path, "test" if layout else "train", group)
-    if values.ndim not in (2, 3, 4) or values.size == 0 or values.dtype.kind not in "buif":
-        raise ValueError(
-            f"`{name}` in {path} must be numbers of shape (n, p), (n, h, w) or (n, h, w, c), "
-            f"but is {values.dtype} of shape {values.shape}."
-        )
-    if not np.isfinite([values.min(), values.max()]).all():
-        raise ValueError(
-            f"`{name}` in {path} holds NaN or infinity. Give missing values in a table."
-        )
-    if labels is not None and labels.shape not in ((len(values),), (len(values), 1)):
-        raise ValueError(f"{path} has {len(values)} items, but labels of shape {labels.shape}.")
-    if group and np.shape(groups) != (len(values),):
-        raise ValueError(f"--group must name an array in {path} with an entry for each item.")
-    groups = group_numbers(groups) if group else None
-    given = [None] * len(values) if labels is None else labels.ravel().tolist()
-    names, text = texts(range(1, len(values) + 1)), texts(map(_label_text, given))
+    values, text, groups, name = load_arrays(path, "test" if layout else "train", group)
+    names = texts(range(1, len(values) + 1))
     notes = [f"Reading `{name}` from {path.name}."] if "_" in name else []
     if values.ndim == 2:
         return Items(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from jtemb.core.checks import check_choice
 from jtemb.data import archives
 
 DIGITS = tuple("0123456789")
@@ -92,31 +91,14 @@ def _bundled_digits() -> archives.Arrays:
     return dict(zip(_REQUIRED, parts, strict=True))
 
 
-def load_dataset(name: str, data_dir: str | os.PathLike[str] | None = None) -> Dataset:
-    """Load "mnist", "cifar10", "stl10" or the bundled "digits".
-
-    `data_dir` may hold `<name>.npz` or the original archives. What it lacks is downloaded to it.
-    """
-    check_choice("name", name, CLASS_NAMES)
-    folder = default_data_dir() if data_dir is None else Path(data_dir).expanduser()
+def named_arrays(name: str, folder: Path) -> archives.Arrays:
+    """One of `CLASS_NAMES`, from `<name>.npz` or the original archives, which may be downloaded."""
     if name == "digits":
-        arrays = _bundled_digits()
-    elif (path := folder / f"{name}.npz").exists():
-        with np.load(path) as stored:
-            arrays = dict(stored)
-    else:
-        arrays = _READERS[name](_fetch_archives(name, folder))
+        return _bundled_digits()
+    if not (path := folder / f"{name}.npz").exists():
+        return _READERS[name](_fetch_archives(name, folder))
+    with np.load(path) as stored:
+        arrays = dict(stored)
     if missing := [key for key in _REQUIRED if key not in arrays]:
         raise ValueError(f"The {name} data in {folder} lacks {', '.join(missing)}.")
-    for key, values in arrays.items():
-        if key.endswith("_images"):
-            arrays[key] = with_channel_axis(values)
-        elif key.endswith("_labels"):
-            arrays[key] = values.astype(np.int32).ravel()
-    return Dataset(
-        name,
-        CLASS_NAMES[name],
-        **{key: arrays[key] for key in _REQUIRED},
-        unlabeled_images=arrays.get("unlabeled_images"),
-        folds=arrays.get("folds"),
-    )
+    return arrays

@@ -29,13 +29,13 @@ from jtemb.estimators.embedding_settings import (
     settings_of,
     starts_from_pca,
 )
-from jtemb.estimators.inputs import LAZY, is_auto, make_key, read_groups
+from jtemb.estimators.inputs import LAZY, is_auto, make_key, read_groups, read_marks
 from jtemb.estimators.pixels import check_scale, pixel_range
 from jtemb.estimators.selection import Trials, choose_objective
 from jtemb.estimators.table_features import TableFeatures, is_untidy
 from jtemb.estimators.training_data import WildRows, read_targets, scaled, tame_rows
 from jtemb.run import deep, linear
-from jtemb.run.batches import Labeled, hold_out
+from jtemb.run.batches import Labeled, hold_out, parted
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
@@ -79,6 +79,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
         centre_weight: the weight of the deep map's term for learned class centres.
+        stop_on: what early stopping watches on the held-out rows: "objective" or "accuracy".
+        patience: how many epochs without a better score there end the fit.
+        dropout: the share of the inputs that the deep map drops, under Adam or Muon.
+        pretrain_epochs: the epochs of each RBM.
+        rbm_dir: a folder that keeps each RBM. Fits with the same rows and seed share the lower ones.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -98,6 +103,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     n_iterations: int | str = "auto"
     precision: str = "highest"
     centre_weight: float | str = "auto"
+    stop_on: str = "objective"
+    patience: int = 10
+    dropout: float = 0.2
+    pretrain_epochs: int = 50
+    rbm_dir: str | None = None
 
     def __init__(
         self,
@@ -127,6 +137,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n_iterations: int | str = "auto",
         precision: str = "highest",
         centre_weight: float | str = "auto",
+        stop_on: str = "objective",
+        patience: int = 10,
+        dropout: float = 0.2,
+        pretrain_epochs: int = 50,
+        rbm_dir: str | None = None,
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -155,14 +170,28 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.n_iterations = n_iterations
         self.precision = precision
         self.centre_weight = centre_weight
+        self.stop_on = stop_on
+        self.patience = patience
+        self.dropout = dropout
+        self.pretrain_epochs = pretrain_epochs
+        self.rbm_dir = rbm_dir
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, hooks: Hooks | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        validation: Any = None,
+        hooks: Hooks | None = None,
+    ) -> Self:
         """`y` holds a label for each row, label vectors for CMM, or is a `jtemb.core.Target`.
 
         The deep map with no labels at all is parametric t-SNE. Rows of one of the `groups` stay on
-        one side of every split. `hooks` takes the place of the progress bars, and may stop the fit.
+        one side of every split. `validation` marks the rows to stop early on, in place of
+        `validation_fraction`. `hooks` takes the place of the progress bars, and may stop the fit.
         """
         for name in [name for name in vars(self) if name.endswith("_") or name == "_fitted_map"]:
             delattr(self, name)
@@ -174,12 +203,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         else:
             source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
         groups = read_groups(groups, source.shape[0])
+        marked = read_marks(validation, source.shape[0])
         with progress_bars(self.verbose) as progress:
             hooks = hooks or Hooks(progress)
             if not is_auto(self.objective):
-                return self._fit(source, y, groups, hooks)
+                return self._fit(source, y, groups, marked, hooks)
             changes = self._choose(source, y, groups, hooks)
-            chosen = clone(self).set_params(**changes)._fit(source, y, groups, hooks)
+            chosen = clone(self).set_params(**changes)._fit(source, y, groups, marked, hooks)
         arguments = self.get_params(deep=False)
         self.__dict__.update({k: v for k, v in vars(chosen).items() if k not in arguments})
         self.objective_ = changes["objective"]
@@ -198,7 +228,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 Trials.of(self, source, classes, rng, rows=labelled, groups=groups, hooks=hooks)
             )
 
-    def _fit(self, source: Any, y: Any, groups: np.ndarray | None, hooks: Hooks) -> Self:
+    def _fit(self, source: Any, y: Any, groups: Any, marked: Any, hooks: Hooks) -> Self:
         if is_conv(self):
             with_channel_axis(source)
         labelled, labels = read_targets(
@@ -208,8 +238,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             optional=is_deep(self) or self.objective == "pca",
             vectors_allowed=self.objective not in ("mcml", "nca"),
         )
-        if self.validation_fraction and len(labelled) == 0:
-            raise ValueError("validation_fraction needs labels, and no row has one.")
+        if (self.validation_fraction or marked is not None) and len(labelled) == 0:
+            raise ValueError("Early stopping needs labels, and no row has one.")
         rows, key = Rows.of(source), make_key(self.random_state)
         tame = tame_rows(rows, labelled, labels)
         kept, rows = np.flatnonzero(tame[labelled]), rows.subset(np.flatnonzero(tame))
@@ -227,13 +257,17 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return self
         data = everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
         validation, checkpoint = None, None
-        if self.validation_fraction:
+        if marked is not None:
+            data, validation = parted(data, marked[data.rows.index], "validation")
+        elif self.validation_fraction:
             within = None if groups is None else groups[data.rows.index]
             data, validation = hold_out(host_generator(key), data, self.validation_fraction, within)
-        settings = settings_of(self, rows, data, len(kept))
+        settings = settings_of(self, rows, data, len(kept), validation is not None)
         map_ = self.map and map_to_train(self, rows, settings.schedule.max_epochs)
         if self.checkpoint_dir is not None:
-            checkpoint = self._checkpoint(key, everything, rows, map_ or settings.map(), settings)
+            checkpoint = self._checkpoint(
+                key, everything, rows, map_ or settings.map(), settings, data.rows.index
+            )
 
         watched: dict[str, Any] = {
             "validation": validation,
@@ -243,7 +277,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             end = linear.fit_linear(key, data, settings, **watched)
             self.components_ = end.weights / rows.scale
         else:
-            end = deep.fit_deep(key, data or None, settings, map_=map_, all_rows=rows, **watched)
+            watched |= {"map_": map_, "all_rows": rows, "rbm_dir": self.rbm_dir}
+            end = deep.fit_deep(key, data or None, settings, **watched)
             self._keep_network(end.weights, map_, settings, rows)
         if is_conv(self):
             self.value_range_ = np.array(pixel_range([source])[0])
@@ -307,14 +342,21 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.n_components_ = jax.eval_shape(map_.apply, weights, rows.examples()).shape[1]
 
     def _checkpoint(
-        self, key: jax.Array, data: Labeled, rows: Rows, map_: core.Map, settings: Settings
+        self,
+        key: jax.Array,
+        data: Labeled,
+        rows: Rows,
+        map_: core.Map,
+        settings: Settings,
+        trained_on: np.ndarray,
     ) -> Path:
         """A file named by the settings, the seed and the data, so that no other fit resumes it."""
         sampler = core.shuffle(2, 2)
         method = core.Method(map_, sampler, settings.loss, settings.schedule.core_solver(sampler))
         # Code is told apart by the program that it makes, and not by its name or address.
         unnamed = dict.fromkeys(("objective", "map", "solver", "verbose", "random_state"))
-        described = repr((self.get_params() | unnamed, method_fingerprint(method, data, rows)))
+        code = method_fingerprint(method, data, rows)
+        described = repr((self.get_params() | unnamed, code, trained_on.tobytes()))
         return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")
 
     @property

@@ -68,11 +68,13 @@ def starts_from_pca(model: Any, n_rows: int) -> bool:
     return plain and n_rows > Schedule.batch_size and model.n_components >= _FEWEST_FOR_PCA
 
 
-def settings_of(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Settings:
+def settings_of(
+    model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_early: bool
+) -> Settings:
     """For all the `rows`, of which `data` is trained on. A user's map is fitted as a deep one."""
     if model.map or is_deep(model):
-        return _deep_settings(model, rows, data, n_labelled)
-    return _linear_settings(model, data)
+        return _deep_settings(model, rows, data, n_labelled, stops_early)
+    return _linear_settings(model, data, stops_early)
 
 
 def check_arguments(model: Any) -> None:
@@ -111,7 +113,7 @@ def _loss(model: Any) -> core.PairLoss:
 
 def _shared_settings(model: Any, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
     given = {k: v for k in _SCHEDULE_ARGUMENTS if not is_auto(v := getattr(model, k))}
-    schedule = replace(schedule, **given)
+    schedule = replace(schedule, **given, stop_on=model.stop_on, patience=model.patience)
     if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
         raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
     if "n_iterations" in given and not schedule.searches:
@@ -127,28 +129,30 @@ def _shared_settings(model: Any, schedule: Schedule, beta: float, n_rows: int) -
     }
 
 
-def _linear_settings(model: Any, data: Labeled) -> linear.LinearSettings:
+def _linear_settings(model: Any, data: Labeled, stops_early: bool) -> linear.LinearSettings:
     base = linear.LinearSettings(loss=_loss(model))
     if model.solver not in ("auto", "lbfgs", "cg"):
         base = replace(base, schedule=adam_schedule(len(data)))
     elif model.schedule == "pooled":
-        base = linear.pooled(base, data.rows.shape, early_stopping=bool(model.validation_fraction))
+        base = linear.pooled(base, data.rows.shape, early_stopping=stops_early)
     elif model.schedule == "preconditioned":
         base = linear.preconditioned(base)
     elif starts_from_pca(model, len(data)):
         base = linear.for_nca(base, data.rows.shape)
-    stops_itself = is_auto(model.max_epochs) and not model.validation_fraction
+    stops_itself = is_auto(model.max_epochs) and not stops_early
     if stops_itself and base.schedule.searches and model.schedule != "pooled":
         base = replace(base, schedule=replace(base.schedule, least_gain=_LEAST_GAIN))
     return replace(base, **_shared_settings(model, base.schedule, base.beta, len(data)))
 
 
-def _deep_settings(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> deep.DeepSettings:
+def _deep_settings(
+    model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_early: bool
+) -> deep.DeepSettings:
     terms = _terms(model, n_labelled, len(rows)) if is_deep(model) else Terms()
     centre_weight = _centre_weight(model, data, terms)
     beta = deep.DeepSettings.beta
     if not is_deep(model):
-        line = _linear_settings(model, data)
+        line = _linear_settings(model, data, stops_early)
         schedule, beta = line.schedule, line.beta
     elif model.solver in ("lbfgs", "cg"):
         schedule = SLIDES_SCHEDULE
@@ -164,6 +168,8 @@ def _deep_settings(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> de
         **_shared_settings(model, schedule, beta, len(data) or len(rows)),
         hidden_layers=tuple(model.hidden_layers),
         pretrain=by_default if is_auto(model.pretrain) else bool(model.pretrain),
+        pretrain_epochs=model.pretrain_epochs,
+        dropout=model.dropout,
         gaussian_inputs=not rows.in_unit_range(),
         terms=terms,
         centre_weight=centre_weight,

@@ -55,6 +55,13 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return group_numbers(np.asarray(groups, object))
 
 
+def read_marks(validation: Any, n_rows: int) -> np.ndarray | None:
+    marks = None if validation is None else np.asarray(validation)
+    if marks is not None and (marks.shape != (n_rows,) or marks.dtype != bool):
+        raise ValueError(f"validation must hold True or False for each of the {n_rows} rows.")
+    return marks
+
+
 def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers of the labelled rows, the classes, and each labelled row's class from 0."""
     labels = column_or_1d(y, warn=True) if y.ndim != 1 else y

@@ -20,6 +20,7 @@ class PatchFeatures(ImageTransformer):
         patch_size: the side of a patch.
         dictionary: "omp" learns the atoms; "random" draws them from the patches.
         contrast: whether to normalise each patch. "auto" does so for colour images only.
+        contrast_step: whether to standardise the codes at each position, across the atoms.
         pool_size: the side of the first level's pooling cells.
         pool_grid: the number of pooled regions along each side.
         value_range: the darkest and brightest pixel values. None takes them from the images
@@ -39,6 +40,9 @@ class PatchFeatures(ImageTransformer):
         mean_, scale_: the standardising of the pooled codes.
     """
 
+    # Pickles from before this argument lack it.
+    contrast_step: bool = True
+
     def __init__(
         self,
         n_atoms: int = 4000,
@@ -54,6 +58,7 @@ class PatchFeatures(ImageTransformer):
         symmetry: str = "none",
         precision: str = "highest",
         dtype: str = "float32",
+        contrast_step: bool = True,
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -69,16 +74,19 @@ class PatchFeatures(ImageTransformer):
         self.symmetry = symmetry
         self.precision = precision
         self.dtype = dtype
+        self.contrast_step = contrast_step
         self.verbose = verbose
         self.random_state = random_state
 
     def _recipe(self, n_channels: int) -> Recipe:
         check_choice("contrast", self.contrast, ("auto", True, False))
+        check_choice("contrast_step", self.contrast_step, (True, False))
         settings = paper_layer(
             self.n_atoms,
             self.patch_size,
             self.pool_grid,
             contrast=n_channels > 1 if is_auto(self.contrast) else bool(self.contrast),
+            contrast_step=bool(self.contrast_step),
             pool_size=self.pool_size,
             dictionary=self.dictionary,
             n_patches=None if is_auto(self.n_patches) else self.n_patches,
@@ -93,7 +101,8 @@ class PatchFeatures(ImageTransformer):
 
     def _stack(self) -> Stack:
         sizes = (len(self.atoms_), self.patch_size, self.pool_grid)
-        settings = paper_layer(*sizes, contrast=self.contrast_, pool_size=self.pool_size)
+        steps = {"contrast": self.contrast_, "contrast_step": bool(self.contrast_step)}
+        settings = paper_layer(*sizes, **steps, pool_size=self.pool_size)
         settings.check()
         whitening = Whitening(self.whitening_mean_, self.whitening_matrix_)
         return Stack(self.value_range_, (Layer(settings, whitening, self.atoms_),))

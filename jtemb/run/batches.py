@@ -48,10 +48,14 @@ def hold_out(
     """The rows to train on, and the held-out ones. Classes and label vectors are stratified."""
     strata = data.labels if isinstance(data.labels, np.ndarray) else np.zeros(len(data))
     held = held_out_mask(rng, strata, fraction, groups=groups)
-    if held.sum() < 2:
+    return parted(data, held, f"validation_fraction={fraction}")
+
+
+def parted(data: Labeled, held: np.ndarray, asked: str) -> tuple[Labeled, Labeled]:
+    if min(held.sum(), (~held).sum()) < 2:
         raise ValueError(
-            f"validation_fraction={fraction} holds out {held.sum()} of {len(data)} labelled rows; "
-            "it takes two to make a pair."
+            f"{asked} holds out {held.sum()} of {len(data)} labelled rows; "
+            "it takes two on each side to make a pair."
         )
     return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
 

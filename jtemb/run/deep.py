@@ -1,6 +1,5 @@
 """Fitting the deep map, or a user's own: its start, and the terms for unlabelled rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,11 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jtemb.core.checks import check_number
+from jtemb.core.checks import check_count, check_number
 from jtemb.core.kernels import default_alpha
-from jtemb.core.loss import CentreLoss, Loss, PairLoss, Params
+from jtemb.core.loss import CentreLoss, Loss, PairLoss
 from jtemb.core.maps.base import Map
-from jtemb.core.maps.mlp import Dense, mlp, random_layers
+from jtemb.core.maps.mlp import mlp, random_layers
 from jtemb.core.maps.rbm import pretrain, unrolled
 from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import nca
@@ -23,11 +22,12 @@ from jtemb.run import memory
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.graph import semi_supervised_sampler, tsne_graph
-from jtemb.run.rbm import train_rbm
+from jtemb.run.rbm import kept_rbm, train_rbm
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import ADAM_SCHEDULE, Schedule
 from jtemb.run.splits import host_generator, split_key
-from jtemb.run.training import Trained, embed, train, validation_loss
+from jtemb.run.training import Trained, embed, train
+from jtemb.run.validation import validator
 
 UNLABELED_EPOCHS = 10
 
@@ -75,6 +75,7 @@ class DeepSettings:
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, positive=False)
+        check_count("pretrain_epochs", self.pretrain_epochs)
         check_number("centre_weight", self.centre_weight, positive=False)
         check_number("dropout", self.dropout, positive=False, below=1)
         if self.alpha is not None:
@@ -101,11 +102,11 @@ def fit_deep(
     *,
     map_: Map | None = None,
     all_rows: Rows | None = None,
-    start: tuple[Sequence[Dense], Sequence[Dense]] | None = None,
+    rbm_dir: str | None = None,
     validation: Labeled | None = None,
     hooks: Hooks = Hooks(),
 ) -> Trained:
-    """Fit `map_`, by default the settings' network. `start` is its layers, and a decoder.
+    """Fit `map_`, by default the settings' network, whose RBMs are kept in `rbm_dir`.
 
     Pretraining and `settings.terms` see `all_rows`, by default the labelled ones. With no
     labelled `data`, those terms are the whole loss.
@@ -124,17 +125,18 @@ def fit_deep(
     d = jax.eval_shape(map_.apply, shapes, examples).shape[-1]
     widths = (all_rows.width, *settings.hidden_layers, d)
 
-    if start is None and settings.pretrain:
+    layers = decoder = None
+    if settings.pretrain:
+        one = train_rbm if rbm_dir is None else partial(kept_rbm, rbm_dir)
         stack = pretrain(
             start_key,
             all_rows,
             widths[1:],
             gaussian_inputs=settings.gaussian_inputs,
             n_epochs=settings.pretrain_epochs,
-            train_one=partial(train_rbm, progress=hooks.progress),
+            train_one=partial(one, progress=hooks.progress),
         )
-        start = unrolled(stack, examples)
-    layers, decoder = start or (None, None)
+        layers, decoder = unrolled(stack, examples)
     if terms.autoencoder and decoder is None:
         decoder = random_layers(start_key, widths[::-1], silent=True)
 
@@ -154,10 +156,8 @@ def fit_deep(
             centres = host_generator(start_key).standard_normal((data.labels.max() + 1, d))
             head = centres.astype(working_dtype())
 
-    def validate(params: Params) -> float:
-        assert validation is not None
-        points = embed(validation.rows, map_, params.weights)
-        return validation_loss(points, validation.labels, params, settings.loss)
+    def points_of(rows: Rows, weights: Any) -> np.ndarray:
+        return embed(rows, map_, weights)
 
     return train(
         train_key,
@@ -166,7 +166,7 @@ def fit_deep(
         schedule,
         others=all_rows if terms and data is not None else None,
         examples=examples,
-        validate=None if validation is None else validate,
+        validate=validator(points_of, data, validation, settings.loss, schedule.stop_on),
         hooks=hooks,
         alpha=float(settings.alpha or default_alpha(d)),
         params=layers,

@@ -9,7 +9,7 @@ from jax import Array
 from jtemb.core.checks import check_count, check_number
 from jtemb.core.directions import Preconditioner
 from jtemb.core.kernels import default_alpha
-from jtemb.core.loss import PairLoss, Params
+from jtemb.core.loss import PairLoss
 from jtemb.core.maps.base import Map
 from jtemb.core.maps.linear import linear
 from jtemb.core.numerics import working_dtype
@@ -21,7 +21,8 @@ from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 from jtemb.run.splits import host_generator, split_key
-from jtemb.run.training import Trained, train, validation_loss
+from jtemb.run.training import Trained, train
+from jtemb.run.validation import validator
 from jtemb.run.variables import Span, preconditioner_of, principal_axes, project
 
 _POOLED_NUMBERS_PER_DEVICE = 2**30
@@ -146,13 +147,13 @@ def fit_linear(
 ) -> Trained:
     """Fit W to centred rows. The result's `weights` is the (n_components, p) matrix.
 
-    With `validation`, training stops early and returns the epoch with the best objective there.
+    With `validation`, training stops early and returns the epoch that scores best there.
     """
     start_key, sample_key, train_key = split_key(key, 3)
     schedule, d = settings.schedule, settings.n_components
     size = 10 * working_dtype().itemsize * d * data.rows.width
     memory.require(size, memory.device_bytes(), "This linear map", "n_components")
-    span = None
+    span, given = None, data
     if settings.use_span and Span.pays(data.rows, d, schedule.max_epochs * schedule.n_iterations):
         span = Span(data.rows)
         data = Labeled(span.rows, data.labels)
@@ -170,10 +171,8 @@ def fit_linear(
         plain: np.ndarray = devices.to_host(weights)
         return plain if span is None else span.lift(plain)
 
-    def validate(params: Params) -> float:
-        assert validation is not None
-        points = project(validation.rows, matrix(params.weights))
-        return validation_loss(points, validation.labels, params, settings.loss)
+    def points_of(rows: Rows, weights: Array) -> np.ndarray:
+        return project(rows, matrix(weights))
 
     trained = train(
         train_key,
@@ -181,7 +180,7 @@ def fit_linear(
         data,
         schedule,
         examples=examples,
-        validate=None if validation is None else validate,
+        validate=validator(points_of, given, validation, settings.loss, schedule.stop_on),
         hooks=hooks,
         alpha=alpha,
         params=start,

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import jax
 from jax import Array
 
+from jtemb.core.maps.mlp import Dense
 from jtemb.core.maps.rbm import BATCH_SIZE, RBM, Units, hidden_means, rbm_method
-from jtemb.run import devices
+from jtemb.run import devices, store
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks, Progress, silent
+from jtemb.run.checkpoints import digest
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 from jtemb.run.training import Diverged, train
@@ -48,4 +52,22 @@ def train_rbm(
     if any(epoch.n_refused for epoch in end.history):
         raise Diverged(advice)
     rbm: RBM = end.weights
+    return rbm
+
+
+def kept_rbm(
+    folder: str,
+    key: Array,
+    rows: Rows,
+    stack: Sequence[RBM],
+    *settings: Any,
+    progress: Progress = silent,
+) -> RBM:
+    """`train_rbm`, unless `folder` holds the result for these rows, this key and these layers."""
+    below = Labeled(rows, list(stack))
+    path = Path(folder, f"rbm-{digest(repr(settings), key, below, rows)}.npz")
+    if path.exists():
+        kept: RBM = store.read(path, (RBM, Dense))
+        return kept
+    store.write(path, rbm := train_rbm(key, rows, stack, *settings, progress=progress))
     return rbm

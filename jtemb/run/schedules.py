@@ -27,7 +27,8 @@ class Schedule:
 
     L-BFGS and CG run `n_iterations` on each minibatch. Adam, Muon or the optax optimiser given as
     `solver`, takes one step. With `group_size`, the loss is the mean over random groups of that
-    many rows. `patience` counts the epochs without a better validation loss before an early stop.
+    many rows. `patience` counts the epochs without a better validation loss before an early stop,
+    and that loss is the objective or, if `stop_on` is "accuracy", the k-NN error.
     With `least_gain`, training ends at an epoch that lowers the loss by less than that share.
     """
 
@@ -39,10 +40,12 @@ class Schedule:
     group_size: int | None = None
     learning_rate: float = 1e-3
     least_gain: float | None = None
+    stop_on: str = "objective"
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
             check_choice("solver", self.solver, SOLVERS)
+        check_choice("stop_on", self.stop_on, ("objective", "accuracy"))
         check_count("batch_size", self.batch_size, minimum=2)
         check_number("learning_rate", self.learning_rate, positive=True)
         for name in ("n_iterations", "max_epochs", "patience"):

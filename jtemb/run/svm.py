@@ -11,7 +11,6 @@ from jtemb.core.numerics import round_up, working_dtype
 from jtemb.core.svm import Planes, descend_svm
 from jtemb.run import devices, memory
 from jtemb.run.batches import Labeled, on_devices, padding_multiple
-from jtemb.run.callbacks import Progress, silent
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.variables import preconditioner_of, project
 
@@ -26,27 +25,23 @@ class SVM(NamedTuple):
     gradient: float
     converged: bool
 
-    def predict(self, x: np.ndarray | Rows) -> np.ndarray:
-        rows = x if isinstance(x, Rows) else Rows.of(x)
-        return np.asarray((project(rows, self.weights) + self.bias).argmax(axis=1))
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray((project(Rows.of(x), self.weights) + self.bias).argmax(axis=1))
 
 
-def svm_path(
+def _path(
     data: Labeled,
     penalties: Sequence[float],
     *,
-    tolerance: float = 1e-3,
-    max_iterations: int = 1000,
-    progress: Progress = silent,
+    tolerance: float,
+    max_iterations: int,
 ) -> Iterator[SVM]:
-    """An SVM for each penalty, each started from the one before. See `fit_svm`."""
     n_classes, dtype = int(data.labels.max()) + 1, working_dtype()
     shrink = devices.copy_to_all(preconditioner_of(jax.random.key(0), data.rows))
     batch = on_devices(data, round_up(len(data), padding_multiple(len(data), len(data))))
     start = Planes(np.zeros((n_classes, data.rows.width), dtype), np.zeros(n_classes, dtype))
     planes = zero = devices.copy_to_all(start)
-    for done, penalty in enumerate(penalties):
-        progress("SVM", done, len(penalties))
+    for penalty in penalties:
         check_number("penalty", penalty, positive=True)
         with memory.refusing("The SVM", "the number of rows or features"):
             first = float(descend_svm(zero, batch, shrink, penalty, 0, 0.0).gradient_norm)
@@ -57,9 +52,23 @@ def svm_path(
                 if end.refused or end.gradient_norm <= target:
                     break
         gradient = float(end.gradient_norm) / max(first, 1e-30)
-        progress("SVM", done + 1, len(penalties))
         weights, bias = devices.to_host(planes)
         yield SVM(weights, bias, gradient, gradient <= tolerance)
+
+
+def svm_path(
+    x: np.ndarray,
+    y: np.ndarray,
+    penalties: Sequence[float],
+    *,
+    tolerance: float = 1e-3,
+    max_iterations: int = 1000,
+) -> Iterator[SVM]:
+    """`fit_svm` for each penalty in turn, started from the one before. Put the strongest first."""
+    mean, _ = column_moments(Rows.of(x))
+    data = Labeled(Rows.of(x, mean), np.asarray(y))
+    for svm in _path(data, penalties, tolerance=tolerance, max_iterations=max_iterations):
+        yield svm._replace(bias=(svm.bias - svm.weights @ mean).astype(svm.bias.dtype))
 
 
 def fit_svm(
@@ -75,7 +84,4 @@ def fit_svm(
     L-BFGS runs in preconditioned variables until the gradient's norm is `tolerance` times its
     norm at zero. The bias is not penalised.
     """
-    mean, _ = column_moments(Rows.of(x))
-    data = Labeled(Rows.of(x, mean), np.asarray(y))
-    svm = next(svm_path(data, [penalty], tolerance=tolerance, max_iterations=max_iterations))
-    return svm._replace(bias=(svm.bias - svm.weights @ mean).astype(svm.bias.dtype))
+    return next(svm_path(x, y, [penalty], tolerance=tolerance, max_iterations=max_iterations))

@@ -10,7 +10,7 @@ from jax import Array
 from jtemb.core import pairs
 from jtemb.core import train as core
 from jtemb.core.batches import Batch, Shuffle
-from jtemb.core.loss import PairLoss, Params
+from jtemb.core.loss import Params
 from jtemb.core.maps.base import Map
 from jtemb.core.numerics import working_dtype
 from jtemb.core.solvers.searching import Searching
@@ -92,20 +92,6 @@ def embed(rows: Rows, map_: Map, weights: Any) -> np.ndarray:
     cast = jax.tree.map(lambda x: x.astype(working_dtype()), devices.to_host(weights))
     on_devices = devices.copy_to_all(cast)
     return rows.map(lambda x: _apply(map_, on_devices, x))
-
-
-@jax.jit
-def _loss_of_points(loss: PairLoss, batch: Batch, params: Params) -> Array:
-    return loss(batch._replace(z=batch.x), params)
-
-
-def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: PairLoss) -> float:
-    """The objective on embedded points, as the mean over fixed minibatches of at most 3,000."""
-    data = Labeled(Rows.of(points), labels)
-    feed, alpha = Feed(Schedule().sampler(data), data, None, True), Params(None, params.log_alpha)
-    fixed = devices.copy_to_all((jax.random.key_data(jax.random.key(0)), 0))
-    batches = [feed.data] if feed.resident else (batch for _, batch in feed.minibatches(*fixed))
-    return float(np.mean([float(_loss_of_points(loss, batch, alpha)) for batch in batches]))
 
 
 def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> str | None:

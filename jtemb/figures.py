@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 
 from jtemb.run.files import atomic_write
 
+__all__ = ["atoms_figure", "draw_map", "map_figure", "save_figure"]
+
 _MOST_NAMES = 40
 
 
