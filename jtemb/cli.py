@@ -12,36 +12,29 @@ from typer import Argument, Option
 
 from jtemb import __version__
 from jtemb.app.budget import Budget
+from jtemb.app.options import (
+    Data,
+    Decimal,
+    Encoding,
+    Exclude,
+    Json,
+    Label,
+    Labels,
+    Model,
+    Sheet,
+    SheetName,
+    Skip,
+    Target,
+    output_option,
+)
 from jtemb.app.output import note, prepare_streams
-from jtemb.app.targets import MODEL, TABLE, check_targets, file_name
+from jtemb.app.targets import MODEL, TABLE, check_targets
 from jtemb.run.files import cache_folder
 
 if TYPE_CHECKING:
     from jtemb.app.verbs import Job
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-
-def _output(metavar: str, text: str) -> Any:
-    return Option("--output", "-o", metavar=metavar, parser=file_name, help=text)
-
-
-Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `jtemb fit`.")]
-Data = Annotated[
-    Path, Argument(metavar="DATA", help="A folder of images, an image, a table or an .npz file.")
-]
-Json = Annotated[bool, Option("--json", help="Give the result as JSON.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="A table's column of labels.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, if in doubt.")]
-Target = Annotated[Path | None, _output("FILE", "Write here, not to the terminal.")]
-Sheet = Annotated[
-    Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
-]
-Labels = Annotated[Path | None, Option(metavar="FILE", help="A table of images' names and labels.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="A table's text encoding.")]
-SheetName = Annotated[str | None, Option(metavar="NAME", help="The sheet of an .xlsx file.")]
-Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave these images out.")]
-Skip = Annotated[bool, Option("--skip-unreadable", help="List bad images, and go on.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -63,19 +56,21 @@ def _open(
     targets: list[tuple[Path | None, Sequence[str]]],
     *,
     exclude: list[str] | None,
-    flat: bool = False,
+    needs: Sequence[str] = (),
+    calibrated_for: str | None = None,
     **flags: Any,
 ) -> "Job":
     check_targets(targets, [model, data, flags.get("labels")])
-    from jtemb.app import verbs
+    from jtemb.app import catalog, verbs
     from jtemb.data.items import Reading
 
-    return verbs.Job.open(model, data, Reading(exclude=exclude or (), **flags), flat=flat)
+    loaded = catalog.load_model(model, calibrated_for)
+    return verbs.Job.open(loaded, data, Reading(exclude=exclude or (), **flags), needs)
 
 
 @app.command()
 def demo(
-    output: Annotated[Path, _output("PNG", "The picture.")] = Path("jtemb-demo.png"),
+    output: Annotated[Path, output_option("PNG", "The picture.")] = Path("jtemb-demo.png"),
     as_json: Json = False,
 ) -> None:
     """Run the whole method on bundled digits, and draw their map."""
@@ -88,7 +83,7 @@ def demo(
 @app.command()
 def fit(
     data: Data,
-    output: Annotated[Path, _output("MODEL", "The file to write.")],
+    output: Annotated[Path, output_option("MODEL", "The file to write.")],
     label: Label = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
@@ -136,6 +131,12 @@ def fit(
     sheet_name: SheetName = None,
     exclude: Exclude = None,
     skip_unreadable: Skip = False,
+    backbone: Annotated[
+        str | None, Option(metavar="MODEL", help="A pretrained network: a hub name or a folder.")
+    ] = None,
+    target: Annotated[
+        Literal["classes", "values"], Option(help="Whether labels are classes or measured numbers.")
+    ] = "classes",
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
     budget = Budget(time_limit)
@@ -159,6 +160,8 @@ def fit(
             symmetry,
             epochs,
             map_,
+            backbone,
+            target,
         ),
         budget,
         unlabeled=unlabeled or [],
@@ -202,6 +205,7 @@ def evaluate(
         model,
         data,
         [(sheet, [".png"])],
+        needs=["fingerprints"],
         label=label,
         labels=labels,
         thumbnails=bool(sheet),
@@ -226,13 +230,14 @@ def predict(
     exclude: Exclude = None,
     skip_unreadable: Skip = False,
 ) -> None:
-    """A CSV of each item's name, label and confidence."""
+    """A CSV of each item's name, label, confidence and probability, and if it is unfamiliar."""
     from jtemb.app import views
 
     job = _open(
         model,
         data,
         [(output, TABLE)],
+        needs=["sketches"],
         thumbnails=False,
         decimal=decimal,
         encoding=encoding,
@@ -240,7 +245,7 @@ def predict(
         exclude=exclude,
         skip_unreadable=skip_unreadable,
     )
-    views.show_labels(job, *job.classify(), output, as_json)
+    views.show_labels(job, output, as_json)
 
 
 @app.command()
@@ -309,7 +314,7 @@ def search(
 def plot(
     model: Model,
     data: Data,
-    output: Annotated[Path, _output("FILE", "A .png or .html.")] = Path("map.png"),
+    output: Annotated[Path, output_option("FILE", "A .png or .html.")] = Path("map.png"),
     label: Label = None,
     decimal: Decimal = None,
     as_json: Json = False,
@@ -319,14 +324,15 @@ def plot(
     exclude: Exclude = None,
     skip_unreadable: Skip = False,
 ) -> None:
-    """Place items on the model's 2-D map, as a picture or an interactive page."""
-    from jtemb.app import verbs, views
+    """Place items on the model's 2-D map, as a picture or as the model's report."""
+    from jtemb.app import placing, views
 
     job = _open(
         model,
         data,
         [(output, [".png", ".html"])],
-        flat=True,
+        needs=["sketches", "measured_points", "fingerprints"],
+        thumbnails=output.suffix.lower() == ".html",
         label=label,
         labels=labels,
         decimal=decimal,
@@ -335,7 +341,91 @@ def plot(
         exclude=exclude,
         skip_unreadable=skip_unreadable,
     )
-    views.show_map(job, verbs.place(job), output, as_json)
+    views.show_map(job, placing.place(job, job.stored_rows()), model.name, output, as_json)
+
+
+@app.command()
+def audit(model: Model, output: Target = None, sheet: Sheet = None, as_json: Json = False) -> None:
+    """The stored labels, the most suspect first, and near-duplicates."""
+    check_targets([(output, TABLE), (sheet, [".png"])], [model])
+    from jtemb.app import curating, views
+    from jtemb.app.catalog import load_model
+
+    pipeline, catalog = load_model(model, "audit")
+    if sheet and catalog.thumbnail_bytes is None:
+        raise ValueError("This model stores no thumbnails, so there is no sheet to draw.")
+    views.show_audit(catalog, curating.audit(pipeline, catalog), output, sheet, as_json)
+
+
+@app.command()
+def suggest(
+    model: Model,
+    data: Data,
+    n: Annotated[int, Option("--number", "-n", min=1, help="How many to suggest.")] = 20,
+    output: Target = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
+) -> None:
+    """The unlabelled items most worth labelling."""
+    from jtemb.app import curating, views
+
+    job = _open(
+        model,
+        data,
+        [(output, TABLE), (sheet, [".png"])],
+        needs=["sketches", "fingerprints"],
+        calibrated_for="suggest",
+        thumbnails=bool(sheet),
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
+    views.show_suggestions(job, curating.suggest(job, n), output, sheet, as_json)
+
+
+@app.command()
+def add(
+    model: Model,
+    data: Data,
+    output: Annotated[Path | None, output_option("MODEL", "Write here, and keep MODEL.")] = None,
+    label: Label = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+    labels: Labels = None,
+    encoding: Encoding = None,
+    sheet_name: SheetName = None,
+    exclude: Exclude = None,
+    skip_unreadable: Skip = False,
+) -> None:
+    """Store more labelled items, of old or new classes, with no refit."""
+    target = output or model
+    check_targets([(target, MODEL)], [data, labels])
+    from jtemb.app import curating, views
+
+    version = curating.version_of(target)
+    job = _open(
+        model,
+        data,
+        [],
+        needs=["sketches", "measured_points", "fingerprints"],
+        label=label,
+        labels=labels,
+        decimal=decimal,
+        encoding=encoding,
+        sheet_name=sheet_name,
+        exclude=exclude,
+        skip_unreadable=skip_unreadable,
+    )
+    catalog, summary = curating.add(job, data)
+    curating.save_unless_changed(job, catalog, target, version)
+    views.show_added(summary, target, as_json)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
+from matplotlib.colors import hsv_to_rgb, to_rgba_array
 from matplotlib.figure import Figure
 
 from jtemb.run.files import atomic_write
@@ -22,9 +23,12 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
 
 
 def class_colours(n_classes: int) -> np.ndarray:
-    if n_classes <= 20:
-        return np.asarray(colormaps["tab10" if n_classes <= 10 else "tab20"](np.arange(n_classes)))
-    return np.asarray(colormaps["turbo"](np.linspace(0, 1, n_classes)))
+    """No two are the same. Past ten, hues are a golden angle apart, in three strengths."""
+    if n_classes <= 10:
+        return np.asarray(colormaps["tab10"](np.arange(n_classes)))
+    turns = np.arange(n_classes)
+    strengths = np.array([[0.9, 0.85], [0.85, 0.5], [0.45, 0.9]])[turns % 3]
+    return np.asarray(to_rgba_array(hsv_to_rgb(np.c_[turns * 0.381966 % 1, strengths])))
 
 
 def name_classes(axes: Axes, points: np.ndarray, names: np.ndarray) -> None:

@@ -38,10 +38,20 @@ def dictionary(run: Run, transformer: Any, sources: Sources) -> tuple[Any, float
     )
 
 
+def _frozen(run: Run, images: Split, network: Any) -> Split:
+    settings = {**images.settings, "transformer": describe(network), "weights": network.sha256_}
+    x, seconds = run.cache.array("features", settings, lambda: network.transform(images.x))
+    test_x, more = run.cache.array("test", settings, lambda: network.transform(images.test_x))
+    cost = {"encoding": round(seconds + more, 1)}
+    return replace(images, x=x, test_x=test_x, settings=settings, seconds=cost)
+
+
 def featured(run: Run, images: Split, transformer: Any, sources: Sources | None = None) -> Split:
     """The features of the `images`, with a dictionary from the `sources` or else from them."""
     if transformer == "passthrough":
         return images
+    if not hasattr(transformer, "fit_dictionary"):
+        return _frozen(run, images, clone(transformer).fit(images.x))
     sources = sources or {f"{images.name} train": images.x}
     settings = {
         **images.settings,

@@ -13,7 +13,7 @@ from experiments.harness.splits import Split
 from jtemb import TEmbedding, core
 from jtemb.data import Dataset
 
-NAMES = ("paper", "best", "best-mirror", "conv")
+NAMES = ("paper", "best", "best-mirror", "conv", "pretrained")
 _SMALL_LAYERS = {"quick": 64, "tiny": 8}
 _SMALL_NETWORKS = {"quick": (16, 32, 64), "tiny": (8,)}
 
@@ -29,11 +29,13 @@ def sized_preset(run: Run, name: str, symmetry: str = "none", seed: int = 0) -> 
     elif small and name == "conv":
         network = core.conv(50, widths=_SMALL_NETWORKS[run.args.preset], symmetry=symmetry)
         model.set_params(embedding__map=network, embedding__max_epochs=5 * size.epochs)
-    elif small:
+    elif small and name != "pretrained":
         model["features"].set_params(n_atoms=_SMALL_LAYERS[run.args.preset])
         model["embedding"].set_params(max_epochs=size.pooled_epochs)
     model["embedding"].set_params(n_components=50 if name == "conv" else size.dimensions)
-    return model if name == "conv" else model.set_params(features__random_state=seed)
+    return (
+        model if name in ("conv", "pretrained") else model.set_params(features__random_state=seed)
+    )
 
 
 def preset_features(run: Run, data: Dataset, model: Pipeline) -> Split:

@@ -12,23 +12,22 @@ from sklearn.pipeline import Pipeline
 from jtemb.app import budget as stages
 from jtemb.app import scouting
 from jtemb.app.budget import Budget, OutOfTime
-from jtemb.app.catalog import Catalog, Fitted
+from jtemb.app.catalog import Catalog, Fitted, packed_thumbnails
+from jtemb.app.measuring import forget, measure, more_folds, neighbors_for
 from jtemb.app.output import note
-from jtemb.app.scores import class_report
 from jtemb.app.scouting import Choices, ImageFeatures
 from jtemb.app.settings import pick_embedding
 from jtemb.app.splitting import split_off
-from jtemb.data.items import NO_LABEL, Items, fingerprints, some
-from jtemb.estimators.embedding import TEmbedding
-from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.data.items import NO_LABEL, Items, fingerprints, some, texts
+from jtemb.data.labels import value_bins
+from jtemb.estimators.answers import calibrate_on
+from jtemb.estimators.flat_map import flat_map
 from jtemb.estimators.pixels import pixel_range
+from jtemb.estimators.pretrained_features import PretrainedFeatures
 from jtemb.estimators.table_features import TableFeatures
 from jtemb.run.callbacks import Hooks, Progress
 from jtemb.run.outliers import wild_rows
 from jtemb.run.rows import Rows
-from jtemb.run.voting import is_skewed
-
-_FLAT_LAYERS = (64, 64)
 
 
 def _image_features(
@@ -91,33 +90,32 @@ def _name_wild_items(items: Items) -> None:
         note(f"Far outside the others' range, and kept from setting the scale: {named}.")
 
 
-def _neighbors(
-    points: np.ndarray, labels: np.ndarray, groups: Any = None, **settings: Any
-) -> NeighborClassifier:
-    neighbors = NeighborClassifier(unlabeled=NO_LABEL, random_state=0, **settings)
-    return neighbors.fit(points, labels, groups)
+def _backbone_features(
+    items: Items, choices: Choices, progress: Progress
+) -> tuple[Any, np.ndarray]:
+    assert choices.backbone is not None
+    features = PretrainedFeatures(choices.backbone, symmetry=choices.given_symmetry)
+    return features, features.fit(items.values).transform(items.values, progress=progress)
 
 
-def _flat_map(
-    measured: TEmbedding, points: np.ndarray, labels: np.ndarray, hooks: Hooks, seed: int
-) -> Pipeline:
-    """A small deep map from its `points` to 2-D; a linear one cannot keep many classes apart."""
-    flat = TEmbedding(
-        2, hidden_layers=_FLAT_LAYERS, standardize=False, learn_alpha=False, random_state=seed
-    ).fit(points, labels, hooks=hooks)
-    neighbors = _neighbors(flat.transform(points), labels)
-    return Pipeline([("measured", measured), ("embedding", flat), ("neighbors", neighbors)])
+def _by_ranges(items: Items) -> Items:
+    """Ranges of the values stand in for classes, in splitting and in trying features."""
+    if len(np.unique(values := items.targets[items.labelled])) < 2 or len(values) < 10:
+        raise ValueError("--target values needs ten numbers or more, and not all alike.")
+    ranges = texts(np.searchsorted(value_bins(values), items.targets))
+    return replace(items, labels=np.where(items.labelled, ranges, NO_LABEL))
 
 
 def _catalog(items: Items, keep_items: bool, **parts: Any) -> Catalog:
     thumbnails = items.thumbnails if keep_items else None
+    content, ends = packed_thumbnails(thumbnails) if thumbnails else (None, None)
     return Catalog(
         layout=items.layout,
         labels=items.labels,
         fingerprints=fingerprints(items.values),
         names=items.names if keep_items else None,
-        thumbnail_bytes=np.frombuffer(b"".join(thumbnails), np.uint8) if thumbnails else None,
-        thumbnail_ends=np.cumsum([len(x) for x in thumbnails]) if thumbnails else None,
+        thumbnail_bytes=content,
+        thumbnail_ends=ends,
         **parts,
     )
 
@@ -133,51 +131,41 @@ def autofit(
     keep_items: bool = True,
 ) -> Fitted:
     """A pipeline from the items to labels, and its catalog. A spent `budget` leaves stages out."""
-    held, groups, given = split_off(items, choices.seed)
-    labels, train = items.labels, items.labelled & ~held
+    labels, targets = items.labels, items.targets
+    items = _by_ranges(items) if items.has_values else items
+    held, groups, given = split = split_off(items, choices.seed)
+    train = items.labelled & ~held
     if (choices.neighbors or 0) > train.sum():
         raise ValueError(f"--neighbors is more than the {train.sum()} items that are trained on.")
-    steps: list[Any] = []
+    features: Any = None
     values, picked = items.values, {}
     if items.layout["kind"] == "table":
-        items, table = _table_features(items, held)
-        steps, values = [("features", table)], items.values
+        items, features = _table_features(items, held)
+        values = items.values
     else:
         _name_wild_items(items)
-    if items.are_images and choices.features == "patches":
+    if choices.backbone:
+        features, values = _backbone_features(items, choices, progress)
+        picked = {"backbone": choices.backbone, "symmetry": features.symmetry}
+    elif items.are_images and choices.features == "patches":
         arguments = (extra_images, choices, reused, budget, progress)
         items, features, values = _image_features(items, held, *arguments)
-        steps, picked = [("features", features)], scouting.describe(features)
+        picked = scouting.describe(features)
     if items.are_images:
         picked = {"image_size": "{}x{}".format(*items.values.shape[1:]), **picked}
 
-    known = (values[train], labels[train], None if groups is None else groups[train])
-    template, chosen = pick_embedding(*known, picked, choices, budget, progress)
-    hooks, skewed = budget.hooks(progress, 1 if given else stages.MEASURING), is_skewed(known[1])
-    embedding = first = clone(template).fit(*known[:2], hooks=hooks)
-    k: Any = choices.neighbors or "auto"
-    known_points = first.transform(known[0])
-    measured = _neighbors(known_points, *known[1:], n_neighbors=k, balanced=skewed)
-    raw = items.values.reshape(len(items), -1)
-    plain = _neighbors(raw[train], *known[1:], balanced=skewed)
-    truth = (labels[held], None if groups is None else groups[held])
-    report = {
-        "items": len(items),
-        "unlabelled": int((~items.labelled).sum()),
-        "classes": len(set(labels[train])),
-        "held_out": class_report(measured.predict(first.transform(values[held])), *truth),
-        "raw_knn": class_report(plain.predict(raw[held]), *truth),
-        "largest_class": float(np.unique(truth[0], return_counts=True)[1].max() / held.sum()),
-        "skewed": skewed,
-        "seed": choices.seed,
-    }
-    flat_map = _flat_map(first, known_points, known[1], Hooks(progress), choices.seed)
+    known = (values[train], items.labels[train], targets[train] if items.has_values else None)
+    within = None if groups is None else groups[train]
+    template, chosen = pick_embedding(*known, within, picked, choices, budget, progress)
+    hooks = budget.hooks(progress, 1 if given else stages.MEASURING)
+    embedding = first = clone(template).fit(known[0], targets[train], hooks=hooks)
+    strata, items = items.labels, replace(items, labels=labels)
+    measured, fold, report = measure(first, items, values, split, choices)
+    flat, k = flat_map(first, measured, choices.seed, Hooks(progress)), measured.n_neighbors_
 
-    held_out_names, k = items.names[held], measured.n_neighbors_
-    if given:
-        items, values, held = items.subset(~held), values[~held], held[~held]
-    elif not budget.spent():
-        final = clone(template).fit(values, labels, hooks=budget.hooks(progress, 1))
+    kept = ~held if given else np.ones(len(items), bool)
+    if not given and not budget.spent():
+        final = clone(template).fit(values, targets, hooks=budget.hooks(progress, 1))
         # Cut short, it is still the better of the two if it got as far as a cut-short first.
         as_far = first.stop_reason_ == "interrupted" and len(final.history_) >= len(first.history_)
         if final.stop_reason_ != "interrupted" or as_far:
@@ -185,14 +173,21 @@ def autofit(
     # The cache's path is nobody else's business.
     for fitted in (first, embedding):
         fitted.set_params(checkpoint_dir=None)
-    points = embedding.transform(values)
-    neighbors = _neighbors(points, items.labels, n_neighbors=k)
     epochs = {"epochs": len(first.history_)} if choices.features == "conv" else {}
     report |= {
         "picked": {**picked, **chosen, **epochs, "neighbors": k},
         "refitted_on_everything": embedding is not first,
         "cut_short": budget.cut_short,
     }
-    parts = {"report": report, "flat_map": flat_map, "points": points, "held_out": held}
-    model = Pipeline([*steps, ("embedding", embedding), ("neighbors", neighbors)])
-    return Fitted(model, _catalog(items, keep_items, **parts), held_out_names)
+    points = embedding.transform(values)
+    stored = replace(items, labels=np.where(kept, labels, NO_LABEL)).targets
+    steps = [("embedding", embedding), ("neighbors", neighbors_for(items, k).fit(points, stored))]
+    model = Pipeline([("features", features)] * (features is not None) + steps)
+    more = more_folds(first, items, values, strata, split, choices.seed, budget.hooks(progress, 1))
+    calibrate_on(model, values, [fold, *more], measured)
+    if given:
+        forget(model, kept)
+    parts = {"report": report, "flat_map": flat, "points": points[kept], "held_out": held[kept]}
+    parts["regressor"] = measured if items.has_values else None
+    catalog = _catalog(items.subset(kept) if given else items, keep_items, **parts)
+    return Fitted(model, catalog, items.names[held])

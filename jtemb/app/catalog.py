@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from jtemb.data.items import Layout
+from jtemb.estimators.answers import is_calibrated
 from jtemb.estimators.model_file import load, save
 from jtemb.estimators.table_features import without_changes
 
@@ -20,7 +21,8 @@ class Catalog:
     """Each array has an entry for each item given to `fit`, labelled or not.
 
     `flat_map` takes the input of the pipeline's embedding to two dimensions, and classifies
-    there. It never saw the items that are `held_out`.
+    there. It never saw the items that are `held_out`. Nor did `regressor`, which follows the
+    first step of a flat map of values.
     """
 
     layout: Layout
@@ -33,6 +35,12 @@ class Catalog:
     names: np.ndarray | None
     thumbnail_bytes: np.ndarray | None
     thumbnail_ends: np.ndarray | None
+    regressor: Any = None
+
+    @property
+    def measured(self) -> Any:
+        """The neighbours that `fit` measured, which older models lack."""
+        return getattr(self.flat_map[1], "neighbors_", self.regressor)
 
     def name(self, row: int) -> str:
         return f"item {row + 1}" if self.names is None else str(self.names[row])
@@ -42,6 +50,10 @@ class Catalog:
             return None
         start = self.thumbnail_ends[row - 1] if row else 0
         return self.thumbnail_bytes[start : self.thumbnail_ends[row]].tobytes()
+
+
+def packed_thumbnails(thumbnails: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    return np.frombuffer(b"".join(thumbnails), np.uint8), np.cumsum([len(x) for x in thumbnails])
 
 
 class Fitted(NamedTuple):
@@ -55,10 +67,18 @@ def save_model(model: Pipeline, catalog: Catalog, path: Path) -> None:
     save(model, path)
 
 
-def load_model(path: Path) -> tuple[Pipeline, Catalog]:
+def load_model(path: Path, calibrated_for: str | None = None) -> tuple[Pipeline, Catalog]:
+    """`calibrated_for` names the verb, if it is one that older models cannot serve."""
     model = load(path)
     if not hasattr(model, "catalog_"):
         raise ValueError(f"{path} was not made by `jtemb fit`. Open it with jtemb.load in Python.")
+    if calibrated_for and not is_calibrated(model):
+        raise ValueError(f"{path} is too old for `jtemb {calibrated_for}`. Fit it again.")
+    return model, catalog_of(model, path)
+
+
+def catalog_of(model: Pipeline, path: Path | str) -> Catalog:
+    """An older table's model gains the step that reads a DataFrame."""
     try:
         catalog = Catalog(**model.catalog_)
         layout = catalog.layout
@@ -67,4 +87,4 @@ def load_model(path: Path) -> tuple[Pipeline, Catalog]:
             model.steps.insert(0, ("features", without_changes(layout["columns"], model[0].mean_)))
     except (KeyError, TypeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: its description of the data is not whole.") from error
-    return model, catalog
+    return catalog

@@ -17,9 +17,10 @@ from jtemb.app.budget import Budget
 from jtemb.app.catalog import Fitted, save_model
 from jtemb.app.output import note
 from jtemb.app.scouting import Choices, ImageFeatures, describe
+from jtemb.data.backbones import read_checkpoint
 from jtemb.data.images import with_channels
 from jtemb.data.items import Items, Layout, some
-from jtemb.data.labels import look_alikes
+from jtemb.data.labels import look_alikes, seem_measured
 from jtemb.data.own import read_items
 from jtemb.estimators.model_file import load
 from jtemb.estimators.training_data import WildRows
@@ -43,9 +44,17 @@ def _name_classes(items: Items) -> None:
     names, sizes = np.unique(items.labels[items.labelled], return_counts=True)
     if len(names) == 0:
         return
+    if items.has_values:
+        values = items.targets[items.labelled]
+        note(f"{len(values):,} values, from {values.min():g} to {values.max():g}.")
+        return
     counted = [f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)]
     more = f", and {len(names) - _MOST_CLASSES_NAMED:,} more" * (len(names) > _MOST_CLASSES_NAMED)
     note(f"{len(names):,} classes: {', '.join(counted[:_MOST_CLASSES_NAMED])}{more}.")
+    if seem_measured(items.labels[items.labelled]):
+        note(
+            "These labels are mostly distinct numbers. If they are measured, give --target values."
+        )
     for message in look_alikes(names):
         note(message)
     if len(strays := names[stray_classes(sizes)]):
@@ -75,17 +84,22 @@ def fit(
     **reading: Any,
 ) -> Fitted:
     reused = _reused_dictionary(dictionary_from, choices) if dictionary_from else None
-    items = _read(data, None, **reading)
+    if choices.backbone:
+        reading["most_side"] = read_checkpoint(choices.backbone).backbone.short_side
+    items = _read(data, None, target=choices.target, **reading)
     if items.tested is not None and (unmeasured := items.tested & ~items.labelled).any():
         note(f"Left out {unmeasured.sum():,} images of the test folder, which have no label.")
         items = items.subset(~unmeasured)
     _name_classes(items)
+    network = choices.features == "conv" or choices.backbone
     if (unlabeled or reused) and not items.are_images:
         raise ValueError("--unlabeled and --dictionary-from are for images.")
-    if not items.are_images and (choices.features == "conv" or choices.symmetry):
-        raise ValueError("--features conv and --symmetry are for images.")
-    if (unlabeled or reused) and choices.features == "conv":
-        raise ValueError("--unlabeled and --dictionary-from serve a dictionary; conv has none.")
+    if not items.are_images and (network or choices.symmetry):
+        raise ValueError("--features conv, --backbone and --symmetry are for images.")
+    if (unlabeled or reused) and network:
+        raise ValueError(
+            "--unlabeled and --dictionary-from serve a dictionary; a network has none."
+        )
     if unlabeled and reused:
         raise ValueError("--unlabeled serves the dictionary, which --dictionary-from has fixed.")
     if reused:

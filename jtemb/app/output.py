@@ -33,6 +33,8 @@ def printable(text: str) -> str:
 
 def _as_text(cell: Any) -> Any:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if risky and not _PLAIN_NUMBER.fullmatch(cell) else cell
 
@@ -75,3 +77,9 @@ def print_columns(rows: Sequence[Sequence[Any]]) -> None:
 def describe_accuracy(report: dict[str, Any]) -> str:
     low, high = report["interval"]
     return f"{report['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}, n = {report['n']:,})"
+
+
+def describe_errors(report: dict[str, Any]) -> str:
+    return "R² {r2:.3f}, mean absolute error {mean_absolute_error:.4g} (n = {n:,})".format_map(
+        report
+    )

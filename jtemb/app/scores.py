@@ -33,8 +33,17 @@ def class_report(
     }
 
 
+def value_report(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    errors = np.asarray(predicted - truth, float)
+    r2 = 1 - np.mean(errors**2) / np.var(truth) if np.ptp(truth) else 0.0
+    return {"r2": float(r2), "mean_absolute_error": float(abs(errors).mean()), "n": len(truth)}
+
+
 def advice(report: dict[str, Any]) -> list[str]:
     """What to try, if a fit's model is no better than a baseline that still makes mistakes."""
+    if "r2" in report["held_out"]:
+        useless = report["held_out"]["r2"] <= 0
+        return ["This model is no better than always giving the mean value."] * useless
     key = "balanced_accuracy" if report["skewed"] else "accuracy"
     score, raw = report["held_out"][key], report["raw_knn"][key]
     guess = 1 / len(report["held_out"]["recall"]) if report["skewed"] else report["largest_class"]
@@ -47,6 +56,8 @@ def advice(report: dict[str, Any]) -> list[str]:
     if score <= raw < 1:
         remedy = "more items, --map deep or more --dimensions"
         if "image_size" in report["picked"]:
-            remedy = "more images, a larger --image-size, or --features conv with thousands"
+            remedy = (
+                "more images, a larger --image-size, --backbone, or --features conv with thousands"
+            )
         return [f"This model is no better than k-NN on the raw data. Try {remedy}."]
     return []

@@ -60,6 +60,8 @@ class Choices:
     symmetry: str | None = None
     epochs: int | None = None
     map: str | None = None
+    backbone: str | None = None
+    target: str = "classes"
 
     def __post_init__(self) -> None:
         if self.symmetry and self.mirror is not None:
@@ -68,6 +70,11 @@ class Choices:
         if self.features == "conv" and any(value is not None for value in of_patches):
             raise ValueError(
                 "--features conv learns its own features: drop --patch-size, --contrast, "
+                "--pool-grid, --atoms and --layers."
+            )
+        if self.backbone and (self.features == "conv" or any(x is not None for x in of_patches)):
+            raise ValueError(
+                "--backbone gives the features: drop --features, --patch-size, --contrast, "
                 "--pool-grid, --atoms and --layers."
             )
         if self.map and self.features == "conv":
@@ -79,6 +86,10 @@ class Choices:
                 "--mirror and --layers 2 ask for two layers; --patch-size, --contrast and "
                 "--layers 1 ask for one. Drop one of them."
             )
+
+    @property
+    def given_symmetry(self) -> str:
+        return self.symmetry or ("mirror" if self.mirror else "none")
 
     @property
     def depths(self) -> set[int]:
@@ -206,7 +217,7 @@ def pick_symmetry(
 ) -> str:
     """For a network: the user's choice, or mirror images if they help small patch features."""
     if choices.symmetry or choices.mirror is not None:
-        return choices.symmetry or ("mirror" if choices.mirror else "none")
+        return choices.given_symmetry
     if len(images) < _LAYERED_IMAGES or min(images.shape[1:3]) < _LAYERED_SIDE:
         return "none"
     small = Choices(pool_grid=2, atoms=64, layers=2, seed=choices.seed)

@@ -48,9 +48,16 @@ def _for_rows(trials: Trials, choices: Choices) -> Changes:
     return choose_objective(trials, others)
 
 
+def _for_values(trials: Trials, choices: Choices) -> Changes:
+    betas = ["auto", 0.1] if choices.beta is None else [choices.beta]
+    each = [{"objective": name, "beta": beta} for beta in betas for name in ("nca", "cmm")]
+    return trials.best(each)
+
+
 def pick_embedding(
     values: np.ndarray,
     labels: np.ndarray,
+    measured: np.ndarray | None,
     groups: np.ndarray | None,
     of_images: dict[str, Any],
     choices: Choices,
@@ -59,28 +66,37 @@ def pick_embedding(
 ) -> tuple[TEmbedding, dict[str, Any]]:
     """An unfitted embedding for these labelled items, and what was picked.
 
-    `of_images` is what was picked for their features, and is empty for a table.
+    `of_images` is what was picked for their features, and is empty for a table. With `measured`
+    values, the `labels` are only their ranges.
     """
     if choices.features == "conv":
         symmetry = pick_symmetry(values, labels, choices, budget, progress)
-        network = _network(symmetry, choices)
+        network = _network(symmetry, choices).set_params(target=choices.target)
         return network, {
             "features": "conv",
             "symmetry": symmetry,
             "dimensions": network.n_components,
         }
     template = TEmbedding(
-        choices.dimensions or int(np.clip(len(set(labels)), 16, 128)),
+        choices.dimensions or int(np.clip(len(set(labels)), 16, 50 if choices.backbone else 128)),
         unlabeled=NO_LABEL,
         beta="auto" if choices.beta is None else choices.beta,
+        target=choices.target,
         random_state=choices.seed,
     )
     rng, classes = np.random.default_rng(choices.seed), np.unique(labels, return_inverse=True)[1]
     options: dict[str, Any] = {"groups": groups, "hooks": budget.hooks(progress, SETTINGS)}
-    if not of_images:
+    if measured is not None:
+        changes = {"standardize": "together" if choices.backbone else False} if of_images else {}
+        changes |= _DEEP if choices.map == "deep" else {"schedule": "pooled"} if of_images else {}
+        trials = Trials.of(template, values, measured, rng, **options).with_changes(changes)
+        changes |= _for_values(trials, choices)
+    elif not of_images:
         changes = _for_rows(Trials.of(template, values, classes, rng, **options), choices)
     elif choices.map == "deep":
         changes = _DEEP | {"standardize": False}
+    elif choices.backbone:
+        changes = {"standardize": "together", "schedule": "pooled"}
     else:
         changes = {"standardize": False, "schedule": "pooled"}
         if choices.beta is None and of_images["layers"] > 1:

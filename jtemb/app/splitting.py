@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jtemb.app.output import note
 from jtemb.data.items import Items, some
+from jtemb.data.labels import seem_measured
 from jtemb.estimators.table_features import TableFeatures
 from jtemb.run.neighbors import nearest_others
 from jtemb.run.rows import Rows
@@ -104,17 +105,21 @@ def _check_classes(items: Items, labels: np.ndarray) -> None:
         raise ValueError(
             f"No class has three items ({len(counts)} classes, {len(labels)} items): it takes two "
             "to learn from and one to measure with. Are these the right labels?"
+            + " For measured numbers, give --target values."
+            * seem_measured(labels)
         )
+
+
+def duplicate_groups(items: Items) -> np.ndarray | None:
+    return None if _repeats_by_nature(items) else near_duplicates(items)
 
 
 def _groups(items: Items) -> np.ndarray | None:
     if items.groups is not None:
         note(f"Each of {len(np.unique(items.groups)):,} groups stays on one side of every split.")
         return items.groups
-    if _repeats_by_nature(items):
-        return None
-    groups = near_duplicates(items)
-    if not (copies := np.bincount(groups)[groups] > 1).any():
+    groups = duplicate_groups(items)
+    if groups is None or not (copies := np.bincount(groups)[groups] > 1).any():
         return None
     pair = items.names[groups == groups[copies.argmax()]][:2]
     note(

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jtemb.app import output
-from jtemb.app.catalog import Fitted
+from jtemb.app.catalog import Catalog, Fitted
+from jtemb.app.placing import Placed, headline, remarks
 from jtemb.app.scores import advice
-from jtemb.app.verbs import Evaluation, Job, Placed
+from jtemb.app.verbs import Evaluation, Job
+from jtemb.estimators.answers import answers
 from jtemb.run.files import atomic_write
 
 _MOST_MISTAKES_SHOWN = 64
@@ -28,9 +32,23 @@ def show_fit(fitted: Fitted, target: Path | None, as_json: bool) -> None:
         held_out, model = fitted.held_out_names.tolist(), target and str(target)
         output.write_json({**report, "model": model, "held_out_items": held_out})
         return
-    print("{items:,} items, {unlabelled:,} unlabelled, {classes} classes".format_map(report))
+    classes = f", {report['classes']} classes" if "classes" in report else ""
+    print("{items:,} items, {unlabelled:,} unlabelled".format_map(report) + classes)
     picked = (f"{name.replace('_', ' ')} {value}" for name, value in report["picked"].items())
-    print("Settings:", ", ".join(picked))
+    print(output.printable("Settings: " + ", ".join(picked)))
+    if classes:
+        _show_accuracies(report)
+    else:
+        print("Held out:            ", output.describe_errors(report["held_out"]))
+        print("Plain k-NN, raw data:", output.describe_errors(report["raw_knn"]))
+    if report["cut_short"]:
+        print("Stopped early: this is the best model so far.")
+    trained_on = "everything" if report["refitted_on_everything"] else "the part not held out"
+    if target:
+        print(f"Wrote {target}, fitted on {trained_on}.")
+
+
+def _show_accuracies(report: dict[str, Any]) -> None:
     held_out = report["held_out"]
     print("Held-out accuracy:   ", output.describe_accuracy(held_out))
     print("Plain k-NN, raw data:", output.describe_accuracy(report["raw_knn"]))
@@ -39,11 +57,6 @@ def show_fit(fitted: Fitted, target: Path | None, as_json: bool) -> None:
     worst = sorted(held_out["recall"].items(), key=itemgetter(1))[:_WIDEST_MATRIX]
     lowest = " (the lowest)" * (len(worst) < len(held_out["recall"]))
     print(output.printable(f"Recall{lowest}: " + ", ".join(f"{c} {r:.0%}" for c, r in worst)))
-    if report["cut_short"]:
-        print("Stopped early: this is the best model so far.")
-    trained_on = "everything" if report["refitted_on_everything"] else "the part not held out"
-    if target:
-        print(f"Wrote {target}, fitted on {trained_on}.")
 
 
 def _save_sheet(
@@ -61,7 +74,9 @@ def show_evaluation(job: Job, result: Evaluation, sheet: Path | None, as_json: b
     report, wrong = result
     if given := report["given_to_fit"]:
         output.note(f"{given:,} of these items were given to fit, which flatters the accuracy.")
-    if unknown := sorted(set(report["per_class"]) - set(job.model.classes_)):
+    if unknown := sorted(
+        set(report.get("per_class", ())) - set(getattr(job.model, "classes_", ()))
+    ):
         output.note(
             f"The model does not know {len(unknown)} of these classes, such as {unknown[0]!r}."
         )
@@ -72,6 +87,9 @@ def show_evaluation(job: Job, result: Evaluation, sheet: Path | None, as_json: b
         _save_sheet(tiles, 8, f"{len(tiles)} of {len(wrong):,} mistakes", sheet)
     if as_json:
         output.write_json(report)
+        return
+    if "r2" in report:
+        print(output.describe_errors(report))
         return
     print(f"Accuracy: {output.describe_accuracy(report)}")
     print(f"Balanced accuracy: {report['balanced_accuracy']:.1%}\n")
@@ -90,11 +108,60 @@ def show_evaluation(job: Job, result: Evaluation, sheet: Path | None, as_json: b
     output.print_columns([("", *heads), *body])
 
 
-def show_labels(
-    job: Job, labels: np.ndarray, confidence: np.ndarray, target: Path | None, as_json: bool
+def _write_frame(table: pd.DataFrame, target: Path | None, as_json: bool) -> None:
+    shares = ("confidence", "probability")
+
+    def plain(name: str, cell: Any) -> Any:
+        if pd.isna(cell) or not isinstance(cell, float):
+            return None if pd.isna(cell) else cell
+        return round(cell, 3) if name in shares else float(f"{cell:.6g}")
+
+    columns = ([plain(name, cell) for cell in table[name].tolist()] for name in table)
+    output.write_table(list(table), zip(*columns, strict=True), target, as_json)
+
+
+def show_labels(job: Job, target: Path | None, as_json: bool) -> None:
+    if job.sketches is None:
+        output.note("This model is from an older jtemb. Fit it again for the last two columns.")
+    table = answers(job.model, job.seen).drop(columns="strangeness")
+    table.insert(0, job.name_column, job.names())
+    _write_frame(table, target, as_json)
+
+
+def show_audit(
+    catalog: Catalog, table: pd.DataFrame, target: Path | None, sheet: Path | None, as_json: bool
 ) -> None:
-    rows = zip(job.names(), labels, confidence.round(3).tolist(), strict=True)
-    output.write_table((job.name_column, "label", "confidence"), rows, target, as_json)
+    if not (values := catalog.layout.get("target") == "values"):
+        doubted = (table["suggested"] != table["label"]).sum()
+        output.note(f"{doubted:,} of {len(table):,} labels differ from what is suggested.")
+    if copies := (table["duplicate_of"] != "").sum():
+        output.note(f"{copies:,} items have a near-duplicate, named in duplicate_of.")
+    _write_frame(table, target, as_json)
+    if sheet:
+        caption = "{item}\nis {label}\nseems {suggested" + (":.4g}" if values else "}")
+        shown = table[:_MOST_MISTAKES_SHOWN].to_dict("index")
+        tiles = [(catalog.thumbnail(row), caption.format_map(one)) for row, one in shown.items()]
+        _save_sheet(tiles, 8, f"The {len(tiles)} most suspect labels", sheet)
+
+
+def show_suggestions(
+    job: Job, table: pd.DataFrame, target: Path | None, sheet: Path | None, as_json: bool
+) -> None:
+    table = table.rename(columns={"label": "predicted", "value": "predicted"})
+    table.insert(0, job.name_column, pd.Series(job.names())[table.index])
+    _write_frame(table, target, as_json)
+    if sheet:
+        shown = table["predicted"][:_MOST_MISTAKES_SHOWN].items()
+        tiles = [(job.thumbnail(n), f"{job.items.names[n]}\nsaid {said}") for n, said in shown]
+        _save_sheet(tiles, 8, "Worth labelling", sheet)
+
+
+def show_added(summary: dict[str, Any], target: Path, as_json: bool) -> None:
+    if as_json:
+        output.write_json({**summary, "model": str(target)})
+        return
+    counts = "Added {added:,}, relabelled {relabelled:,}, and had {already_stored:,} already."
+    print(counts.format_map(summary), f"{target} stores {summary['items']:,} items.")
 
 
 def show_points(job: Job, points: np.ndarray, target: Path | None, as_json: bool) -> None:
@@ -135,24 +202,19 @@ def show_matches(
         _save_sheet(tiles, shown.shape[1] + 1, title, sheet)
 
 
-def show_map(job: Job, placed: Placed, target: Path, as_json: bool) -> None:
+def show_map(job: Job, placed: Placed, subject: str, target: Path, as_json: bool) -> None:
     from jtemb import figures
-    from jtemb.app import pictures
+    from jtemb.app import page, pictures, report
 
-    items, (points, held_out, report) = job.items, placed
-    if report:
-        title = f"Held-out accuracy in 2-D: {report['accuracy']:.1%} (n = {report['n']:,})"
-    elif items.labelled.any():
-        title = "No labelled point here is held out, so this map flatters"
-    else:
-        title = "Unlabelled points, placed on the model's map"
-    drawing = pictures.FlatMap(points, items.labels, items.names, held_out, items.thumbnails, title)
+    lines = [f"{headline(placed)}.", *remarks(placed)]
     if target.suffix.lower() == ".html":
-        output.write_text(drawing.page(), target)
+        report.check_size(len(job.items))
+        page.Page.of(report.page_report(job, placed, subject)).save(target)
     else:
-        figures.save_figure(drawing.figure(), target)
-        output.note(f"Wrote {target}")
+        figures.save_figure(pictures.flat_map(job.items, placed, " ".join(lines[:2])), target)
+    output.note(f"Wrote {target}")
     if as_json:
-        output.write_json({"file": str(target), "held_out": report})
+        scores = {"model": placed.model_report, "held_out": placed.plane_report}
+        output.write_json({"file": str(target), **scores})
     else:
-        print(title)
+        print(*lines, sep="\n")

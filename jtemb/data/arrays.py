@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jtemb.data import images
-from jtemb.data.items import NO_LABEL, Items, Layout, group_numbers, texts
+from jtemb.data.items import NO_LABEL, Items, Layout, Reading, group_numbers, texts
 from jtemb.data.named import with_channel_axis
 from jtemb.run import memory
 
+_SHOWN_COLUMNS = 60
 _PAIRS = [("images", "labels"), ("X", "y"), ("x", "y"), ("features", "labels"), ("arr_0", "arr_1")]
 
 
@@ -36,7 +37,7 @@ def load_arrays(
         raise ValueError(f"--group must name an array in {path} with an entry for each item.")
     groups = group_numbers(groups) if group else None
     given = [None] * len(values) if labels is None else labels.ravel().tolist()
-    return values, texts(map(_label_text, given)), groups, name
+    return values, texts(map(label_text, given)), groups, name
 
 
 def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, Any, str]:
@@ -55,7 +56,7 @@ def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, A
     raise ValueError(f"{path} must hold `images` and `labels`, or `X` and `y`. It holds: {found}.")
 
 
-def _label_text(label: object) -> str:
+def label_text(label: object) -> str:
     if pd.isna(label):
         return NO_LABEL
     if isinstance(label, bytes):
@@ -63,26 +64,26 @@ def _label_text(label: object) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 
-def read_arrays(
-    path: Path, layout: Layout | None = None, side: int | None = None, group: str | None = None
-) -> Items:
+def read_arrays(path: Path, layout: Layout | None = None, reading: Reading = Reading()) -> Items:
     """Of a file with a training and a test part, `fit` reads the first and others the second."""
-    values, text, groups, name = load_arrays(path, "test" if layout else "train", group)
+    values, text, groups, name = load_arrays(path, "test" if layout else "train", reading.group)
     names = texts(range(1, len(values) + 1))
     notes = [f"Reading `{name}` from {path.name}."] if "_" in name else []
     if values.ndim == 2:
-        return Items(
-            values, names, text, {"kind": "rows", "width": values.shape[1]}, notes, groups=groups
+        cells = (
+            pd.DataFrame(values[:, :_SHOWN_COLUMNS], dtype=float) if reading.thumbnails else None
         )
+        layout = {"kind": "rows", "width": values.shape[1]}
+        return Items(values, names, text, layout, notes, groups=groups, cells=cells)
 
     pictures = with_channel_axis(values)
     if pictures.dtype == np.uint16:
         pictures = pictures / np.float32(257)
     low, high = float(pictures.min()), float(pictures.max())
-    thumbnails = [images.thumbnail(picture, low, high) for picture in pictures]
+    thumbnails = [images.thumbnail(x, low, high) for x in pictures] if reading.thumbnails else None
     if layout and layout["kind"] == "images":
         shape, pictures = layout["shape"][:2], images.with_channels(pictures, layout["shape"][2])
     else:
-        shape = images.working_shape([pictures.shape[1:3]], side)
+        shape = images.working_shape([pictures.shape[1:3]], reading.side, reading.most_side)
     pictures = np.stack([images.resize(picture, shape) for picture in pictures])
     return Items(pictures, names, text, images.image_layout(pictures), notes, thumbnails, groups)

@@ -14,12 +14,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from jtemb.data.folders import Listing, list_images
-from jtemb.data.items import Items, Layout, Reading, joined, some
+from jtemb.data.items import DEFAULT_SIDE, Items, Layout, Reading, joined, some
 from jtemb.run import memory
 from jtemb.run.callbacks import Progress
 
 MAX_PIXELS = 80_000_000
-DEFAULT_SIDE = 64
 LARGER_SIDE = 128
 THUMBNAIL_SIDE = 64
 _NARROWEST = 8
@@ -56,14 +55,16 @@ def _header(path: Path) -> tuple[tuple[int, int], bool]:
         return image.size if turned and image.format != "TIFF" else image.size[::-1], paged
 
 
-def working_shape(shapes: Sequence[Sequence[int]], side: int | None) -> tuple[int, int]:
-    """The median shape, scaled to the area of `side` squared; by default only ever down, to 64.
+def working_shape(
+    shapes: Sequence[Sequence[int]], side: int | None, most: int = DEFAULT_SIDE
+) -> tuple[int, int]:
+    """The median shape, scaled to the area of `side` squared; by default only ever down, to `most`.
 
     A strip keeps its narrow side, up to 8 pixels, and is shortened instead.
     """
     median = np.median(shapes, axis=0)
     native = np.sqrt(median.prod())
-    scaled = median * (side or min(native, DEFAULT_SIDE)) / native
+    scaled = median * (side or min(native, most)) / native
     widening = max(1, min(median.min(), _NARROWEST, side or np.inf) / scaled.min())
     height, width = np.where(scaled == scaled.min(), scaled * widening, scaled / widening)
     return max(1, round(height)), max(1, round(width))
@@ -213,7 +214,7 @@ def read_images(path: Path, reading: Reading, progress: Progress) -> Items:
     listing.notes.extend(notes)
 
     def read(listing: Listing, side: int | None, reading: Reading) -> Items:
-        shape = working_shape(shapes or [(1, 1)], side)
+        shape = working_shape(shapes or [(1, 1)], side, reading.most_side)
         n, size = len(listing.files), 2 * shape[0] * shape[1] * 3
         memory.require(n * size, memory.host_bytes(), f"Reading {n:,} images", "--image-size")
         return joined(list(_batches(listing, shape, reading, progress)))

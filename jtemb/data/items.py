@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 NO_LABEL = ""
-_PER_ITEM = ("values", "names", "labels", "groups", "tested")
+DEFAULT_SIDE = 64
+_PER_ITEM = ("values", "names", "labels", "groups", "tested", "cells")
 
 Layout = dict[str, Any]
 """How a model's data was read, so that later files are read alike. It is stored as JSON."""
@@ -32,6 +33,8 @@ class Reading:
     skip_unreadable: bool = False
     thumbnails: bool = True
     classes: Sequence[str] = ()
+    target: str = "classes"
+    most_side: int = DEFAULT_SIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,8 @@ class Items:
     """(n, h, w, c) images, (n, p) rows or a DataFrame. Each item has a name and a label, both text.
 
     `tested` marks the items of a test folder beside a training one. `enlarge(names)` reads
-    images again at a larger size, and is given if their files hold far more detail.
+    images again at a larger size, and is given if their files hold far more detail. `cells` are
+    all of a table's columns, for showing.
     """
 
     values: Any
@@ -51,6 +55,7 @@ class Items:
     groups: np.ndarray | None = None
     tested: np.ndarray | None = None
     enlarge: Callable[[np.ndarray], np.ndarray] | None = None
+    cells: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,6 +67,17 @@ class Items:
     @property
     def labelled(self) -> np.ndarray:
         return np.asarray(self.labels != NO_LABEL)
+
+    @property
+    def has_values(self) -> bool:
+        return self.layout.get("target") == "values"
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The labels or, if they are measured values, those numbers with NaN for none."""
+        return (
+            np.array([float(x or "nan") for x in self.labels]) if self.has_values else self.labels
+        )
 
     def subset(self, marked: np.ndarray) -> Self:
         parts = {name: x[marked] for name in _PER_ITEM if (x := getattr(self, name)) is not None}

@@ -1,4 +1,4 @@
-"""Labels for images, from a table of their file names."""
+"""Labels for images or rows, from a table of their file names or numbers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -30,7 +30,10 @@ def _rows_of(names: Sequence[str], column: pd.Series) -> list[list[int]]:
         for key in _keys(cell)[2::2]:
             by_tail[key] += numbers
     return [
-        next((rows[key] for key in _keys(name) if key in rows), by_tail.get(name.casefold(), []))
+        next(
+            (rows[key] for key in _keys(name) if key and key in rows),
+            by_tail.get(name.casefold(), []),
+        )
         for name in names
     ]
 
@@ -44,10 +47,12 @@ def labels_from_table(
     wanted = [reading.label] if reading.label else []
     table = read_sheet(path, reading, wanted, notes, optional=reading.group)[0]
     require_columns(path, table, wanted)
+    # jtemb's own CSV files put an apostrophe before whatever a spreadsheet would run.
+    table = table.apply(lambda column: column.str.replace(r"^'('*[=+@-])", r"\1", regex=True))
     matches = {name: _rows_of(names, table[name]) for name in table.columns.drop(wanted)}
     naming = max(matches, key=lambda name: sum(map(bool, matches[name])), default=None)
     if naming is None or not any(rows := matches[naming]):
-        raise ValueError(f"No column of {path} names the images, such as {names[0]!r}.")
+        raise ValueError(f"No column of {path} names the items, such as {names[0]!r}.")
     rest = [name for name in table.columns if name not in (naming, reading.group)]
     rest = wanted or [name for name in rest if name.casefold() == "label"] or rest
     if len(rest) != 1:
@@ -65,7 +70,7 @@ def labels_from_table(
     if unlisted := [name for name, own in zip(names, rows, strict=True) if not own]:
         notes.append(f"{path.name} lacks {some(unlisted, 2)}, which count as unlabelled.")
     if len(absent := table[naming].drop(table.index[list(uses)])):
-        notes.append(f"{path.name} names {some(absent, 2)}, which are not among these images.")
+        notes.append(f"{path.name} names {some(absent, 2)}, which are not among these items.")
 
     def each(column: np.ndarray) -> np.ndarray:
         return texts(column[own[0]] if own else "" for own in rows)

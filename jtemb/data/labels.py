@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jtemb.data.cells import MISSING, folded
+from jtemb.data.cells import MISSING, folded, looks_numeric
 from jtemb.data.items import NO_LABEL, some, texts
 
 # A dash or a dot may well be a class, as in + and -.
@@ -35,3 +35,16 @@ def look_alikes(labels: np.ndarray) -> list[str]:
     classes = pd.Series(np.unique(labels), dtype=str)
     twins = classes[folded(classes).str.replace(r"\s+", " ", regex=True).duplicated(keep=False)]
     return [f"These labels look alike, but are different classes: {some(twins)}."][: len(twins)]
+
+
+def value_bins(values: np.ndarray, most: int = 8) -> np.ndarray:
+    """The edges between ranges that hold about as many `values` each, and five or more."""
+    count = int(np.clip(len(values) // 5, 2, most))
+    edges = np.unique(np.quantile(values, np.arange(1, count) / count, method="lower"))
+    return edges[edges < values.max()] if edges[0] < values.max() else np.array([values.min()])
+
+
+def seem_measured(labels: np.ndarray) -> bool:
+    """Whether the labels are numbers, of more kinds than classes usually have."""
+    kinds = pd.Series(np.unique(labels), dtype=str)
+    return len(kinds) > max(10, len(labels) / 5) and looks_numeric(folded(kinds)).mean() > 0.9

@@ -1,15 +1,19 @@
 """One entry to the user's own files, whatever their kind."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from jtemb.data.arrays import read_arrays
 from jtemb.data.folders import is_image_name
 from jtemb.data.images import read_images, stream_images
 from jtemb.data.items import Items, Layout, Reading, joined
+from jtemb.data.label_files import labels_from_table
 from jtemb.data.sheets import SUFFIXES
-from jtemb.data.tables import read_table
+from jtemb.data.tables import read_table, value_labels
 from jtemb.run.callbacks import Progress, silent
 
 _KINDS = {"images": "images", "table": "a table", "rows": "rows in an .npz file"}
@@ -20,6 +24,12 @@ def _check_kind(path: Path, kind: str, layout: Layout | None) -> None:
         raise ValueError(f"The model reads {_KINDS[layout['kind']]}, but {path} is {_KINDS[kind]}.")
 
 
+def _relabelled(items: Items, reading: Reading) -> Items:
+    """--labels names a table's rows by their numbers, and --label is about the table itself."""
+    own = Reading(labels=reading.labels, classes=reading.classes)
+    return replace(items, labels=labels_from_table(items.names.tolist(), own, items.notes)[0])
+
+
 def read_batches(
     path: Path, layout: Layout | None, reading: Reading, progress: Progress = silent
 ) -> Iterator[Items]:
@@ -27,6 +37,21 @@ def read_batches(
 
     A model's images come a batch at a time, and anything else whole.
     """
+    for items in _batches(path, layout, reading, progress):
+        if reading.labels and not (path.is_dir() or is_image_name(path)):
+            items = _relabelled(items, reading)
+        if (layout or vars(reading)).get("target") == "values":
+            labels = items.labels
+            if reading.labels or items.layout["kind"] != "table":
+                given, source = pd.Series(labels, items.names), reading.labels or path
+                labels = value_labels(source, given, reading.decimal, items.notes)
+            items = replace(items, labels=labels, layout=items.layout | {"target": "values"})
+        yield items
+
+
+def _batches(
+    path: Path, layout: Layout | None, reading: Reading, progress: Progress
+) -> Iterator[Items]:
     for given in filter(None, (path, reading.labels)):
         if not given.exists():
             raise FileNotFoundError(f"{given} does not exist.")
@@ -37,10 +62,10 @@ def read_batches(
         else:
             yield read_images(path, reading, progress)
         return
-    if reading.labels or reading.exclude:
-        raise ValueError(f"--labels and --exclude are for a folder of images, and {path} is none.")
+    if reading.exclude:
+        raise ValueError(f"--exclude is for a folder of images, and {path} is none.")
     if path.suffix.lower() == ".npz":
-        items = read_arrays(path, layout, reading.side, reading.group)
+        items = read_arrays(path, layout, reading)
         _check_kind(path, items.layout["kind"], layout)
         yield items
     elif path.suffix.lower() in SUFFIXES:

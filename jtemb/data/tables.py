@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jtemb.data import cells
+from jtemb.data.arrays import label_text
 from jtemb.data.items import NO_LABEL, Items, Layout, Reading, group_numbers, some, texts
 from jtemb.data.labels import tidy_labels
 from jtemb.data.sheets import read_sheet, require_columns
@@ -72,6 +73,15 @@ def _numbers(path: Path, table: pd.DataFrame, mark: str | None, separator: str) 
     return pd.DataFrame(values.to_numpy()[codes], table.index, table.columns)
 
 
+def value_labels(path: Path, labels: pd.Series, mark: str | None, notes: list[str]) -> np.ndarray:
+    """Labels that are measured values, each in the one spelling that `float` reads."""
+    column = _without_units(labels.astype(str).to_frame("label"), notes)
+    values = _numbers(path, column, mark, ",")["label"]
+    if len(words := labels[values.isna() & ~cells.folded(labels).isin(cells.MISSING)]):
+        notes.append(f"{len(words):,} label(s) are no number, such as {words.iloc[0]!r}.")
+    return texts(label_text(value) for value in values.tolist())
+
+
 def _sums_up(numbers: pd.DataFrame, row: int) -> bool:
     """Whether this row holds the sums or the means of the rows above it."""
     above, own = numbers.iloc[:row], numbers.iloc[row]
@@ -128,6 +138,9 @@ def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
         columns = dict.fromkeys(names, ()) | dict.fromkeys(numeric)
     numeric = [name for name, kind in columns.items() if kind is None]
     bare = _without_units(table[numeric], notes)
+    measured = label in table and (layout or vars(reading)).get("target") == "values"
+    # The values take their decimal mark from the whole table.
+    bare = bare.join(_without_units(table[[label]], notes)) if measured else bare
     numbers = _numbers(path, bare, reading.decimal, separator or ",")
     for line, what in (others := _not_items(table, numbers, labels)).items():
         notes.append(f"Line {line} is {what}, and is left out.")
@@ -142,12 +155,17 @@ def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
                 f"Column {name!r} has {len(remarks):,} cell(s) that are not numbers, such as "
                 f"{remarks.iloc[0]!r} on line {remarks.index[0]}. They count as missing."
             )
+    if measured:
+        labels = pd.Series(map(label_text, numbers.pop(label).tolist()), table.index, dtype=str)
+    shown = table.drop(columns=label, errors="ignore")
+    shown[numbers.columns] = numbers
     words = table[[name for name in columns if name not in numbers]].astype("category")
     return Items(
         pd.concat([numbers, words], axis=1)[list(columns)].reset_index(drop=True),
         texts(range(1, len(table) + 1)),
-        tidy_labels(labels, reading.classes, notes),
+        texts(labels) if measured else tidy_labels(labels, reading.classes, notes),
         layout or {"kind": "table", "label": label, "columns": columns},
         notes,
         groups=group_numbers(table[group].to_numpy(object)) if group else None,
+        cells=shown.reset_index(drop=True) if reading.thumbnails else None,
     )

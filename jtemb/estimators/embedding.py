@@ -28,6 +28,7 @@ from jtemb.estimators.embedding_settings import (
     map_to_train,
     settings_of,
     starts_from_pca,
+    targets_of,
 )
 from jtemb.estimators.inputs import LAZY, is_auto, make_key, read_groups, read_marks
 from jtemb.estimators.pixels import check_scale, pixel_range
@@ -66,7 +67,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             which suits `LayeredFeatures`.
         solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser.
         pretrain: whether the deep map starts from RBMs.
-        standardize: whether to scale each column to unit variance.
+        standardize: whether to scale each column to unit variance. "together" divides them all by
+            one number, to a mean variance of 1.
         batch_size: the most rows in a minibatch.
         max_epochs: the most epochs.
         validation_fraction: the share of rows held out to stop early. None uses every row.
@@ -79,11 +81,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
         centre_weight: the weight of the deep map's term for learned class centres.
+        target: "classes", or "values" if `y` holds a measured number for each row. Values are
+            trained by NCA, unless `objective` is "cmm" or a function such as `core.mcml`.
         stop_on: what early stopping watches on the held-out rows: "objective" or "accuracy".
         patience: how many epochs without a better score there end the fit.
         dropout: the share of the inputs that the deep map drops, under Adam or Muon.
         pretrain_epochs: the epochs of each RBM.
-        rbm_dir: a folder that keeps each RBM. Fits with the same rows and seed share the lower ones.
+        rbm_dir: a folder that keeps each RBM. Fits with the same rows and seed share them.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -108,6 +112,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     dropout: float = 0.2
     pretrain_epochs: int = 50
     rbm_dir: str | None = None
+    target: str = "classes"
 
     def __init__(
         self,
@@ -142,6 +147,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         dropout: float = 0.2,
         pretrain_epochs: int = 50,
         rbm_dir: str | None = None,
+        target: str = "classes",
         verbose: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -175,6 +181,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.dropout = dropout
         self.pretrain_epochs = pretrain_epochs
         self.rbm_dir = rbm_dir
+        self.target = target
         self.verbose = verbose
         self.random_state = random_state
 
@@ -206,7 +213,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         marked = read_marks(validation, source.shape[0])
         with progress_bars(self.verbose) as progress:
             hooks = hooks or Hooks(progress)
-            if not is_auto(self.objective):
+            if not is_auto(self.objective) or self.target == "values":
                 return self._fit(source, y, groups, marked, hooks)
             changes = self._choose(source, y, groups, hooks)
             chosen = clone(self).set_params(**changes)._fit(source, y, groups, marked, hooks)
@@ -231,13 +238,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _fit(self, source: Any, y: Any, groups: Any, marked: Any, hooks: Hooks) -> Self:
         if is_conv(self):
             with_channel_axis(source)
-        labelled, labels = read_targets(
-            y,
-            source.shape[0],
-            self.unlabeled,
-            optional=is_deep(self) or self.objective == "pca",
-            vectors_allowed=self.objective not in ("mcml", "nca"),
-        )
+        labelled, labels = targets_of(self, y, source.shape[0])
         if (self.validation_fraction or marked is not None) and len(labelled) == 0:
             raise ValueError("Early stopping needs labels, and no row has one.")
         rows, key = Rows.of(source), make_key(self.random_state)

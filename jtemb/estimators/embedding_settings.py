@@ -10,6 +10,7 @@ from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.objectives import NAMED_OBJECTIVES
 from jtemb.estimators.inputs import is_auto
+from jtemb.estimators.training_data import read_targets, value_target
 from jtemb.run import deep, linear
 from jtemb.run.batches import Labeled
 from jtemb.run.deep import DEFAULT_TERMS, UNLABELED_EPOCHS, Terms
@@ -21,6 +22,7 @@ Settings = linear.LinearSettings | deep.DeepSettings
 _SCHEDULE_ARGUMENTS = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
 _LEAST_GAIN = 0.002
 _FEWEST_FOR_PCA = 10
+_BETA_TIMES_VALUES = 3
 DEFAULT_WIDTH = 50
 BUILT_IN_MAPS: dict[str, Any] = {"linear": core.linear, "mlp": core.mlp, "conv": core.conv}
 
@@ -68,6 +70,25 @@ def starts_from_pca(model: Any, n_rows: int) -> bool:
     return plain and n_rows > Schedule.batch_size and model.n_components >= _FEWEST_FOR_PCA
 
 
+def targets_of(model: Any, y: Any, n_rows: int) -> tuple[np.ndarray, Any]:
+    if model.target == "values":
+        return value_target(y, n_rows, model.unlabeled)
+    return read_targets(
+        y,
+        n_rows,
+        model.unlabeled,
+        optional=is_deep(model) or model.objective == "pca",
+        vectors_allowed=model.objective not in ("mcml", "nca"),
+    )
+
+
+def _objective(model: Any) -> Any:
+    """MCML on values finds one straight trend. NCA follows a curved one too."""
+    if model.target == "values" and model.objective in ("mcml", "auto"):
+        return core.nca
+    return model.objective if callable(model.objective) else NAMED_OBJECTIVES[model.objective]
+
+
 def settings_of(
     model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_early: bool
 ) -> Settings:
@@ -86,7 +107,8 @@ def check_arguments(model: Any) -> None:
     for name in ("max_epochs", "batch_size"):
         if not is_auto(count := getattr(model, name)):
             check_count(name, count, minimum=1 + (name == "batch_size"))
-    check_choice("standardize", model.standardize, ("auto", True, False))
+    check_choice("target", model.target, ("classes", "values"))
+    check_choice("standardize", model.standardize, ("auto", True, False, "together"))
     check_choice("pretrain", model.pretrain, ("auto", True, False))
     check_choice("schedule", model.schedule, ("paper", "preconditioned", "pooled"))
     check_choice("precision", model.precision, PRECISIONS)
@@ -107,8 +129,8 @@ def check_arguments(model: Any) -> None:
 
 
 def _loss(model: Any) -> core.PairLoss:
-    objective = model.objective if callable(model.objective) else NAMED_OBJECTIVES[model.objective]
-    return core.PairLoss(objective, model.kernel, model.normalization, bool(model.learn_alpha))
+    arguments = (model.kernel, model.normalization, bool(model.learn_alpha))
+    return core.PairLoss(_objective(model), *arguments)
 
 
 def _shared_settings(model: Any, schedule: Schedule, beta: float, n_rows: int) -> dict[str, Any]:
@@ -139,6 +161,10 @@ def _linear_settings(model: Any, data: Labeled, stops_early: bool) -> linear.Lin
         base = linear.preconditioned(base)
     elif starts_from_pca(model, len(data)):
         base = linear.for_nca(base, data.rows.shape)
+    if model.target == "values":
+        base = replace(base, beta=min(base.beta, _BETA_TIMES_VALUES / len(data)))
+    elif model.standardize == "together":
+        base = replace(base, beta=linear.peaked_beta(len(data)))
     stops_itself = is_auto(model.max_epochs) and not stops_early
     if stops_itself and base.schedule.searches and model.schedule != "pooled":
         base = replace(base, schedule=replace(base.schedule, least_gain=_LEAST_GAIN))

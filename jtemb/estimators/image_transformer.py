@@ -13,23 +13,11 @@ from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.patches.layer import Recipe
-from jtemb.data.named import with_channel_axis
 from jtemb.estimators.inputs import make_key
-from jtemb.estimators.pixels import check_scale, pixel_range
+from jtemb.estimators.pixels import as_images, check_scale, check_value_range, pixel_range
 from jtemb.run import patches
 from jtemb.run.callbacks import Progress
 from jtemb.run.console import progress_bars
-
-
-def _as_images(X: Any) -> np.ndarray:
-    if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
-        raise ValueError(f"The images must have one shape, got {sorted(shapes)[:4]}.")
-    images = np.asarray(X)
-    if images.ndim not in (3, 4) or images.size == 0:
-        raise ValueError(f"Expected images of shape (n, h, w) or (n, h, w, c), got {images.shape}.")
-    if images.dtype.kind not in "buif":
-        raise ValueError(f"Pixels must be real numbers, got dtype {images.dtype}.")
-    return with_channel_axis(images)
 
 
 class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
@@ -58,7 +46,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self, X: Any, extra_images: Sequence[Any] = (), *, progress: Progress | None = None
     ) -> Self:
         """The first half of `fit`. `progress(stage, done, total)` takes the place of the bars."""
-        image_sets = [_as_images(images) for images in (X, *extra_images)]
+        image_sets = [as_images(images) for images in (X, *extra_images)]
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("symmetry", self.symmetry, SYMMETRIES)
         check_choice("dtype", self.dtype, ("float32", "float16"))
@@ -77,13 +65,13 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Call it again to try another `pool_grid` or `symmetry` on the same dictionary.
         """
         check_is_fitted(self, "value_range_")
-        codes = self._encode(_as_images(X), progress)
+        codes = self._encode(as_images(X), progress)
         self._keep_moments(*patches.fit_standardizer(codes))
         return self._standardize(codes)
 
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         check_is_fitted(self, "mean_")
-        images = _as_images(X)
+        images = as_images(X)
         check_scale(images, self.value_range_)
         return self._standardize(self._encode(images, progress))
 
@@ -113,15 +101,11 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _bounds(self, image_sets: Sequence[np.ndarray]) -> tuple[float, float]:
         """The pixel values that map to 0 and 1. If wild images lie outside, all are clipped."""
-        (found, wild), given = pixel_range(image_sets), self.value_range
+        found, wild = pixel_range(image_sets)
         self.clips_ = len(wild) > 0
         if found[0] == found[1]:
             raise ValueError(f"Every pixel is {found[0]:g}, so every feature would be constant.")
-        if given is None:
-            return found
-        if np.shape(given) != (2,) or not -np.inf < given[0] < given[1] < np.inf:
-            raise ValueError(f"value_range must be (low, high) with low < high, got {given!r}.")
-        return given
+        return check_value_range(self.value_range) or found
 
     @abstractmethod
     def _recipe(self, n_channels: int) -> Recipe: ...

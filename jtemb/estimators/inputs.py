@@ -62,6 +62,20 @@ def read_marks(validation: Any, n_rows: int) -> np.ndarray | None:
     return marks
 
 
+def read_values(y: Any, n_rows: int, unlabeled: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the rows that have a measured value, and those values."""
+    given = check_labels_given(y, n_rows)
+    given = column_or_1d(given, warn=True) if given.ndim != 1 else given
+    rows = np.flatnonzero(has_label(given, unlabeled))
+    try:
+        values = given[rows].astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"Measured values must be numbers: {error}.") from error
+    if len(rows) == 0 or not np.isfinite(values).all():
+        raise ValueError("y must hold a value, and no infinity. NaN marks a row without one.")
+    return rows, values
+
+
 def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers of the labelled rows, the classes, and each labelled row's class from 0."""
     labels = column_or_1d(y, warn=True) if y.ndim != 1 else y
@@ -73,7 +87,10 @@ def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray
     if kind in ("floating", "mixed-integer-float"):
         numbers = labels.astype(float)
         if not (np.isfinite(numbers) & (numbers == numbers.round())).all():
-            raise ValueError("Unknown label type: y is continuous or holds infinity; give classes.")
+            raise ValueError(
+                "Unknown label type: y is continuous or holds infinity. Give classes, or use "
+                "TEmbedding(target='values') and NeighborRegressor."
+            )
     elif kind not in ("string", "bytes", "integer", "boolean"):
         raise ValueError(f"Unknown label type: {kind}. Labels must be all text or all numbers.")
     classes, codes = np.unique(labels, return_inverse=True)

@@ -14,13 +14,16 @@ from jtemb.core import Map, supcon
 from jtemb.estimators.binary_codes import BinaryCodes
 from jtemb.estimators.embedding import TEmbedding
 from jtemb.estimators.embedding_settings import BUILT_IN_MAPS
+from jtemb.estimators.familiarity import Familiarity
+from jtemb.estimators.flat_map import ClassPlane
 from jtemb.estimators.layered_features import LayeredFeatures
-from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.estimators.neighbors import NeighborClassifier, NeighborRegressor
 from jtemb.estimators.patch_features import PatchFeatures
+from jtemb.estimators.pretrained_features import PretrainedFeatures
 from jtemb.estimators.table_features import TableFeatures
 from jtemb.run import store
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Each class, with what a fitted one has held in every version.
 _STATE = {
     PatchFeatures: "value_range_ atoms_ contrast_ whitening_mean_ whitening_matrix_",
@@ -29,6 +32,10 @@ _STATE = {
     TEmbedding: "mean_ scale_ history_",
     BinaryCodes: "mean_ components_ bias_",
     NeighborClassifier: "points_ labels_ rows_ classes_ n_neighbors_",
+    NeighborRegressor: "points_ values_ rows_ n_neighbors_",
+    PretrainedFeatures: "value_range_ source_ revision_ sha256_ n_features_",
+    Familiarity: "mean_ scale_ unit_ components_ sketches_ references_ spacing_ threshold_",
+    ClassPlane: "network_ neighbors_ centres_",
     Pipeline: "",
 }
 _CLASSES = {known.__name__: known for known in _STATE}

@@ -12,8 +12,9 @@ from jtemb.estimators.embedding_settings import DEFAULT_WIDTH
 from jtemb.estimators.layered_features import LayeredFeatures
 from jtemb.estimators.neighbors import NeighborClassifier
 from jtemb.estimators.patch_features import PatchFeatures
+from jtemb.estimators.pretrained_features import PretrainedFeatures
 
-PRESETS = ("paper", "best", "best-mirror", "conv")
+PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained")
 BEST_ATOMS = 2048
 # Each iteration sees every row of a set as large as CIFAR-10.
 BEST_BATCH_SIZE = 65_536
@@ -24,7 +25,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
 
     "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe on patch features, and
     "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
-    themselves, so its "features" pass them through.
+    themselves, so its "features" pass them through. "pretrained" stands on a frozen network.
 
     `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
     """
@@ -36,6 +37,9 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
         features = "passthrough"
         network = core.conv(DEFAULT_WIDTH, symmetry=symmetry)
         embedding = TEmbedding(map=network, learn_alpha=False, **seed)
+    elif name == "pretrained":
+        features = PretrainedFeatures(symmetry=symmetry)
+        embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
     elif name == "paper":
         features = PatchFeatures(symmetry=symmetry, **seed)
         embedding = TEmbedding(standardize=False, max_epochs=50, **seed)

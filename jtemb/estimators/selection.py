@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from jtemb.estimators.neighbors import NeighborClassifier
+from jtemb.estimators.neighbors import NeighborClassifier, NeighborRegressor
 from jtemb.run.callbacks import Hooks
 from jtemb.run.splits import held_out_mask
 from jtemb.run.voting import is_skewed
@@ -49,8 +49,9 @@ class Trials:
         rows, splits = np.sort(rng.permutation(rows)[:most_rows]), []
         for _ in range(min(most_splits, 1 + int(_ENOUGH_SCORED / (_SHARE * len(rows))))):
             within = None if groups is None else groups[rows]
-            held = held_out_mask(rng, labels[rows], _SHARE, groups=within)
-            if held.any() and 1 < len(np.unique(labels[rows[~held]])) < (~held).sum():
+            measured = template.target == "values"
+            held = held_out_mask(rng, labels[rows] * (not measured), _SHARE, groups=within)
+            if held.any() and 1 < len(np.unique(labels[rows[~held]])) < (~held).sum() + measured:
                 splits.append((rows[~held], rows[held]))
         plain = Hooks(hooks.progress, should_stop=hooks.should_stop)
         return cls(clone(template).set_params(unlabeled=None), X, labels, groups, splits, plain)
@@ -60,7 +61,9 @@ class Trials:
         return sum(len(test) for _, test in self.splits)
 
     def marks(self, changes: Changes) -> np.ndarray | None:
-        """Each scored row's weight if it was classified rightly, else 0. None if time ran out."""
+        """Each scored row's weight if it was classified rightly, else 0; for values, minus its
+        squared error. None if time ran out.
+        """
         marks, skewed = [], is_skewed(self.labels[np.concatenate(self.splits[0])])
         for train, test in self.splits:
             if self.hooks.should_stop and self.hooks.should_stop():
@@ -69,12 +72,18 @@ class Trials:
             model = clone(self.template).set_params(checkpoint_dir=None, **changes)
             if model.fit(known, self.labels[train], hooks=self.hooks).stop_reason_ == "interrupted":
                 return None
-            neighbors = NeighborClassifier(balanced=skewed, random_state=0).fit(
+            measured = model.target == "values"
+            neighbors = NeighborRegressor() if measured else NeighborClassifier(balanced=skewed)
+            neighbors.set_params(random_state=0).fit(
                 model.transform(known),
                 self.labels[train],
                 groups=None if self.groups is None else self.groups[train],
             )
-            right = neighbors.predict(model.transform(unseen)) == self.labels[test]
+            said = neighbors.predict(model.transform(unseen))
+            if measured:
+                marks.append(-((said - self.labels[test]) ** 2))
+                continue
+            right = said == self.labels[test]
             _, classes, sizes = np.unique(self.labels[test], False, True, True)
             marks.append(right * (sizes.mean() / sizes[classes] if skewed else 1.0))
         return np.concatenate(marks)

@@ -6,13 +6,23 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from scipy.special import ndtri
 from sklearn.utils import check_array
 
-from jtemb.core.targets import Target
-from jtemb.estimators.inputs import check_labels_given, encode_labels, has_label, is_auto
+from jtemb.core.targets import Target, values
+from jtemb.estimators.inputs import (
+    check_labels_given,
+    encode_labels,
+    has_label,
+    is_auto,
+    read_values,
+)
 from jtemb.run.outliers import wild_rows
 from jtemb.run.rows import Rows, column_moments
+
+_BANDWIDTH = 0.5
 
 
 def read_targets(
@@ -41,6 +51,15 @@ def read_targets(
     if len(classes) == len(labels):
         raise ValueError("Every label is different, so no two rows belong together.")
     return rows, labels
+
+
+def value_target(y: Any, n_rows: int, unlabeled: Any) -> tuple[np.ndarray, Target]:
+    """The rows that have a value, and their similarity. It is in ranks, which no outlier bends."""
+    rows, measured = read_values(y, n_rows, unlabeled)
+    if np.ptp(measured) == 0:
+        raise ValueError(f"Every value is {measured[0]:g}, so there is nothing to learn.")
+    scores = ndtri(pd.Series(measured).rank().to_numpy() / (len(rows) + 1))
+    return rows, jax.tree.map(np.asarray, values(scores, bandwidth=_BANDWIDTH))
 
 
 def _finite(target: Target) -> Target:
@@ -83,8 +102,8 @@ def scaled(rows: Rows, standardize: bool | str, *, deep: bool, own_map: bool) ->
         means, variances = (x.reshape(-1, n_channels) for x in (mean, variance))
         pooled = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
         mean, variance = (np.tile(x, len(means)) for x in pooled)
-    if not standardize:
-        variance = np.full_like(variance, variance.mean() if deep else 1)
+    if not standardize or standardize == "together":
+        variance = np.full_like(variance, variance.mean() if deep or standardize else 1)
     # A spread at the level of rounding is a constant column: scaling it amplifies noise.
     constant = variance <= (4 * np.finfo(np.float64).eps * mean) ** 2
     return replace(rows, mean=mean, scale=np.sqrt(np.where(constant, 1, variance)))

@@ -62,6 +62,11 @@ def scaled_beta(n_rows: int) -> float:
     return float(0.3 / np.sqrt(n_rows))
 
 
+def peaked_beta(n_rows: int) -> float:
+    """For a network's few hundred features, which a map overfits most at a few thousand rows."""
+    return float(0.2 * min(max(n_rows / 2000, 0.05), (2000 / n_rows) ** 0.5))
+
+
 def preconditioned(settings: LinearSettings) -> LinearSettings:
     """The paper's minibatches in preconditioned variables, where 3 iterations do the work of 10."""
     return replace(settings, schedule=replace(settings.schedule, n_iterations=3), precondition=True)

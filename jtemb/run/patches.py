@@ -27,7 +27,7 @@ class Stack(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Pixels:
+class Pixels:
     """(n, h, w, c) images that give floats on 0..1 when indexed, and read nothing else."""
 
     images: np.ndarray
@@ -141,7 +141,7 @@ def fit_stack(
     bounds = np.array(value_range, np.float64)
     layers = features.learn_layers(
         key,
-        [_Pixels(images, bounds, clips) for images in image_sets],
+        [Pixels(images, bounds, clips) for images in image_sets],
         recipe,
         dictionary=partial(learn_dictionary, progress=progress),
         encode=lambda maps, which, layer: _outputs(maps, which, [layer]),
@@ -174,7 +174,7 @@ def encode_stack(
     stack.layers[0].settings.check_fits(images.shape)
     stack.layers[0].check_channels(images.shape)
     check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers), dtype)
-    pixels = _Pixels(images, stack.value_range, stack.clips)
+    pixels = Pixels(images, stack.value_range, stack.clips)
     options = {"symmetry": symmetry, "precision": precision}
     codes = _outputs(
         pixels, np.arange(len(images)), stack.layers, dtype=dtype, progress=progress, **options

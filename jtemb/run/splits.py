@@ -51,3 +51,13 @@ def folds_of_groups(
     members = np.unique(groups, return_inverse=True)[1]
     folds = rng.permutation(members.max() + 1)[members] % most
     return [folds == number for number in range(folds.max() + 1)]
+
+
+def stratified_folds(
+    rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None, n_folds: int = 5
+) -> list[np.ndarray]:
+    """Masks that mark each row once, share out each class, and never part a group."""
+    _, first, members = np.unique(np.arange(len(labels)) if groups is None else groups, True, True)
+    classes = np.unique(labels[first], return_inverse=True)[1]
+    folds = np.argsort(np.lexsort((rng.permutation(len(first)), classes)))[members] % n_folds
+    return [folds == number for number in range(folds.max() + 1)]

@@ -1,0 +1,1 @@
+"""Pretrained features, and the tools for trusting and mending a model, beside their peers."""

@@ -1,0 +1,64 @@
+// What the dots' colours mean, and the legend that says so.
+
+import { button, byId, make, refill } from "jtemb/dom.js";
+import { className, everything, filter, filters, items, NONE, report } from "jtemb/state.js";
+
+const GREY = "#9aa1ab";
+const choice = byId("colour");
+const ofClass = (code) => report.colours[code] ?? GREY;
+const short = (number) => String(Number(number.toPrecision(3)));
+
+function byClass(key) {
+  const present = [...new Set(everything.map((i) => items[key][i]))];
+  present.sort((a, b) => (a === NONE) - (b === NONE) || a - b);
+  const entry = (code) => {
+    const chosen = filters[key] === code;
+    const swatch = make("span", { className: "swatch" });
+    swatch.style.background = ofClass(code);
+    const toggle = () => filter({ [key]: chosen ? null : code });
+    return button(code, toggle, { ariaPressed: String(chosen) }, swatch, className(code));
+  };
+  return { key, colour: (i) => ofClass(items[key][i]), legend: () => present.map(entry) };
+}
+
+function byNumber(values, range) {
+  const sorted = Float64Array.from(values.filter((value) => value !== null)).sort();
+  // A few wild values must not wash out the rest.
+  const [low, high] = range ?? [0.01, 0.99].map((q) => sorted[Math.floor(q * sorted.length)] ?? 0);
+  const last = report.ramp.length - 1;
+  const step = (value) => Math.round((last * (value - low)) / (high - low || 1));
+  const ramp = make("span", { className: "ramp" });
+  ramp.style.background = `linear-gradient(to right, ${report.ramp})`;
+  return {
+    colour: (i) =>
+      values[i] === null ? GREY : report.ramp[Math.max(0, Math.min(last, step(values[i])))],
+    legend: () => [short(low), ramp, short(high)],
+  };
+}
+
+const numbers = (texts) => everything.map((i) => (texts[i] ? Number(texts[i]) : null));
+const schemes = items.value
+  ? [
+      ["value", () => byNumber(numbers(items.value))],
+      ["prediction", () => byNumber(numbers(items.estimate))],
+      ["error", () => byNumber(items.suspect)],
+    ]
+  : [
+      ["label", () => byClass("label")],
+      ["prediction", () => byClass("predicted")],
+      [report.sureness, () => byNumber(items.probability, [0, 1])],
+      ["suspect label", () => byNumber(items.suspect, [0, 1])],
+    ];
+for (const column of report.columns.filter(({ numbers }) => numbers)) {
+  schemes.push([`column ${column.name}`, () => byNumber(column.numbers)]);
+}
+choice.append(...schemes.map(([name]) => make("option", {}, name)));
+choice.selectedIndex = everything.some((i) => items.label[i] !== NONE) ? 0 : 1;
+
+const made = [];
+export function scheme() {
+  made[choice.selectedIndex] ??= schemes[choice.selectedIndex][1]();
+  return made[choice.selectedIndex];
+}
+
+export const drawLegend = () => refill(byId("legend"), scheme().legend());

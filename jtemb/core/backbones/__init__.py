@@ -1,0 +1,1 @@
+"""The forward passes of pretrained networks, on weights under their checkpoints' own names."""
