@@ -42,6 +42,7 @@ CELLS = [
     *(("suggest", "resnet18", name) for name in NAMES if name != "faces"),
     *(("add", "resnet18", name) for name in NAMES),
 ]
+_SLOWEST = "accuracy-patches-cifar10"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 "data": hash_arrays(data.images),
             }
             measure = partial(TASKS[task], run, data, features)
-            seeds = range(run.size.seeds)
+            seeds = range(1 if cell == _SLOWEST else run.size.seeds)
             runs = [run.measured({**settings, "seed": n}, partial(measure, n)) for n in seeds]
             means = {
                 key: np.mean([one["result"][key] for one in runs]) for key in runs[0]["result"]

@@ -46,7 +46,7 @@ def _catalog(model: Pipeline) -> Catalog:
         labels=labels,
         held_out=np.zeros(n_rows, bool),
         fingerprints=np.zeros(0),
-        names=texts(f"stored row {row}" for row in range(n_rows)),
+        names=texts(f"stored {row}" for row in range(n_rows)),
         thumbnail_bytes=None,
         thumbnail_ends=None,
     )

@@ -34,7 +34,7 @@ def _rows_of(names: Sequence[str], column: pd.Series) -> list[list[int]]:
             (rows[key] for key in _keys(name) if key and key in rows),
             by_tail.get(name.casefold(), []),
         )
-        for name in names
+        for name in (name.replace("\\", "/") for name in names)
     ]
 
 

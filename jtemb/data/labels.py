@@ -45,6 +45,6 @@ def value_bins(values: np.ndarray, most: int = 8) -> np.ndarray:
 
 
 def seem_measured(labels: np.ndarray) -> bool:
-    """Whether the labels are numbers, of more kinds than classes usually have."""
+    """Whether the labels are numbers, and mostly distinct."""
     kinds = pd.Series(np.unique(labels), dtype=str)
-    return len(kinds) > max(10, len(labels) / 5) and looks_numeric(folded(kinds)).mean() > 0.9
+    return bool(len(kinds) > max(10, len(labels) / 2) and looks_numeric(folded(kinds)).mean() > 0.9)

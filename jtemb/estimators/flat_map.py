@@ -25,6 +25,7 @@ _MIXTURE = (1, 0.6, 0.6, 0.6, 0.6, 0.6)
 _NOISE = 0.6
 # The share of the way to a region's border that a point may go, which leaves gaps between classes.
 _REACH = 0.85
+_OPENING = 0.8
 
 
 def _strays(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
@@ -60,6 +61,10 @@ class ClassPlane(TransformerMixin, BaseEstimator):
         for number in np.unique(said):
             centre, own = self.centres_[number], said == number
             offsets, ways = flat[own] - centre, self.centres_ - centre
+            # A square root opens the tight middle of a class, so that its items can be told apart.
+            half_gap = np.sort(np.linalg.norm(ways, axis=1))[min(1, len(ways) - 1)] / 2
+            lengths = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-30
+            offsets *= _OPENING * np.sqrt(half_gap / lengths)
             # How far each point is along the way to its region's border.
             shares = (2 * offsets @ ways.T / (np.sum(ways**2, axis=1) + 1e-30)).max(axis=1)
             shares = np.maximum(shares, 1e-9)[:, None] / _REACH

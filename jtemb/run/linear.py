@@ -1,6 +1,7 @@
 """Fitting the linear map: its schedules, and the variables that it is solved in."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +24,7 @@ from jtemb.run.schedules import Schedule
 from jtemb.run.splits import host_generator, split_key
 from jtemb.run.training import Trained, train
 from jtemb.run.validation import validator
-from jtemb.run.variables import Span, preconditioner_of, principal_axes, project
+from jtemb.run.variables import SHARED_MULTIPLE, Span, preconditioner_of, principal_axes, project
 
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 
@@ -160,12 +161,14 @@ def fit_linear(
     memory.require(size, memory.device_bytes(), "This linear map", "n_components")
     span, given = None, data
     if settings.use_span and Span.pays(data.rows, d, schedule.max_epochs * schedule.n_iterations):
-        span = Span(data.rows)
+        span = Span(data.rows, SHARED_MULTIPLE if settings.precondition else 1)
         data = Labeled(span.rows, data.labels)
     map_ = settings.map()
     shrink = preconditioner_of(sample_key, data.rows) if settings.precondition else None
     alpha, examples = float(settings.alpha or default_alpha(d)), data.rows.examples()
-    start = shrink and _even_start(start_key, map_, shrink, examples)
+    start: Any = shrink and _even_start(start_key, map_, shrink, examples)
+    if span and start is not None:
+        start = np.asarray(start) * (np.arange(data.rows.width) < len(data))
     if settings.principal_start:
         start = _principal_start(start_key, data.rows, d, alpha)
     data = _uncentred(data, settings)

@@ -13,6 +13,8 @@ from jtemb.run.training import embed
 
 _SAMPLE_ROWS = 4096
 _LARGEST_SPAN = 8192
+# Zeros pad rows and coordinates to this, so that the folds of one data set share their programs.
+SHARED_MULTIPLE = 64
 
 
 def project(rows: Rows, matrix: np.ndarray) -> np.ndarray:
@@ -26,7 +28,9 @@ def _sample(key: Array, rows: Rows) -> np.ndarray:
 
 
 def preconditioner_of(key: Array, rows: Rows) -> Preconditioner:
-    return Preconditioner(*map(np.asarray, fit_preconditioner(key, _sample(key, rows))))
+    sample = _sample(key, rows)
+    padded = np.pad(sample, [(0, -len(sample) % SHARED_MULTIPLE), (0, 0)])
+    return Preconditioner(*map(np.asarray, fit_preconditioner(key, padded)))
 
 
 def principal_axes(key: Array, rows: Rows, count: int) -> np.ndarray:
@@ -55,18 +59,20 @@ class Span:
     With X Xᵀ = L Lᵀ, the basis is L⁻¹ X. It is never formed.
     """
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, multiple: int = 1) -> None:
         self._x = rows.read()
         gram = (self._x @ self._x.T).astype(np.float64)
         # Centred or repeated rows make the Gram matrix singular, and rounding makes it indefinite.
         ridge = np.finfo(self._x.dtype).eps * (np.trace(gram) + 1)
         self._factor = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
         coordinates = scipy.linalg.solve_triangular(self._factor, gram, lower=True).T
+        coordinates = np.pad(coordinates, [(0, 0), (0, -len(gram) % multiple)])
         self.rows = Rows.of(coordinates.astype(self._x.dtype, order="C"))
 
     def lift(self, weights: np.ndarray) -> np.ndarray:
         """The (d, p) map that acts on the rows as the (d, n) `weights` do on their coordinates."""
-        mixing = scipy.linalg.solve_triangular(self._factor, weights.T, lower=True, trans="T")
+        real = weights[:, : len(self._x)]
+        mixing = scipy.linalg.solve_triangular(self._factor, real.T, lower=True, trans="T")
         return np.asarray(mixing.T.astype(self._x.dtype) @ self._x)
 
     @staticmethod

@@ -1,5 +1,8 @@
 import json
+import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -39,4 +42,32 @@ def folder(tmp_path_factory, digits):
 def model(folder, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.jtemb"
     assert run(["fit", str(folder), "-o", str(path), "--atoms", "16", "--patch-size", "4"]) == 0
+    return path
+
+
+@pytest.fixture(scope="session")
+def sloppy(folder, tmp_path_factory):
+    """The folder with a few images under the wrong class, and those images' names."""
+    root = shutil.copytree(folder, tmp_path_factory.mktemp("sloppy") / "data")
+    moved = []
+    for path in sorted((root / CLASSES[0]).iterdir())[:3]:
+        moved.append(f"{CLASSES[1]}/{path.name}")
+        path.rename(root / moved[-1])
+    return root, moved
+
+
+@pytest.fixture(scope="session")
+def plants(blobs, tmp_path_factory):
+    """A table with an identifier, a class and a measured height."""
+    table = pd.DataFrame(blobs[0].round(3), columns=list("abcdef"))
+    table.insert(0, "id", [f"<b>plant-{n:03}" for n in range(len(table))])
+    table["kind"], table["height"] = np.array(CLASSES)[blobs[1]], (3 * table["a"] + 0.01).round(2)
+    table.to_csv(path := tmp_path_factory.mktemp("plants") / "plants.csv", index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def height_model(plants):
+    flags = ["--label", "height", "--target", "values", "--ignore", "kind"]
+    assert run(["fit", str(plants), "-o", str(path := plants.with_name("heights")), *flags]) == 0
     return path

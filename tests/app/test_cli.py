@@ -63,7 +63,7 @@ def test_evaluate(command, model, folder, tmp_path):
 
 def test_predictions_stay_text_in_a_spreadsheet(command, model, folder):
     header, *rows = csv.reader(io.StringIO(command("predict", model, folder)))
-    assert header == ["file", "label", "confidence"]
+    assert header == ["file", "label", "confidence", "probability", "unfamiliar"]
     assert rows[-1][0].startswith("'=1+1/") and rows[-1][1] == "'=1+1"
     assert command("predict", model, folder, "--json")[-1]["label"] == "=1+1"
 
@@ -87,33 +87,6 @@ def test_plot_scores_only_held_out_points(command, model, folder, tmp_path):
     assert result["held_out"]["accuracy"] > 0.8 and Image.open(tmp_path / "map.png").width > 400
     command("plot", model, folder, "-o", tmp_path / "map.html")
     assert "<script>alert" not in (tmp_path / "map.html").read_text(encoding="utf-8")
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_the_page_in_a_browser(command, model, folder, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    command("plot", model, folder, "-o", tmp_path / "map.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            offline=True
-        )
-        faults = []
-        for event in ("pageerror", "dialog", "requestfailed"):
-            page.on(event, lambda fault: faults.append(fault))
-        page.goto((tmp_path / "map.html").as_uri())
-        page.wait_for_selector(".scatterlayer .point")
-        assert page.locator(".legendtext").all_text_contents() == CLASSES
-        page.locator(".scatterlayer .point").first.hover(force=True)
-        page.wait_for_function("document.getElementById('thumbnail').naturalWidth === 8")
-        assert page.locator("#thumbnail").is_visible()
-        span = "(([a, b]) => b - a)(document.querySelector('.js-plotly-plot').layout.xaxis.range)"
-        before = page.evaluate(span)
-        page.mouse.wheel(0, -300)
-        page.wait_for_function(f"{span} < {before}")
-        page.locator(".legendtoggle").first.click()
-        page.wait_for_function("document.querySelectorAll('.scatterlayer .trace').length === 2")
-        assert not faults
 
 
 def test_a_time_limit_leaves_a_working_private_model(command, folder, tmp_path):

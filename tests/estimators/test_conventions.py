@@ -4,11 +4,19 @@ import sys
 import pytest
 from sklearn.utils import estimator_checks
 
-from jtemb import BinaryCodes, LayeredFeatures, NeighborClassifier, PatchFeatures, TEmbedding
+from jtemb import (
+    BinaryCodes,
+    LayeredFeatures,
+    NeighborClassifier,
+    NeighborRegressor,
+    PatchFeatures,
+    PretrainedFeatures,
+    TEmbedding,
+)
 
 
 @estimator_checks.parametrize_with_checks(
-    [TEmbedding(2, solver="adam", max_epochs=2), NeighborClassifier()]
+    [TEmbedding(2, solver="adam", max_epochs=2), NeighborClassifier(), NeighborRegressor()]
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -23,7 +31,7 @@ def test_scikit_learns_checks(estimator, check):
     ],
 )
 def test_the_checks_that_need_no_table(name):
-    for estimator in (PatchFeatures(), LayeredFeatures(), BinaryCodes()):
+    for estimator in (PatchFeatures(), LayeredFeatures(), BinaryCodes(), PretrainedFeatures()):
         getattr(estimator_checks, f"check_{name}")(type(estimator).__name__, estimator)
 
 
