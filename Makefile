@@ -23,6 +23,7 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
 
 mnist: $(VENV)/.installed
 	$(BIN)/python -m experiments.mnist --only P-mcml-100 --schedule paper --epochs 10 --neighbors 10 $(ARGS)

@@ -23,7 +23,7 @@ from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, core
 from jtemb.data import Dataset
 from jtemb.objectives import OBJECTIVES
 
-CELLS = ["pipeline", *IN_THIS_PROCESS, "agreement"]
+CELLS = ["pipeline", *(cell for cell in IN_THIS_PROCESS if cell != "page"), "agreement"]
 TOLERANCES = {"bfloat16 features": 3e-2, "repeated dictionary": 0, "repeated fit": 0, "fit": 2e-2}
 _TOLERANCE = 2e-3
 

@@ -1,10 +1,39 @@
+import base64
+import io
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
+from PIL import Image
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+# What each notebook's text says of its results, in its own variables.
+CLAIMS = {
+    "1": "np.allclose(autodiff, differences(1e-5), 1e-6) and errors[0] > 1e3 * errors.min()",
+    "2": "neighbours.score(points, new_labels) > 0.5 and features.shape == (500, 256)",
+    "3": "means.max() > 55 and (means[:, 0] > means[:, 2] + 5).all() and np.ptp(means[:, 0]) < 4",
+    "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (suspects['label'][:2] == '3').all()"
+    " and (suspects['suggested'][:2] != '3').all() and (work / 'report.html').exists()",
+    "5": "scores['log_nca'] > 0.8",
+    "6": "(jax.vmap(log_share)(new + 1e-2 * saliency / abs(saliency).max((1, 2, 3), keepdims=True),"
+    " new_labels) > jax.vmap(log_share)(new, new_labels)).all()"
+    " and ((embed(up) - embed(down)).diagonal() > embed(images).std(axis=0)).all()",
+}
+
+
+def figures(notebook):
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    pictures = filter(None, (output.get("data", {}).get("image/png") for output in outputs))
+    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(x))).convert("L")) for x in pictures]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebook_is_kept_with_small_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert figures(notebook) and path.stat().st_size < 200_000
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
 
 
 @pytest.mark.parametrize(
@@ -12,8 +41,11 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
     [NOTEBOOKS[0], *(pytest.param(path, marks=pytest.mark.slow) for path in NOTEBOOKS[1:])],
     ids=lambda path: path.stem,
 )
-def test_the_notebook_runs_and_draws(path, tmp_path):
+def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
+    kept = figures(notebook)
+    notebook.cells.append(nbformat.v4.new_code_cell(f"assert {CLAIMS[path.name[0]]}"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    for drawn, before in zip(figures(notebook), kept, strict=True):
+        assert drawn.shape == pytest.approx(before.shape, rel=0.1)
+        assert (drawn < 250).mean() == pytest.approx((before < 250).mean(), rel=0.3)

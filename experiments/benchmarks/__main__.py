@@ -1,8 +1,8 @@
 """Time each stage beside its baseline. Peers are used if they are installed (`jtemb[peers]`).
 
 Cells: first-call, predict, pairs, stopping, nca-mnist, nca-usps, deep-usps, best-preset, epochs,
-objective, pipeline, encoding, dictionary, minibatch-mcml, minibatch-cmm and knn. On a CPU, the
-full-size pipeline takes hours and runs only when it is named.
+objective, pipeline, encoding, dictionary, minibatch-mcml, minibatch-cmm, knn and page, which needs
+chromium. On a CPU, the full-size pipeline takes hours and runs only when it is named.
 """
 
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import jax
 
-from experiments.benchmarks import minibatch, peers, pipeline, releases, scale, stages
+from experiments.benchmarks import minibatch, page, peers, pipeline, releases, scale, stages
 from experiments.benchmarks.isolation import in_fresh_process
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run
@@ -32,6 +32,7 @@ IN_THIS_PROCESS: dict[str, Callable[[Run], Record]] = {
     "minibatch-mcml": partial(minibatch.minibatch, objective="mcml"),
     "minibatch-cmm": partial(minibatch.minibatch, objective="cmm"),
     "knn": stages.knn,
+    "page": page.page,
 }
 
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from experiments.harness.run import ROOT
-from experiments.report import beyond, conv, paper, performance, practice, slides
+from experiments.report import beyond, conv, paper, performance, practice, pretrained, slides
 from jtemb.run.files import atomic_write
 
-_MODULES = (paper, performance, practice, slides, beyond, conv)
+_MODULES = (paper, performance, practice, slides, beyond, conv, pretrained)
 TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

@@ -20,68 +20,35 @@ TARGETS = {
     "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", None, None),
     "stl10": ("STL-10", 54.2, 62),
     "stl10-mirror": ("STL-10, mirror images", None, None),
-    "mnist": ("MNIST, error, half the atoms", 0.44, 0.38),
+    "mnist": ("MNIST, error", 0.44, 0.38),
     "mnist-2d": ("MNIST in 2-D, error, the paper's features", 2.03, 0.8),
 }
 FEATURES = {
     "paper": "The paper's features, 400 atoms of 9x9",
-    "one-layer": "**One layer**: 128 atoms of 6x6, both signs, 4x4 overlapping pools, square root",
-    "one-sign": "one sign",
-    "patches-4": "4x4 patches",
-    "patches-9": "9x9 patches",
-    "grid-2": "2x2 pools",
-    "no-root": "no square root",
-    "three-sizes": "4x4, 6x6 and 8x8 patches together, 43 atoms each",
-    "sparse-coding": "sparse coding",
-    "omp-4": "OMP with 4 atoms",
     "base": "**Two layers** of 64 and 256 atoms",
-    "mirror": "mirror images",
-    "unmixed": "pooled codes not whitened",
-    "grid-3": "3x3 pools",
-    "more-atoms": "1,024 second atoms, mixed down to 256 channels",
-    "longer": "1,024 second atoms and channels",
-    "wider-first": "256 first atoms, mixed down to 96 channels in place of 48",
-    "first-3": "3x3 patches in the first layer",
-    "second-2": "2x2 patches in the second layer",
-    "fields": "learned receptive fields",
-    "three-layers": "a third layer",
-    "both-depths": "with the one layer's features beside them",
+    "mirror": "the same, with mirror images",
 }
 MAPS = {
     "base": "**t-MCML** to 50 dimensions, pooled and preconditioned, scaled beta",
-    "beta-third": "a third of beta",
-    "beta-triple": "three times beta",
     "cmm": "t-CMM",
-    "unpreconditioned": "no preconditioning",
-    "all-pairs": "all rows in one tiled minibatch, in place of groups of 500",
     "minibatches": "the paper's schedule: 10 epochs of minibatches of 1,000",
-    "averaged": "the same, with W averaged over the last 5 epochs",
-    "deep": "the deep map, one hidden layer of 400",
     "linear-2d": "**In 2-D**: the linear map",
     "deep-2d": "the deep map",
     "linear-deep-2d": "the linear map to 50, then a deep map of 64-64",
-    "pca": "**No labels**, 50 dimensions: PCA",
-    "autoencoder": "an autoencoder",
-    "tsne": "parametric t-SNE",
-    "few-labels": "**500 labels**, the linear map by Adam",
-    "self-taught-features": "features learned from STL-10",
-    "self-taught-embedding": "the same, with both unlabelled terms over STL-10",
 }
 DIGITS = {
     "paper": "The paper's features, 1,024 atoms, and the pooled schedule",
-    "layers": "**Two layers** of 64 and 256 atoms",
-    "no-contrast": "no contrast step",
-    "first-7": "7x7 patches in the first layer",
-    "second-5": "5x5 patches in the second layer",
-    "grid-2": "2x2 pools",
-    "unmixed": "pooled codes not whitened",
-    "beta-tenth": "a tenth of beta",
-    "both": "with the paper's features beside them",
+    "layers": "Two layers of 64 and 256 atoms",
 }
 
 
 def _score(record: Record, as_error: bool = False) -> str:
     return mean_and_deviation([100 - v if as_error else v for v in values(record, "accuracy")])
+
+
+def _mark(record: Record) -> str:
+    """‡ is a record from before the experiments ran through `jtemb.preset`."""
+    return "" if "trial" in record["settings"] else "‡"
 
 
 def _costs(record: Record, unit: float, decimals: int) -> list[str]:
@@ -99,7 +66,7 @@ def targets() -> str:
         accuracy = float(np.mean(values(record, "accuracy")))
         met = target and (round(100 - accuracy, 2) <= target if as_error else accuracy >= target)
         verdict = "" if target is None else " (met)" if met else " (missed)"
-        return [*known, _score(record, as_error) + verdict, *_costs(record, 60, 1)]
+        return [*known, _score(record, as_error) + _mark(record) + verdict, *_costs(record, 60, 1)]
 
     header = ["Test set, %", "Papers", "Target", "jtemb", "Features, min", "Fit, min"]
     return markdown(header, map(row, TARGETS))
@@ -107,13 +74,18 @@ def targets() -> str:
 
 def headline() -> str:
     def cell(name: str) -> str:
-        return NOT_RUN if (record := read(f"beyond/{name}")) is None else _score(record)
+        return (
+            NOT_RUN
+            if (record := read(f"beyond/{name}")) is None
+            else _score(record) + _mark(record)
+        )
 
     rows = [
         [title, published, cell(name), cell(f"{name}-mirror")]
         for name, (title, published, _) in TARGETS.items()
         if f"{name}-mirror" in TARGETS
     ]
+    rows.append(["MNIST", 99.56, cell("mnist")])
     return markdown(["Accuracy, %", "The paper's best", '"best"', '"best-mirror"'], rows)
 
 
@@ -193,7 +165,7 @@ def large_images() -> str:
     record = read("beyond/large-images")
     keys = ("side", "seconds_an_image", "working_mib", "whole_map_mib")
     rows = [[run["result"][key] for key in keys] for run in record["runs"]] if record else []
-    header = ["Side", "Seconds an image", "First layer's working memory, MiB", "All its codes, MiB"]
+    header = ["Side", "Seconds an image", "Working memory, MiB", "The first layer's codes, MiB"]
     return markdown(header, rows or [[NOT_RUN]])
 
 

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 from experiments.harness.cells import mean_and_deviation
+from experiments.harness.figures import is_pooled
 from experiments.harness.run import Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, values
+from experiments.stl10 import SMALL_SIDE
 
 # Kiros and Szepesvári (2012), Tables 1 to 6. Columns are the dictionaries P, RP and D.
 PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
@@ -36,6 +38,7 @@ PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
     },
 }
 MAIN_JOB = "mnist/P-mcml-100,epochs=10,neighbors=10,schedule=paper"
+SMALL_STL = f",side={SMALL_SIDE}"
 CHECK = ",train_images=6000,atoms=400,epochs=3,batch_size=1500,schedule=paper"
 
 
@@ -43,21 +46,53 @@ def _figure(record: Record | None, as_error: bool = False) -> str:
     if record is None:
         return NOT_RUN
     figures = [100 - value if as_error else value for value in values(record, "accuracy")]
-    pooled = record["settings"].get("fit", {}).get("schedule", {}).get("group_size")
-    return mean_and_deviation(figures) + ("†" if pooled else "")
+    return mean_and_deviation(figures) + "†" * is_pooled(record)
 
 
 def published_table(data: str) -> str:
-    rows = []
+    """STL-10's three dictionaries are compared on small images, with P at full size beside them."""
+    rows, suffix = [], SMALL_STL * (data == "stl10")
+    header = ["Method", *("P", "RP", "D")[: 2 + (data != "mnist")]]
     for cell, figures in PUBLISHED[data].items():
         method, _, share = cell.partition("-")
         label = "L2-SVM" if method == "svm" else f"t-{method.upper()}"
-        ours = [
-            _figure(read(f"{data}/{name}-{cell}"), data == "mnist") for name in ("P", "RP", "D")
-        ]
+        ours = [_figure(read(f"{data}/{x}-{cell}{suffix}"), data == "mnist") for x in header[1:]]
         cells = [f"{mine} ({theirs:.2f})" for mine, theirs in zip(ours, figures, strict=False)]
+        if suffix:
+            cells += [""] * (3 - len(cells)) + [_figure(read(f"{data}/P-{cell}"))]
         rows.append([f"{label}, {share}% of the labels" if share else label, *cells])
-    return markdown(["Method", "P", "RP", "D"][: len(rows[0])], rows)
+    return markdown(header + ["P at 96x96"] * bool(suffix), rows)
+
+
+def schedules() -> str:
+    """The paper's schedule with all the labels takes the k that the pooled one chose."""
+
+    def with_paper_schedule(data: str, cell: str) -> Record | None:
+        pooled = read(f"{data}/{cell}")
+        return pooled and read(f"{data}/{cell},neighbors={values(pooled, 'k')[0]},schedule=paper")
+
+    rows = {
+        "CIFAR-10, D, t-MCML, accuracy": (
+            with_paper_schedule("cifar10", "D-mcml-100"),
+            read("cifar10/D-mcml-100"),
+            PUBLISHED["cifar10"]["mcml-100"][2],
+        ),
+        "MNIST, P, t-MCML, error": (
+            with_paper_schedule("mnist", "P-mcml-100"),
+            read("mnist/P-mcml-100"),
+            PUBLISHED["mnist"]["mcml-100"][0],
+        ),
+        "MNIST, P, t-CMM with 5% of the labels, error": (
+            read("mnist/P-cmm-5"),
+            read("mnist/P-cmm-5,schedule=pooled"),
+            PUBLISHED["mnist"]["cmm-5"][0],
+        ),
+    }
+    lines = [
+        [title, *(_figure(one, "error" in title) for one in records), published]
+        for title, (*records, published) in rows.items()
+    ]
+    return markdown(["Cell", "The paper's schedule", "Pooled", "The paper"], lines)
 
 
 def headline() -> str:
@@ -77,13 +112,25 @@ def headline() -> str:
 
 def stopping() -> str:
     def row(cell: str) -> list[str]:
-        if (record := read(f"stl10/{cell}")) is None:
+        if (record := read(f"stl10/P-{cell}{SMALL_STL}")) is None:
             return [NOT_RUN]
-        accuracies, epochs = values(record, "accuracy"), values(record, "epochs")
-        stopped = " ".join(map(str, epochs)) if record["settings"]["early_stopping"] else ""
-        return [_figure(record), f"{min(accuracies):.1f} to {max(accuracies):.1f}", stopped]
+        accuracies, epochs = (
+            values(record, "accuracy"),
+            " ".join(map(str, values(record, "epochs"))),
+        )
+        extent = f"{min(accuracies):.1f} to {max(accuracies):.1f}"
+        return [_figure(record), extent, epochs * record["settings"]["trial"]["early_stopping"]]
 
-    labels = {"P-cmm": "t-CMM", "P-mcml": "t-MCML", "P-mcml-unstopped": "t-MCML, not stopped early"}
+    labels = {
+        "mcml": "**t-MCML**, by the paper's protocol",
+        "mcml-unstopped": "no early stopping",
+        "mcml-accuracy": "stopped on the k-NN accuracy",
+        "mcml-pooled": "the pooled schedule",
+        "mcml-pooled-unstopped": "pooled, and no early stopping",
+        "cmm": "**t-CMM**, by the paper's protocol",
+        "cmm-unstopped": "no early stopping",
+        "cmm-accuracy": "stopped on the k-NN accuracy",
+    }
     rows = [[label, *row(cell)] for cell, label in labels.items()]
     return markdown(["Method", "Accuracy, %", "Range of the folds", "Epoch chosen, by fold"], rows)
 
@@ -145,6 +192,7 @@ def variants(experiment: str, labels: dict[str, str]) -> str:
 TABLES: dict[str, Callable[[], str]] = {
     **{data: partial(published_table, data) for data in PUBLISHED},
     "stl10-stopping": stopping,
+    "schedules": schedules,
     "full-size-costs": full_size_costs,
     "headline": headline,
     "main-job": main_job,
@@ -169,8 +217,6 @@ TABLES: dict[str, Callable[[], str]] = {
             "paper": "6,000 rows, the paper's schedule (20 epochs)",
             "preconditioned": "6,000 rows, preconditioned (20 epochs)",
             "pooled": "6,000 rows, the pooled schedule (2 epochs)",
-            "few-rows-plain": "500 rows, plain variables",
-            "few-rows-span": "500 rows, span variables",
         },
     ),
     "ablations": partial(

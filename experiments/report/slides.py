@@ -4,16 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
-from experiments import deep_mnist, semi_supervised
+from experiments import deep_mnist, deep_usps, semi_supervised
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import FIGURES, Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, values
-from experiments.slides.cells import GRID
+from experiments.slides.cells import GRID, PICTURED
 from experiments.slides.methods import TITLES
 
-# Min et al. (2010), in 2 and 30 dimensions. A name ending in -e is classified by energy.
+_TEST_ITEMS = {"deep_usps": 3000, "deep_mnist": 10_000}
 _MISSING = (None, None)
+# Min et al. (2010), in 2 and 30 dimensions. A name ending in -e is classified by energy.
 PUBLISHED: dict[str, dict[str, tuple[float | None, float | None]]] = {
     "deep_usps": {
         "mcml": (35.63, 5.53),
@@ -43,7 +45,6 @@ PUBLISHED: dict[str, dict[str, tuple[float | None, float | None]]] = {
         "pixels": (None, 3.05),
     },
 }
-_SOLVERS = {"adam": "Adam", "cg": "CG", "lbfgs": "L-BFGS"}
 
 
 def _errors(record: Record, key: str = "accuracy") -> list[float]:
@@ -54,31 +55,16 @@ def _error(record: Record | None, key: str = "accuracy") -> str:
     return NOT_RUN if record is None else mean_and_deviation(_errors(record, key))
 
 
-def _seconds(record: Record | None) -> str:
-    if record is None:
-        return ""
-    results = [run["result"] for run in record["runs"]]
-    return f"{np.median([r.get('pretrain_seconds', 0) + r['fit_seconds'] for r in results]):.0f}"
-
-
-def _recipe(record: Record | None) -> str:
-    fit = record["settings"]["fit"] if record else {}
-    if "schedule" not in fit:
-        return ""
-    start = ["RBMs" if fit["pretrain"] else "random"] if fit.get("hidden_layers") else []
-    solver = _SOLVERS[fit["schedule"]["solver"]]
-    dropout = ["dropout"] if fit.get("dropout") else []
-    return ", ".join([*start, solver, *dropout, f"{fit['schedule']['max_epochs']} epochs"])
-
-
 def _read(data: str, method: str, n_components: int) -> Record | None:
     return read(f"{data}/{method}" + ("" if method == "pixels" else f"-{n_components}d"))
 
 
 def error_table(data: str) -> str:
     def row(method: str, by_energy: bool) -> list[str]:
-        published = PUBLISHED[data].get(method + "-e" * by_energy, _MISSING)
-        cells, recipes = [], []
+        published = PUBLISHED[data].get(
+            method.replace("converged", "slides") + "-e" * by_energy, _MISSING
+        )
+        cells = []
         for n_components, theirs in zip((2, 30), published, strict=True):
             if (method, n_components) not in GRID:
                 cells.append("")
@@ -86,27 +72,37 @@ def error_table(data: str) -> str:
             record = _read(data, method, n_components)
             ours = _error(record, "energy_accuracy" if by_energy else "accuracy")
             cells.append(ours if theirs is None else f"{ours} ({theirs:.2f})")
-            recipes.append(_recipe(record))
-        recipe = "; ".join(dict.fromkeys(filter(None, recipes)))
-        return [TITLES[method] + "-E" * by_energy, recipe, *cells]
+        return [TITLES[method] + "-E" * by_energy, *cells]
 
     rows = [
         row(method, by_energy)
         for method in TITLES
         for by_energy in ((False, True) if method in ("lmnn", "dnet-knn") else (False,))
     ]
-    return markdown(["Method", "Recipe", "2-D", "30-D"], rows)
+    return markdown(["Method", "2-D", "30-D"], rows)
+
+
+def paired_interval(ours: list[float], theirs: list[float], n_items: int) -> tuple[float, float]:
+    """The mean lead in points of error, and the half-width of its 95% interval.
+
+    Several splits are paired by split. One is paired by test item, where the interval is widest
+    if no item is missed by both.
+    """
+    leads = np.subtract(theirs, ours)
+    if len(leads) > 1:
+        return leads.mean(), stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads)
+    return leads[0], stats.norm.ppf(0.975) * np.sqrt(100 * (ours[0] + theirs[0]) / n_items)
 
 
 def claims() -> str:
     def verdict(data: str, better: str, worse: str) -> str:
         records = [read(f"{data}/{cell}") for cell in (better, worse)]
-        by_split = [_errors(record) for record in records if record]
-        if len(by_split) < 2:
+        if len(errors := [_errors(record) for record in records if record]) < 2:
             return NOT_RUN
-        errors = np.mean(list(zip(*by_split, strict=False)), axis=0)
-        held = "held" if errors[0] < errors[1] else "did not hold"
-        return f"{held}: {errors[0]:.2f} against {errors[1]:.2f}"
+        ours, theirs = (one[: min(map(len, errors))] for one in errors)
+        lead, reach = paired_interval(ours, theirs, _TEST_ITEMS[data])
+        word = "not resolved" if abs(lead) <= reach else "held" if lead > 0 else "did not hold"
+        return f"{word}: {lead:.2f} ({lead - reach:.2f} to {lead + reach:.2f})"
 
     compared = {
         "Student-t beats Gaussian in 2-D, MCML": ("dt-mcml-2d", "dg-mcml-2d"),
@@ -121,21 +117,26 @@ def claims() -> str:
 
 
 def pictures(data: str) -> str:
-    names = {method: f"{data}-{method}-2d.png" for method in TITLES}
+    names = {method: f"{data}-{method}-2d.png" for method in PICTURED}
     return "".join(
-        f'<img src="figures/{name}" width="32%" alt="{TITLES[method]}">\n'
+        f'<img src="figures/{name}" width="24%" alt="{TITLES[method]}">\n'
         for method, name in names.items()
         if (FIGURES / name).exists()
     )
 
 
 def beside_umap() -> str:
-    def row(label: str, pattern: str) -> list[str]:
-        records = [read(pattern.format(method)) for method in ("dt-mcml", "umap")]
-        return [label, *(text for record in records for text in (_error(record), _seconds(record)))]
+    errors = [_error(read(f"deep_mnist/{method}-2d-few")) for method in ("dt-mcml", "umap")]
+    return markdown(["Error, %", "dt-MCML", "UMAP"], [["5,000 MNIST images", *errors]])
 
-    rows = [row("USPS", "deep_usps/{}-2d"), row("5,000 MNIST images", "deep_mnist/{}-2d-few")]
-    return markdown(["Data", "dt-MCML, error", "Fit, s", "UMAP, error", "Fit, s"], rows)
+
+def recipe_choices() -> str:
+    def cell(name: str) -> str:
+        record = read(f"deep_usps/choice-{name}")
+        return f"{_error(record)} after {values(record, 'epochs')[0]} epochs" if record else NOT_RUN
+
+    rows = [[f"{n:,}", cell(f"mcml-{n}"), cell(f"nca-{n}")] for n in deep_usps.BATCH_SIZES]
+    return markdown(["Rows in a minibatch", "2-D, dt-MCML", "30-D, dt-NCA"], rows)
 
 
 def deep_choices() -> str:
@@ -148,11 +149,8 @@ def deep_choices() -> str:
 
 
 def terms(choices: bool) -> str:
-    named = {semi_supervised.choice_name(weights): weights for weights in semi_supervised.CHOICES}
-    rows = [
-        [f"{weights.tsne:g}", f"{weights.autoencoder:g}", _error(read(f"semi_supervised/{cell}"))]
-        for cell, weights in (named if choices else semi_supervised.CELLS).items()
-    ]
+    cells = semi_supervised.CHOICES if choices else semi_supervised.CELLS
+    rows = [[*weights, _error(read(f"semi_supervised/{cell}"))] for cell, weights in cells.items()]
     error = "Validation error, %" if choices else "Test error, %"
     return markdown(["t-SNE weight", "Autoencoder weight", error], rows)
 
@@ -162,6 +160,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **{f"{data}-pictures": partial(pictures, data) for data in PUBLISHED},
     "claims": claims,
     "umap": beside_umap,
+    "recipe-choices": recipe_choices,
     "deep-choices": deep_choices,
     "semi-supervised": partial(terms, False),
     "term-choices": partial(terms, True),

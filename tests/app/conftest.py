@@ -69,5 +69,6 @@ def plants(blobs, tmp_path_factory):
 @pytest.fixture(scope="session")
 def height_model(plants):
     flags = ["--label", "height", "--target", "values", "--ignore", "kind"]
-    assert run(["fit", str(plants), "-o", str(path := plants.with_name("heights")), *flags]) == 0
+    path = plants.with_name("heights")
+    assert run(["fit", str(plants), "-o", str(path), *flags]) == 0
     return path

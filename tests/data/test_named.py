@@ -3,11 +3,14 @@ import hashlib
 import io
 import struct
 import tarfile
+from importlib.util import find_spec
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from PIL import Image
 
 from jtemb.data import load_dataset
 
@@ -114,3 +117,67 @@ def test_a_damaged_archive_is_refused(tmp_path):
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(ValueError, match="'mnist', 'cifar10'"):
         load_dataset("imagenet")
+
+
+def test_a_file_like_medmnists_a_plain_one_and_a_folder(tmp_path, rng):
+    images, labels = rng.integers(256, size=(30, 6, 6), dtype=np.uint8), np.arange(30) % 3 * 5
+    parts = {"train": slice(20), "val": slice(20, 24), "test": slice(24, None)}
+    arrays = {f"{name}_images": images[rows] for name, rows in parts.items()}
+    np.savez(tmp_path / "a.npz", **arrays, **{f"{x}_labels": labels[parts[x], None] for x in parts})
+    data = load_dataset(tmp_path / "a.npz")
+    assert (data.name, data.class_names) == ("a", ("0", "5", "10"))
+    np.testing.assert_array_equal(data.test_images[..., 0], images[24:])
+    np.testing.assert_array_equal(data.train_labels * 5, labels[:20])
+    assert load_dataset("a", tmp_path, side=3).train_images.shape == (20, 3, 3, 1)
+
+    np.savez(tmp_path / "b.npz", images=images, labels=labels)
+    for number, image in enumerate(images):
+        (tmp_path / "c" / str(labels[number])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / f"c/{labels[number]}/{number}.png")
+    Image.fromarray(images[0]).save(tmp_path / "c/loose.png")
+    for data in map(load_dataset, (str(tmp_path / "b.npz"), str(tmp_path / "c"))):
+        assert np.bincount(data.test_labels).tolist() == [2] * 3 and len(data.train_labels) == 24
+        for image, label in zip(data.test_images, data.test_labels, strict=True):
+            assert labels[(images == image[..., 0]).all(axis=(1, 2))].tolist() == [5 * label]
+    assert len(data.unlabeled_images) == 1
+
+
+def test_a_prepared_tfds_set_is_read_without_tensorflow(tmp_path, rng):
+    images = rng.integers(256, size=(10, 5, 5, 3), dtype=np.uint8)
+
+    class Shapes(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        name, VERSION = "shapes", tfds.core.Version("1.0.0")
+
+        def _info(self):
+            kinds = {
+                "image": tfds.features.Image(shape=(5, 5, 3)),
+                "label": tfds.features.ClassLabel(names=["round", "square"]),
+            }
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(kinds))
+
+        def _split_generators(self, manager):
+            return {
+                "train": self._generate_examples(range(7)),
+                "test": self._generate_examples([7, 8, 9]),
+            }
+
+        def _generate_examples(self, rows):
+            for row in rows:
+                Image.fromarray(images[row]).save(encoded := io.BytesIO(), "PNG")
+                yield row, {"image": encoded.getvalue(), "label": row % 2}
+
+    with mock.patch("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True):
+        builder = Shapes(data_dir=tmp_path, file_format="array_record")
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    data = load_dataset("shapes", tmp_path)
+    assert data.class_names == ("round", "square") and len(data.train_labels) == 7
+    rows = [(images == image).all(axis=(1, 2, 3)).argmax() for image in data.test_images]
+    assert sorted(rows) == [7, 8, 9] and data.test_labels.tolist() == [row % 2 for row in rows]
+
+
+@pytest.mark.skipif(bool(find_spec("tensorflow")), reason="TensorFlow would prepare it")
+def test_an_unprepared_set_gives_the_command_in_one_line(tmp_path):
+    with pytest.raises(OSError, match=r"^tfds needs TensorFlow.*tfds build fashion_mnist .*$"):
+        load_dataset("fashion_mnist", tmp_path)

@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from jtemb import NeighborClassifier, TEmbedding, load, objectives, save
+from jtemb.classify import knn_accuracies
 from jtemb.run import memory
 from jtemb.run.callbacks import Hooks
 
@@ -194,3 +195,27 @@ def test_grid_search_pandas_output_and_pickle(blobs):
     best = pickle.loads(pickle.dumps(clone(search).fit(x, y))).best_estimator_
     assert best.score(x, y) > 0.95
     assert list(best[0].transform(x).columns) == ["tembedding0", "tembedding1"]
+
+
+def test_early_stopping_can_watch_the_accuracy_of_given_rows(blobs):
+    (x, y), held = blobs, np.arange(120) % 4 == 0
+    noisy = np.where(np.arange(120) % 12 == 0, 1, y)
+    model = TEmbedding(2, stop_on="accuracy", patience=2, batch_size=32, random_state=0)
+    z = model.fit(x, noisy, validation=held).transform(x)
+    errors = [epoch["validation_loss"] for epoch in model.history_]
+    by_k = knn_accuracies(z[held], noisy[held], z[~held], noisy[~held])
+    assert min(errors) == pytest.approx(1 - np.mean(list(by_k.values()))) and min(errors) > 0.3
+    assert len(errors) == model.best_epoch_ + 2 == np.argmin(errors) + 3
+    with pytest.raises(ValueError, match="True or False"):
+        model.fit(x, y, validation=np.flatnonzero(held))
+
+
+def test_fits_share_their_lower_rbms(blobs, tmp_path):
+    shared = {"hidden_layers": (8,), "pretrain": True, "pretrain_epochs": 2, "max_epochs": 1}
+
+    def points(d, folder):
+        return TEmbedding(d, **shared, rbm_dir=folder, random_state=0).fit_transform(*blobs)
+
+    points(3, tmp_path)
+    np.testing.assert_array_equal(points(2, tmp_path), points(2, None))
+    assert len(list(tmp_path.iterdir())) == 3

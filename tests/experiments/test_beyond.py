@@ -1,70 +1,44 @@
 import json
-from functools import partial
 
-import jax
 import numpy as np
 import pytest
-from sklearn.linear_model import Lasso, orthogonal_mp
 from sklearn.metrics import average_precision_score
 
+import jtemb
 from experiments.beyond import __main__ as beyond
-from experiments.beyond.coders import MatchingPursuit, ReceptiveFields, SparseCoding
 from experiments.beyond.codes import mean_average_precision
-from jtemb.features import learn_dictionary
+from experiments.harness.identity import describe
+from experiments.harness.presets import NAMES, sized_preset
+from experiments.harness.run import parser, start
+from jtemb.data import load_dataset
 
-omp = partial(learn_dictionary, n_rounds=10)
 
-
-@pytest.fixture
-def problem(rng):
-    atoms = rng.normal(size=(12, 8)).astype("f")
-    return rng.normal(size=(6, 8)).astype("f"), atoms / np.linalg.norm(atoms, axis=1)[:, None]
+@pytest.mark.parametrize("name", NAMES)
+def test_at_full_size_a_recipe_is_the_preset(name, tmp_path):
+    with start("test", parser("").parse_args(["--cache-dir", str(tmp_path)])) as run:
+        assert describe(sized_preset(run, name, seed=None)) == describe(jtemb.preset(name))
 
 
 @pytest.mark.slow
-def test_the_methods_run_at_a_tiny_size(tmp_path):
-    tries = ("base", "mirror", "three-sizes", "three-layers", "averaged", "deep-2d", "pca")
-    cells = [*(f"try-{name}" for name in tries), "try-self-taught-embedding", "codes-autoencoder"]
-    cells += ["try-autoencoder", "try-mnist-both"]
-    flags = ["--tiny", "--cache-dir", str(tmp_path / "cache"), "--output", str(tmp_path)]
-    beyond.main([*flags, "--only", *cells])
-    for cell in cells:
-        result = json.loads((tmp_path / "beyond" / f"{cell}.json").read_text(encoding="utf-8"))[
-            "runs"
-        ][0]["result"]
-        assert result.get("accuracy", result.get("map")) > 25, cell
-
-
-def test_matching_pursuit_equals_scikit_learns(problem):
-    patches, atoms = problem
-    expected = orthogonal_mp(atoms.T, patches.T, n_nonzero_coefs=3).T
-    positive, negative = jax.jit(MatchingPursuit(n_active=3))(patches, atoms)
-    np.testing.assert_allclose(positive - negative, expected, atol=1e-4)
-
-
-def test_sparse_coding_reaches_the_lasso(problem):
-    patches, atoms = problem
-    expected = Lasso(0.5 / 8, fit_intercept=False, tol=1e-6).fit(atoms.T, patches.T).coef_
-    codes = jax.jit(SparseCoding(penalty=0.5, n_steps=500).signed)(patches, atoms)
-    np.testing.assert_allclose(codes, expected, atol=1e-3)
-
-
-def test_refitted_atoms_rebuild_patches_better_than_omp_1s(rng):
-    patches = (rng.normal(size=(500, 8)) * (rng.random((500, 8)) < 0.25)).astype("f")
-    coder, key = MatchingPursuit(n_active=2), jax.random.key(0)
-
-    def error(atoms):
-        return np.sum((jax.jit(coder.signed)(patches, atoms) @ atoms - patches) ** 2)
-
-    start = omp(key, patches, 8)
-    assert error(coder.learn(key, patches, 8, omp)) < error(start)
-
-
-def test_a_receptive_field_holds_the_inputs_that_are_loud_together(rng):
-    loudness = rng.exponential(size=(2000, 2))[:, [0, 1] * 4]
-    patches = (loudness * rng.normal(size=(2000, 8))).astype("f")
-    atoms = ReceptiveFields(n_fields=2, share=0.5).learn(jax.random.key(0), patches, 4, omp)
-    assert {tuple(np.flatnonzero(atom)) for atom in atoms} <= {(0, 2, 4, 6), (1, 3, 5, 7)}
+def test_a_cell_gives_what_the_preset_gives_and_the_variants_keep_their_order(tmp_path):
+    cells = ["cifar10", "try-base", "try-linear-2d", "try-linear-deep-2d", "codes-autoencoder*"]
+    beyond.main(
+        ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only", *cells]
+    )
+    results = {
+        path.stem: json.loads(path.read_text(encoding="utf-8"))["runs"][0]["result"]
+        for path in (tmp_path / "beyond").iterdir()
+    }
+    data, model = load_dataset("digits"), jtemb.preset("best", random_state=0)
+    model.set_params(features__n_atoms=8, embedding__n_components=4, embedding__max_epochs=1)
+    model.fit(data.train_images[:320], data.train_labels[:320])
+    expected = 100 * model.score(data.test_images[:128], data.test_labels[:128])
+    assert results["cifar10"]["accuracy"] == pytest.approx(expected, abs=0.01) and expected > 85
+    base, line, deep = (
+        results[f"try-{x}"]["accuracy"] for x in ("base", "linear-2d", "linear-deep-2d")
+    )
+    assert line < min(base, deep)
+    assert results["codes-autoencoder-supervised"]["map"] > results["codes-autoencoder"]["map"] > 40
 
 
 def test_mean_average_precision_equals_scikit_learns(rng):

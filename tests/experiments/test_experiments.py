@@ -1,18 +1,17 @@
+import ast
 import json
+import re
 
 import numpy as np
 import pytest
 
 from experiments import mnist, report, reproduce
-from experiments.harness import cache as caching
-from experiments.harness import identity, protocol
-from experiments.harness.cache import Cache
-from experiments.harness.run import parser, start
-from jtemb import core
-from jtemb.run.batches import Labeled
-from jtemb.run.linear import LinearSettings
-from jtemb.run.rows import Rows
-from jtemb.run.schedules import Schedule
+from experiments import run as any_data
+from experiments.harness import identity
+from experiments.harness.features import featured
+from experiments.harness.run import ROOT, parser, start
+from experiments.harness.splits import Split, stratified
+from jtemb import PatchFeatures, TEmbedding, core
 
 
 @pytest.fixture(scope="module")
@@ -48,23 +47,61 @@ def test_a_finished_cell_is_reused_and_a_changed_one_is_kept_apart(flags, tmp_pa
     first = results(tmp_path / "mnist/P-mcml-100.json")
     mnist.main([*arguments, "--epochs", "1"])
     assert len(results(tmp_path / "mnist/P-mcml-100,epochs=1.json")[0]["loss"]) == 1
-    monkeypatch.delattr("experiments.harness.protocol.fit_linear")
+    monkeypatch.delattr("experiments.harness.protocol.fit_and_vote")
     mnist.main(arguments)
     assert results(tmp_path / "mnist/P-mcml-100.json") == first and len(first[0]["loss"]) == 2
 
 
-def test_two_objectives_of_one_name_each_have_their_own_result(flags, tmp_path, blobs):
+def test_two_objectives_of_one_name_are_told_apart():
     def weighted(weight):
         def objective(z, y, alpha, *, mask):
             return weight * core.mcml(z, y, alpha, mask=mask)
 
-        return LinearSettings(2, loss=core.PairLoss(objective), schedule=Schedule(max_epochs=1))
+        return identity.describe(TEmbedding(2, objective=objective))
 
-    data = Labeled(Rows.of(blobs[0]), blobs[1])
-    with start("test", parser("").parse_args(flags(tmp_path))) as run:
-        light, heavy, again = (protocol.fit(run, {}, data, weighted(w), 0) for w in (1, 100, 1))
-    assert heavy[0].history[0].loss > 5 * light[0].history[0].loss
-    assert again[1] == light[1], "the same objective should come from the cache"
+    assert weighted(1) == weighted(1) != weighted(100)
+
+
+def test_only_that_matches_nothing_is_an_error_and_a_failure_keeps_its_traceback(flags, tmp_path):
+    with pytest.raises(SystemExit, match="P-mcml-7 matches no cell"):
+        mnist.main([*flags(tmp_path), "--only", "P-mcml-7"])
+    with pytest.raises(SystemExit, match="reproduce: --only nothing"):
+        reproduce.main([*flags(tmp_path), "--only", "nothing"])
+    with pytest.raises(ValueError, match="does not fit"):
+        mnist.main([*flags(tmp_path), "--only", "P-mcml-100", "--patch-size", "20"])
+    with pytest.raises(SystemExit, match=r"run: 'nowhere\.npz' is not"):
+        any_data.main([*flags(tmp_path), "--dataset", "nowhere.npz"])
+
+
+def test_a_recipe_runs_on_a_file_that_is_sorted_by_class(flags, digits, tmp_path):
+    order = np.argsort(np.tile(digits[1], 2), kind="stable") % 256
+    train, test = order[order < 200], order[order >= 200]
+    parts = {"train": train, "test": test}
+    arrays = {f"{name}_images": digits[0][rows] for name, rows in parts.items()}
+    arrays |= {f"{name}_labels": digits[1][rows, None] for name, rows in parts.items()}
+    np.savez(tmp_path / "medical.npz", **arrays)
+    any_data.main(
+        [*flags(tmp_path), "--dataset", str(tmp_path / "medical.npz"), "--patch-size", "4"]
+    )
+    (record,) = (tmp_path / "run").glob("medical-paper,*.json")
+    assert results(record)[0]["accuracy"] > 85 and list(tmp_path.glob("run-medical-paper*.png"))
+
+
+def test_a_share_of_the_labels_is_stratified():
+    labels = np.repeat([0, 1, 2], [300, 90, 10])
+    assert np.bincount(labels[stratified(labels, 0.1, 0)]).tolist() == [30, 9, 2]
+
+
+def test_the_experiments_use_public_names():
+    """But for two of plumbing, a loss whose gradient is checked, and the stages that are timed."""
+    public = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    private = set()
+    for path in (ROOT / "experiments").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and re.match(r"jtemb\.", node.module):
+                hidden = f"`{node.module}" not in public and path.name != "stages.py"
+                private |= {alias.name for alias in node.names if hidden}
+    assert private == {"atomic_write", "cache_folder", "SemiSupervisedLoss"}
 
 
 def test_a_record_of_other_data_leaves_the_published_one_alone(tmp_path, digits, monkeypatch):
@@ -87,22 +124,23 @@ def test_a_record_of_other_data_leaves_the_published_one_alone(tmp_path, digits,
     assert record_name(digits[0], np.arange(8)) != "cell"
 
 
-def test_a_killed_encoding_goes_on_from_its_last_save(tmp_path, monkeypatch):
-    monkeypatch.setattr(caching, "_ROWS_PER_SAVE", 2)
-    wanted, asked = np.arange(10, dtype=np.float32).reshape(5, 2), []
-
-    def rows(place):
-        asked.append(place.start)
-        if asked == [0, 2]:
-            raise KeyboardInterrupt
-        return wanted[place]
-
-    with pytest.raises(KeyboardInterrupt):
-        Cache(tmp_path).matrix("codes", {}, (5, 2), rows)
-    np.testing.assert_array_equal(Cache(tmp_path).matrix("codes", {}, (5, 2), rows)[0], wanted)
-    assert asked == [0, 2, 2, 4]
+def test_cached_features_are_the_transformers_and_are_made_once(flags, tmp_path, monkeypatch):
+    patches = PatchFeatures(16, patch_size=4, n_patches=2000, n_rounds=2, random_state=0)
+    with start("test", parser("").parse_args(flags(tmp_path))) as run:
+        images = Split.of(run.dataset("mnist"))
+        first = featured(run, images, patches)
+        np.testing.assert_array_equal(first.x, patches.fit_transform(images.x))
+        np.testing.assert_array_equal(first.test_x, patches.transform(images.test_x))
+        monkeypatch.setattr(PatchFeatures, "_encode", None)
+        np.testing.assert_array_equal(featured(run, images, patches).x, first.x)
 
 
 def test_the_tables_in_the_docs_are_the_records():
     for path, text in report.rendered_docs().items():
         assert path.read_text(encoding="utf-8") == text, "run python -m experiments.report"
+
+
+def test_the_pages_show_each_figure_and_no_other():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    shown = {x for page in pages for x in re.findall(r"figures/([\w.-]+)", page.read_text("utf-8"))}
+    assert shown == {path.name for path in (ROOT / "docs/figures").iterdir()}

@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 from scipy.spatial.distance import cdist
+from scipy.stats import ttest_rel
 
 from experiments import deep_mnist, deep_usps, semi_supervised
 from experiments.harness.run import Size
+from experiments.report.slides import paired_interval
 from experiments.slides import margin, splits
-from jtemb.core.batches import Batch
-from jtemb.core.loss import Params
-from jtemb.run.batches import Labeled
-from jtemb.run.rows import Rows
 
 
 @pytest.mark.slow
@@ -29,7 +27,7 @@ def test_the_experiments_run_at_a_tiny_size(tmp_path):
     }
     results = {cell: record["runs"][0]["result"] for cell, record in records.items()}
     assert len(results) == 7 and all(result["accuracy"] > 30 for result in results.values())
-    assert results["lmnn-30d"]["energy_accuracy"] > 80 and "pretrain_seconds" in results["both"]
+    assert results["lmnn-30d"]["energy_accuracy"] > 80 and list((tmp_path / "cache/rbms").iterdir())
     assert [path.name for path in tmp_path.glob("*.png")] == ["deep_usps-dt-mcml-2d.png"]
 
 
@@ -41,46 +39,61 @@ def test_usps_is_read_from_matlabs_layout_and_split_by_class(tmp_path):
     images, labels = splits.read_usps(tmp_path)
     np.testing.assert_array_equal(images[:, 1, 0, 0] % 10, labels)
 
-    args = argparse.Namespace(data_dir=tmp_path, preset="full")
+    args = argparse.Namespace(preset="full")
     used = {}
-    run = SimpleNamespace(args=args, size=Size(), tiny=False, uses_data=used.__setitem__)
+    run = SimpleNamespace(
+        args=args, size=Size(), data_dir=tmp_path, tiny=False, uses_data=used.__setitem__
+    )
     fixed, *others = splits.usps(run)
     assert list(used) == ["usps"]
-    assert (fixed.test.rows.read()[:, 1] == 1).all() and len(others) == 5
-    assert len({split.identity["train"] for split in others}) == 5
+    assert (fixed.test_x[:, 1] == 1).all() and len(others) == 5
+    assert len({split.settings["data_hash"] for split in others}) == 5
     for split in (fixed, *others):
-        assert np.bincount(split.train.labels).tolist() == [800] * 10 and len(split.test) == 30
-        assert not set(split.train.rows.index) & set(split.test.rows.index)
+        assert np.bincount(split.y).tolist() == [800] * 10 and len(split.test_y) == 30
+        assert split.x[:, 1].sum() + split.test_x[:, 1].sum() == 30
 
 
 def test_missing_usps_says_what_to_supply(tmp_path):
-    with pytest.raises(OSError, match=r"usps_all\.mat"):
+    with pytest.raises(SystemExit, match=r"usps_all\.mat"):
         splits.read_usps(tmp_path)
 
 
 def test_the_margin_loss_equals_its_loops(rng):
-    z, y = rng.normal(size=(14, 2)), np.repeat(np.arange(7) % 3, 2)
-    batch, d = Batch(None, y, np.arange(14) < 12, z=z), cdist(z, z, "sqeuclidean")
+    z, y = rng.normal(size=(15, 2)), np.arange(15) % 3
+    targets, d = margin.targets_of(rng.normal(size=(15, 4)), y), cdist(z, z, "sqeuclidean")
     expected = [
-        0.3 * d[i, i + 1]
-        + sum(max(0, 1 + d[i, i + 1] - d[i, j]) for j in range(12) if y[j] != y[i])
-        for i in range(0, 12, 2)
+        0.3 * d[i, j] + sum(max(0, 1 + d[i, j] - d[i, k]) for k in range(12) if y[k] != y[i])
+        for i in range(12)
+        for j in targets.partners[i]
+        if j < 12
     ]
-    value = jax.jit(margin.MarginLoss(0.3))(batch, Params(None, 0.0))
+    value = jax.jit(margin.Margin(0.3))(z, targets, None, mask=np.arange(15) < 12)
     assert value == pytest.approx(np.mean(expected), rel=1e-4)
+
+
+def test_the_paired_interval_is_the_t_tests_and_bounds_one_splits():
+    ours, theirs = [2.0, 2.5, 3.1], [2.4, 2.6, 3.9]
+    lead, reach = paired_interval(ours, theirs, 3000)
+    assert (lead - reach, lead + reach) == pytest.approx(
+        ttest_rel(theirs, ours).confidence_interval()
+    )
+    apart = np.repeat([100.0, -100.0, 0.0], [162, 140, 9698])
+    assert paired_interval([1.4], [1.62], 10_000)[1] == pytest.approx(
+        1.96 * apart.std() / 100, 1e-3
+    )
 
 
 def test_the_energy_equals_its_loops(rng):
     stored, queries, y = rng.normal(size=(15, 2)), rng.normal(size=(3, 2)), np.arange(15) % 3
-    graph = margin.target_graph(Labeled(Rows.of(stored), y))
+    graph = margin.targets_of(stored, y)
     within, across = cdist(stored, stored, "sqeuclidean"), cdist(queries, stored, "sqeuclidean")
-    assert (y[graph.neighbors] == y[:, None]).all()
+    assert (y[graph.partners] == y[:, None]).all()
 
     def energy(d, label):
         own, others = np.sort(d[y == label])[:3], np.flatnonzero(y != label)
         invaded = sum(max(0, 1 + t - d[i]) for t in own for i in others)
-        invading = sum(max(0, 1 + within[i, j] - d[i]) for i in others for j in graph.neighbors[i])
+        invading = sum(max(0, 1 + within[i, j] - d[i]) for i in others for j in graph.partners[i])
         return 0.5 * own.sum() + invaded + invading
 
     expected = [[energy(d, label) for label in range(3)] for d in across]
-    np.testing.assert_allclose(margin.energies(queries, stored, y, graph, 0.5), expected, rtol=1e-4)
+    np.testing.assert_allclose(margin.energies(queries, stored, graph, 0.5), expected, rtol=1e-4)

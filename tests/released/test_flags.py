@@ -30,6 +30,11 @@ plot t t.csv --label y --decimal , -o map.html --json
 plot a images.npz --output map.png
 fit images.npz -o e --features conv --symmetry none --epochs 12 --dimensions 3 --json
 plot e images.npz -o conv.png --json
+fit t.csv -o v --label a --ignore y --decimal , --target values --json
+audit a -o audit.csv --sheet audit.png
+suggest t new.csv -n 2 --decimal , --output worth.json
+suggest t new.csv --number 2 --decimal , --json
+add t new.csv -o t2 --label y --decimal , --json
 --version
 """  # noqa: E501
 
@@ -39,6 +44,7 @@ def test_a_script_with_every_flag(digits, blobs, tmp_path, monkeypatch, capsys):
     np.savez("images.npz", images=digits[0][digits[1] < 3], labels=digits[1][digits[1] < 3])
     table = pd.DataFrame(blobs[0], columns=list("abcdef")).assign(y=blobs[1])
     table.to_csv("t.csv", sep=";", decimal=",", index=False)
+    table.assign(a=table["a"] + 0.5).to_csv("new.csv", sep=";", decimal=",", index=False)
     printed = []
     for line in SCRIPT.strip().splitlines():
         status, (out, err) = run(line.split()), capsys.readouterr()
