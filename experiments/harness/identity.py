@@ -20,8 +20,8 @@ PUBLISHED_DATA = {
     "digits": "f21c09da6483",
     "usps": "42e69c9323cd",
     "textures": "c6bfa473a3bd",
-    "faces": "10c413ec1d36",
-    "objects": "42f0ca86ce7e",
+    "faces": "e4ccc80a29e2",
+    "objects": "bfba5d84a554",
 }
 
 
