@@ -32,8 +32,8 @@ def table(run: Run, name: str) -> tuple[np.ndarray, np.ndarray]:
         frame = pd.read_csv(run.data_dir / "abalone.csv", header=None)
         return pd.get_dummies(frame.iloc[:, :-1]).to_numpy(float), frame.iloc[:, -1].to_numpy(float)
     if name == "friedman":
-        return make_friedman1(1000, noise=1, random_state=1)  # type: ignore[no-any-return]
-    return load_diabetes(return_X_y=True)  # type: ignore[no-any-return]
+        return make_friedman1(1000, noise=1, random_state=1)
+    return load_diabetes(return_X_y=True)
 
 
 def scores(x: np.ndarray, y: np.ndarray, seed: int) -> Record:

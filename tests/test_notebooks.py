@@ -14,8 +14,8 @@ CLAIMS = {
     "1": "np.allclose(autodiff, differences(1e-5), 1e-6) and errors[0] > 1e3 * errors.min()",
     "2": "neighbours.score(points, new_labels) > 0.5 and features.shape == (500, 256)",
     "3": "means.max() > 55 and (means[:, 0] > means[:, 2] + 5).all() and np.ptp(means[:, 0]) < 4",
-    "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (suspects['label'][:2] == '3').all()"
-    " and (suspects['suggested'][:2] != '3').all() and (work / 'report.html').exists()",
+    "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (work / 'report.html').exists()"
+    " and (suspects['label'][:2] == '3').all() and (suspects['suggested'][:2] != '3').all()",
     "5": "scores['log_nca'] > 0.8",
     "6": "(jax.vmap(log_share)(new + 1e-2 * saliency / abs(saliency).max((1, 2, 3), keepdims=True),"
     " new_labels) > jax.vmap(log_share)(new, new_labels)).all()"

@@ -139,6 +139,11 @@ def recipe_choices() -> str:
     return markdown(["Rows in a minibatch", "2-D, dt-MCML", "30-D, dt-NCA"], rows)
 
 
+def dnet_choices() -> str:
+    errors = [_error(read(f"deep_usps/choice-dnet-knn-{n}")) for n in deep_usps.DNET_EPOCHS]
+    return markdown(["Epochs", *map(str, deep_usps.DNET_EPOCHS)], [["Error, %", *errors]])
+
+
 def deep_choices() -> str:
     rows = [
         [variant.replace("-", " ").replace("rbm", "RBMs")]
@@ -161,6 +166,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "claims": claims,
     "umap": beside_umap,
     "recipe-choices": recipe_choices,
+    "dnet-choices": dnet_choices,
     "deep-choices": deep_choices,
     "semi-supervised": partial(terms, False),
     "term-choices": partial(terms, True),

@@ -32,7 +32,7 @@ def targets_of(x: np.ndarray, y: np.ndarray) -> Targets:
         members = np.flatnonzero(y == label)
         search = NeighborClassifier(N_TARGETS).fit(x[members], y[members])
         partners[members] = members[search.kneighbors(return_distance=False)]
-    return Targets(np.arange(len(y), dtype=np.int32), partners, y)  # type: ignore[call-arg]
+    return Targets(np.arange(len(y), dtype=np.int32), partners, y)  # type: ignore[arg-type]
 
 
 def _squared_distances(left: Array, right: Array) -> Array:

@@ -18,7 +18,8 @@ from jtemb import NeighborClassifier, TEmbedding, core
 K = 5
 VOTE = partial(fit_and_vote, k=K)
 SLIDES_EPOCHS = 30
-CONVERGED_BATCH = 1000
+# Chosen by the choice cells of experiments.deep_usps.
+CONVERGED_BATCH = {"mcml": 250, "nca": 1000}
 _MOST_EPOCHS = 300
 _ADAM_EPOCHS = 40
 _MARGIN_ROWS = 500
@@ -37,11 +38,11 @@ def network(run: Run, n_components: int, **arguments: Any) -> TEmbedding:
     return TEmbedding(n_components, **{**arguments, **_SIZES[run.args.preset]})
 
 
-def converged(run: Run, n_components: int, **arguments: Any) -> TEmbedding:
+def converged(run: Run, n_components: int, objective: str, **arguments: Any) -> TEmbedding:
     """The slides' recipe, until the k-NN error on a tenth of the training rows stops falling."""
     stopping = {"validation_fraction": 0.1, "stop_on": "accuracy", "max_epochs": _MOST_EPOCHS}
-    recipe = {"solver": "cg", "learn_alpha": False, "batch_size": CONVERGED_BATCH}
-    return network(run, n_components, **{**recipe, **stopping, **arguments})
+    recipe = {"solver": "cg", "learn_alpha": False, "batch_size": CONVERGED_BATCH[objective]}
+    return network(run, n_components, objective=objective, **{**recipe, **stopping, **arguments})
 
 
 def _deep(run: Run, d: int, **arguments: Any) -> tuple[Any, Trial]:

@@ -23,7 +23,8 @@ def audit(model: Pipeline, catalog: Catalog) -> pd.DataFrame:
     """`jtemb.audit`, with each item's name and that of a near-duplicate, if it has one."""
     table, names = curation.audit(model), texts(map(catalog.name, range(len(catalog.labels))))
     sketches = model.familiarity_.sketches_[:, :-1].astype(np.float32)
-    groups, twins = duplicate_groups(Items(sketches, names, catalog.labels, catalog.layout)), {}
+    groups = duplicate_groups(Items(sketches, names, catalog.labels, catalog.layout))
+    twins: dict[int, str] = {}
     if groups is not None:
         for members in pd.Series(groups).groupby(groups).indices.values():
             if len(members) > 1:

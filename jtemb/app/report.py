@@ -148,7 +148,7 @@ def page_report(job: Job, placed: Placed, subject: str) -> dict[str, Any]:
     place[others] = len(items) + np.arange(len(others))
     describe = _of_values if has_values(job.model) else _of_classes
     classes, facts = describe(job, placed, np.append(items.labels, catalog.labels[others]))
-    own = items.thumbnails or [None] * len(items)
+    own: Sequence[bytes | None] = items.thumbnails or [None] * len(items)
     stored = [f"row {x}" if x.isdigit() else x for x in map(catalog.name, others)]
     return {
         "title": f"{subject}: {headline(placed)}",

@@ -86,6 +86,7 @@ def pick_embedding(
     )
     rng, classes = np.random.default_rng(choices.seed), np.unique(labels, return_inverse=True)[1]
     options: dict[str, Any] = {"groups": groups, "hooks": budget.hooks(progress, SETTINGS)}
+    changes: dict[str, Any]
     if measured is not None:
         changes = {"standardize": "together" if choices.backbone else False} if of_images else {}
         changes |= _DEEP if choices.map == "deep" else {"schedule": "pooled"} if of_images else {}

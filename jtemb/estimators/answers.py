@@ -36,7 +36,7 @@ class Seen(NamedTuple):
 def check_pipeline(model: Any) -> None:
     last = (NeighborClassifier, NeighborRegressor)
     steps = [step for _, step in model.steps[-2:]] if isinstance(model, Pipeline) else []
-    if len(steps) < 2 or not all(map(isinstance, steps, (TEmbedding, last))):
+    if len(steps) < 2 or not (isinstance(steps[0], TEmbedding) and isinstance(steps[1], last)):
         raise TypeError(
             "Expected a Pipeline that ends in TEmbedding and then NeighborClassifier or "
             f"NeighborRegressor, got {type(model).__name__}."

@@ -117,7 +117,7 @@ class NeighborClassifier(ClassifierMixin, _Neighbors):
             k = choose_k(rng, points, labels, groups=within, balanced=self.balanced)
         else:
             k = self._given_k(len(rows))
-        vars(self).pop("kernel_", None)
+        self.__dict__.pop("kernel_", None)
         self.points_, self.rows_, self.labels_ = points, rows, labels
         self.classes_, self.n_neighbors_ = classes, k
         return self
@@ -192,7 +192,7 @@ class NeighborRegressor(RegressorMixin, _Neighbors):
             k = choose_mean_k(rng, points[rows], values, None if within is None else within[rows])
         else:
             k = self._given_k(len(rows))
-        vars(self).pop("kernel_", None)
+        self.__dict__.pop("kernel_", None)
         self.points_, self.rows_, self.values_, self.n_neighbors_ = points[rows], rows, values, k
         return self
 

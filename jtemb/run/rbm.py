@@ -30,6 +30,7 @@ def train_rbm(
     n_hidden: int,
     units: Units,
     n_epochs: int,
+    *,
     progress: Progress = silent,
 ) -> RBM:
     """Train one more RBM on what `stack` makes of the rows."""

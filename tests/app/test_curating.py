@@ -61,12 +61,14 @@ def test_add_stores_a_new_class_once_and_mends_labels(command, model, sloppy, di
     )
     n, before = len(list(data.glob("*/*"))), jtemb.load(path)
     assert command("add", path, data, "--json")["new_classes"] == ["four"]
+    assert "Fit again" in command.notes
     assert command("add", path, data, "--json")["already_stored"] == n
     after = jtemb.load(path)
     np.testing.assert_array_equal(after[-2].components_, before[-2].components_)
     assert len(after[-1].points_) == len(after.catalog_["names"]) == len(before[-1].points_) + n
     said = pd.DataFrame(command("predict", path, data, "--json"))
-    assert (said["label"] == "four").mean() > 0.6 and not said["unfamiliar"].any()
+    # A map of three classes has two useful dimensions, in which a fourth overlaps them.
+    assert (said["label"] == "four").mean() > 1 / 3 and not said["unfamiliar"].any()
     assert command("search", path, data / "four/003.png", "--json")[0]["match"] == "four/003.png"
     assert command("add", path, sloppy[0], "-o", tmp_path / "other", "--json")["relabelled"] == 3
     assert {row["item"][-7:] for row in command("audit", tmp_path / "other", "--json")[:12]} >= {

@@ -79,7 +79,7 @@ def test_labels_come_from_a_table_of_names(listed, form):
     rows = [f"{label},{form.format(name)}" for name, label in ("1x", "2y", "9y")]
     listing = listed("img/1.png", "img/2.png", "img/3.png", table="\n".join(["kind,file", *rows]))
     assert listing.labels == ["x", "y", ""]
-    assert "lacks 'img/3.png'" in listing.notes and "not among these images" in listing.notes
+    assert "lacks 'img/3.png'" in listing.notes and "not among these items" in listing.notes
 
 
 def test_a_table_of_names_that_cannot_be_used_says_why(listed):

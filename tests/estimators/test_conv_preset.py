@@ -50,7 +50,7 @@ def defaults(shape, labels=None, **arguments):
     rows = Rows.of(np.broadcast_to(np.uint8(0), shape))
     labels = np.arange(len(rows)) % 10 if labels is None else labels
     model = TEmbedding(map=core.conv(50), **arguments)
-    settings = settings_of(model, rows, Labeled(rows, labels), len(rows))
+    settings = settings_of(model, rows, Labeled(rows, labels), len(rows), False)
     distortion = map_to_train(model, rows, settings.schedule.max_epochs).made_by[1]["distortion"]
     return (
         settings.schedule.solver,

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from jtemb import NeighborClassifier, core, load, save
+from jtemb import NeighborClassifier, assess, core, load, save
 
 RELEASED = Path(__file__).parent / "version-1.jtemb"
 
@@ -43,6 +43,19 @@ def test_a_version_3_file_opens_whole(digits):
     expected = json.loads(RELEASED.with_name("version-3.json").read_text(encoding="utf-8"))
     assert model[0].dtype == "float16" and model[1].map == core.mlp((8,), 2)
     np.testing.assert_allclose(model.transform(digits[0][:8]), expected["points"], atol=2e-2)
+
+
+def test_a_version_4_file_opens_whole(digits):
+    stored, rows = load(RELEASED.with_stem("version-4")), digits[0][:8, 3]
+    expected = json.loads(RELEASED.with_name("version-4.json").read_text(encoding="utf-8"))
+    answers = assess(stored, rows)
+    assert answers["label"].tolist() == expected["label"]
+    for column in ("probability", "strangeness"):
+        np.testing.assert_allclose(answers[column], expected[column], atol=1e-2)
+    flat = stored.catalog_["flat_map"][1].transform(stored[:-1].transform(rows))
+    np.testing.assert_allclose(flat, expected["flat"], atol=1e-2)
+    values = load(RELEASED.with_stem("version-4-values")).predict(rows)
+    np.testing.assert_allclose(values, expected["value"], atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")

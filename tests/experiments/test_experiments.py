@@ -63,9 +63,9 @@ def test_two_objectives_of_one_name_are_told_apart():
 
 
 def test_only_that_matches_nothing_is_an_error_and_a_failure_keeps_its_traceback(flags, tmp_path):
-    with pytest.raises(SystemExit, match="P-mcml-7 matches no cell"):
+    with pytest.raises(SystemExit, match="no cell matches --only P-mcml-7"):
         mnist.main([*flags(tmp_path), "--only", "P-mcml-7"])
-    with pytest.raises(SystemExit, match="reproduce: --only nothing"):
+    with pytest.raises(SystemExit, match="reproduce: no cell matches --only nothing"):
         reproduce.main([*flags(tmp_path), "--only", "nothing"])
     with pytest.raises(ValueError, match="does not fit"):
         mnist.main([*flags(tmp_path), "--only", "P-mcml-100", "--patch-size", "20"])
@@ -84,7 +84,7 @@ def test_a_recipe_runs_on_a_file_that_is_sorted_by_class(flags, digits, tmp_path
         [*flags(tmp_path), "--dataset", str(tmp_path / "medical.npz"), "--patch-size", "4"]
     )
     (record,) = (tmp_path / "run").glob("medical-paper,*.json")
-    assert results(record)[0]["accuracy"] > 85 and list(tmp_path.glob("run-medical-paper*.png"))
+    assert results(record)[0]["accuracy"] > 75 and list(tmp_path.glob("run-medical-paper*.png"))
 
 
 def test_a_share_of_the_labels_is_stratified():

@@ -35,6 +35,7 @@ def test_usps_is_read_from_matlabs_layout_and_split_by_class(tmp_path):
     columns = np.zeros((256, 803, 10), np.uint8)
     columns[1] = np.arange(10) + 1  # the second pixel of the first column
     columns[16, 800:] = 255  # marks each class's last three images
+    columns[255] = 255
     savemat(tmp_path / "usps_all.mat", {"data": columns})
     images, labels = splits.read_usps(tmp_path)
     np.testing.assert_array_equal(images[:, 1, 0, 0] % 10, labels)
