@@ -11,6 +11,7 @@ from jtemb.app.verbs import Job
 from jtemb.data.arrays import label_text
 from jtemb.data.items import NO_LABEL, texts
 from jtemb.estimators.answers import answers, has_values, votes
+from jtemb.estimators.flat_map import ClassPlane
 
 MOST_LOSS = 0.03
 
@@ -35,7 +36,7 @@ class Placed:
 def place(job: Job, rows: np.ndarray) -> Placed:
     items, catalog, values = job.items, job.catalog, has_values(job.model)
     assert job.measured_points is not None
-    points, given = catalog.flat_map[1].transform(job.measured_points), rows >= 0
+    given = rows >= 0
     held = given & catalog.held_out[rows]
     trained = given & ~held & (catalog.labels[rows] != NO_LABEL)
     measured, table = held & (catalog.measured is not None), answers(job.model, job.seen)
@@ -53,7 +54,9 @@ def place(job: Job, rows: np.ndarray) -> Placed:
         for name, column in own.items():
             table.loc[measured, name] = column
     said, truth = comparable(table["value" if values else "label"].to_numpy()), items.targets
-    scored = ~trained & items.labelled
+    scored, flat = ~trained & items.labelled, catalog.flat_map[1]
+    steered = {"predicted": table["label"].to_numpy()} if isinstance(flat, ClassPlane) else {}
+    points = flat.transform(job.measured_points, **steered)
 
     def report(said: np.ndarray) -> dict[str, Any]:
         right = truth[scored]

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
@@ -55,9 +56,13 @@ class ClassPlane(TransformerMixin, BaseEstimator):
         self.centres_ = np.array([np.median(flat[labels == n], axis=0) for n in np.unique(labels)])
         return self
 
-    def transform(self, X: np.ndarray) -> np.ndarray:
-        flat = self.network_.transform(X).astype(float)
-        said = np.searchsorted(self.neighbors_.classes_, votes(self.neighbors_, X, False)["label"])
+    def transform(self, X: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
+        """`predicted` are a later fit's answers. They prevail wherever the plane has the class."""
+        flat, classes = self.network_.transform(X).astype(float), self.neighbors_.classes_
+        said = np.searchsorted(classes, votes(self.neighbors_, X, False)["label"])
+        if predicted is not None:
+            numbers = pd.Index(classes).get_indexer(predicted)
+            said = np.where(numbers < 0, said, numbers)
         for number in np.unique(said):
             centre, own = self.centres_[number], said == number
             offsets, ways = flat[own] - centre, self.centres_ - centre

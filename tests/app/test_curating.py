@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.spatial.distance import cdist
 
 import jtemb
 from jtemb.app import curating, placing
@@ -135,6 +136,16 @@ def test_a_folder_by_a_measured_value(command, folder, tmp_path):
     pd.DataFrame({"file": names, "ink": ink}).to_csv(tmp_path / "ink.csv", index=False)
     flags = ("--labels", tmp_path / "ink.csv", "--target", "values", "--atoms", 16, "--no-contrast")
     assert command("fit", folder, "-o", tmp_path / "m", *flags, "--json")["held_out"]["r2"] > 0.5
+
+
+def test_an_item_lies_in_the_region_of_the_class_that_the_page_gives_it(model, rng):
+    stored = jtemb.load(model)
+    noise = rng.integers(0, 240, (200, 8, 8), np.uint8)
+    features, flat = stored[:-2].transform(noise), stored.catalog_["flat_map"]
+    points, said = flat[0].transform(features), stored.predict(noise)
+    assert (flat[1].neighbors_.predict(points) != said).any()
+    nearest = cdist(flat[1].transform(points, said), flat[1].centres_).argmin(axis=1)
+    np.testing.assert_array_equal(stored.classes_[nearest], said)
 
 
 def test_a_plane_far_below_the_model_says_so():
