@@ -57,7 +57,13 @@ def digits():
 
 
 @pytest.fixture
-def as_accelerator(monkeypatch):
+def compiled_search(monkeypatch):
+    """Keeps even a small search off the host."""
+    monkeypatch.setattr("jtemb.run.neighbors._HOST_PAIRS", -1)
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch, compiled_search):
     """Sends the core down the branches of a GPU or TPU, on the CPU."""
     import jax
 

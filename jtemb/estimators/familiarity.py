@@ -112,7 +112,13 @@ class Familiarity(BaseEstimator):
         plainness = -np.log(energy[:, _STRONG_COLUMNS:].sum(axis=1) / energy.sum(axis=1) + 1e-6)
         if self.components_ is None or not self.counts_plainness_:
             plainness[:] = 0
-        return np.stack([distance, distance - spacing, embedded, plainness], axis=1)
+        signs = np.stack([distance, distance - spacing, embedded, plainness], axis=1)
+        if rows is None:
+            # A stored item is familiar, however far it lies from the others.
+            for column in found.T:
+                gaps = np.linalg.norm(sketches.astype(np.float32) - references[column], axis=1)
+                signs[gaps < _LEAST_DISTANCE] = -np.inf
+        return signs
 
     def _strangeness(self, signs: np.ndarray) -> np.ndarray:
         return np.asarray(np.linalg.norm(((signs - self.usual_) / self.deviation_).clip(0), axis=1))

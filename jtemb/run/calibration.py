@@ -23,16 +23,15 @@ class Trial(NamedTuple):
 
 
 class _Voters:
-    """The stored points by class. Evenly spaced ones stand for a class that has too many."""
+    """The stored points by class. A fixed sample stands for a class that has too many."""
 
     def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
-        order = np.argsort(labels, kind="stable")
+        # Every n-th row would miss whatever repeats with that period.
+        order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
         self.classes, starts, sizes = np.unique(labels[order], True, return_counts=True)
         most = len(points) if len(points) <= _MOST_VOTERS else max(8, _MOST_VOTERS // len(sizes))
         kept = np.minimum(sizes, most)
-        places = [
-            at + np.arange(n) * size // n for at, size, n in zip(starts, sizes, kept, strict=True)
-        ]
+        places = [at + np.arange(n) for at, n in zip(starts, kept, strict=True)]
         self.points = points[order[np.concatenate(places)]].astype(float)
         self.starts, self.weights = kept.cumsum() - kept, sizes / kept
 

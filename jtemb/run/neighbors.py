@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 from jax import Array, lax
+from scipy.spatial.distance import cdist
 
 from jtemb.core.hardware import AXIS, COPIED, DIVIDED
 from jtemb.core.neighbors import STORED_MULTIPLE, check_search, search
@@ -15,6 +16,8 @@ from jtemb.run.rows import Rows
 
 PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
 _QUERIES_AT_ONCE = 512
+# A search within both limits takes the host less time than compiling for its shape would.
+_HOST_PAIRS, _HOST_PRODUCTS = 2**18, 2**25
 
 
 @partial(devices.jit_on_mesh, static=["k"])
@@ -36,6 +39,12 @@ def nearest_neighbors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The Euclidean distances to each query's k nearest stored rows, and their row numbers."""
     check_search(queries, stored, k)
+    if (pairs := len(queries) * len(stored)) <= _HOST_PAIRS and (
+        pairs * stored.shape[1] <= _HOST_PRODUCTS
+    ):
+        distances = cdist(queries, stored)
+        nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(distances, nearest, 1).astype(working_dtype()), nearest
     n, n_devices = len(stored), devices.row_mesh().size
     # Centring here keeps the detail that float64 rows have on a large offset.
     sample = np.asarray(stored)[example_rows(n)].astype(float)

@@ -19,11 +19,12 @@ def job(folder):
     from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, core, save
     from jtemb.core.hardware import AXIS
     from jtemb.core.loss import Params
-    from jtemb.run import devices
+    from jtemb.run import devices, neighbors
     from jtemb.run.batches import Labeled, on_devices
     from jtemb.run.callbacks import Hooks
     from jtemb.run.rows import Rows
 
+    neighbors._HOST_PAIRS = -1  # The search is to be divided, however small.
     digits, mesh = load_digits(), devices.row_mesh()
     images, x, y = digits.images[:250], digits.data[:750], digits.target[:750]
     patches = PatchFeatures(16, patch_size=4, n_patches=2000, n_rounds=2, random_state=0)

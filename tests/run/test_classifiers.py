@@ -18,19 +18,29 @@ def assert_exact(queries, stored, k):
 
 
 @pytest.mark.parametrize(("n_stored", "width", "k"), [(3000, 10, 5), (3000, 2, 5), (7, 10, 7)])
-def test_search_is_exact(rng, n_stored, width, k):
+def test_search_is_exact(rng, compiled_search, n_stored, width, k):
     assert_exact(rng.normal(size=(50, width)), rng.normal(size=(n_stored, width)), k)
 
 
-def test_search_is_exact_with_an_offset_of_ten_thousand(rng):
+def test_search_is_exact_with_an_offset_of_ten_thousand(rng, compiled_search):
     points = (rng.normal(size=(3050, 10)) + 1e4).astype(np.float32)
     assert_exact(points[:50], points[50:], 5)
 
 
-def test_search_is_exact_in_tight_clusters_far_apart(rng):
+def test_search_is_exact_in_tight_clusters_far_apart(rng, compiled_search):
     points = 8 * rng.normal(size=(5, 10))[np.arange(3050) % 5] + 0.003 * rng.normal(size=(3050, 10))
     points = np.round(points * 2**16) / 2**16  # exact in float32
     assert_exact(points[:50], points[50:], 5)
+
+
+def test_a_small_search_on_the_host_equals_the_compiled_one_even_in_its_ties(rng, request):
+    points = rng.integers(4, size=(400, 6)).astype(np.float32)
+    on_host = nearest_neighbors(points[:50], points[50:], 1)
+    request.getfixturevalue("compiled_search")
+    for found, expected in zip(
+        nearest_neighbors(points[:50], points[50:], 1), on_host, strict=True
+    ):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_a_row_is_not_its_own_neighbour_but_its_twin_is():
