@@ -22,6 +22,7 @@ Settings = linear.LinearSettings | deep.DeepSettings
 _SCHEDULE_ARGUMENTS = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
 _LEAST_GAIN = 0.002
 _FEWEST_FOR_PCA = 10
+_ROWS_TO_WHITEN = 100
 _BETA_TIMES_VALUES = 3
 DEFAULT_WIDTH = 50
 BUILT_IN_MAPS: dict[str, Any] = {"linear": core.linear, "mlp": core.mlp, "conv": core.conv}
@@ -162,7 +163,9 @@ def _linear_settings(model: Any, data: Labeled, stops_early: bool) -> linear.Lin
     elif starts_from_pca(model, len(data)):
         base = linear.for_nca(base, data.rows.shape)
     if model.target == "values":
-        base = replace(base, beta=min(base.beta, _BETA_TIMES_VALUES / len(data)))
+        # A value often lies in a small difference of like columns, which the penalty would forbid.
+        whiten = len(data) >= _ROWS_TO_WHITEN * data.rows.width and model.standardize is not False
+        base = replace(base, beta=min(base.beta, _BETA_TIMES_VALUES / len(data)), whiten=whiten)
     elif model.standardize == "together":
         base = replace(base, beta=linear.peaked_beta(len(data)))
     stops_itself = is_auto(model.max_epochs) and not stops_early

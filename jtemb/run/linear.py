@@ -24,7 +24,14 @@ from jtemb.run.schedules import Schedule
 from jtemb.run.splits import host_generator, split_key
 from jtemb.run.training import Trained, train
 from jtemb.run.validation import validator
-from jtemb.run.variables import SHARED_MULTIPLE, Span, preconditioner_of, principal_axes, project
+from jtemb.run.variables import (
+    SHARED_MULTIPLE,
+    Span,
+    preconditioner_of,
+    principal_axes,
+    project,
+    whitening_of,
+)
 
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 
@@ -34,7 +41,7 @@ class LinearSettings:
     """The defaults are the paper's t-MCML. `alpha=None` starts at max(n_components - 1, 1).
 
     `start_scale` and `precision` are those of `core.linear`. With `principal_start`, W starts as
-    the strongest principal directions.
+    the strongest principal directions. With `whiten`, it is fitted and penalised on whitened rows.
     """
 
     n_components: int = 50
@@ -47,6 +54,7 @@ class LinearSettings:
     use_span: bool = True
     precision: str = "highest"
     principal_start: bool = False
+    whiten: bool = False
 
     def __post_init__(self) -> None:
         check_count("n_components", self.n_components)
@@ -155,6 +163,15 @@ def fit_linear(
 
     With `validation`, training stops early and returns the epoch that scores best there.
     """
+    if settings.whiten:
+        whitening = whitening_of(data.rows)
+
+        def white(part: Labeled) -> Labeled:
+            return Labeled(Rows.of(project(part.rows, whitening)), part.labels)
+
+        plain, held = replace(settings, whiten=False), validation and white(validation)
+        end = fit_linear(key, white(data), plain, validation=held, hooks=hooks)
+        return end._replace(weights=end.weights @ whitening)
     start_key, sample_key, train_key = split_key(key, 3)
     schedule, d = settings.schedule, settings.n_components
     size = 10 * working_dtype().itemsize * d * data.rows.width

@@ -33,6 +33,20 @@ def preconditioner_of(key: Array, rows: Rows) -> Preconditioner:
     return Preconditioner(*map(np.asarray, fit_preconditioner(key, padded)))
 
 
+def whitening_of(rows: Rows) -> np.ndarray:
+    """The symmetric matrix that evens out centred rows' variances, and keeps their mean.
+
+    A direction in which the rows do not vary is dropped.
+    """
+    moments = np.zeros((rows.width, rows.width))
+    for _, block in rows.blocks():
+        moments += block.T.astype(float) @ block
+    energy, axes = np.linalg.eigh(moments)
+    shares = energy.clip(min=0) / (energy.mean() or 1)
+    gains = (shares > 1e-6) / np.sqrt(shares + 1e-3)
+    return np.asarray((axes * gains) @ axes.T, working_dtype())
+
+
 def principal_axes(key: Array, rows: Rows, count: int) -> np.ndarray:
     """The `count` strongest directions of centred rows, or as many as they have."""
     return np.asarray(principal_directions(key, _sample(key, rows), 2 * count)[0])[:count]

@@ -135,6 +135,18 @@ def test_values_find_a_curved_trend_among_noise_whatever_their_scale(rng):
         TEmbedding().fit(x, y)
 
 
+def test_values_find_a_small_difference_of_like_columns_beside_a_constant_one(rng):
+    size, gap = rng.normal(size=(2, 600))
+    x = np.c_[size, size + gap / 50, size + rng.normal(size=600) / 50, np.ones(600)]
+
+    def score(**settings):
+        embedding = TEmbedding(2, target="values", random_state=0, **settings)
+        model = make_pipeline(embedding, NeighborRegressor(10)).fit(x[:500], gap[:500])
+        return model.score(x[500:], gap[500:])
+
+    assert score() > 0.9 > score(standardize=False) + 0.2
+
+
 def test_folds_share_out_classes_and_keep_groups(rng):
     labels, groups = np.arange(100) // 50, np.arange(100) // 2
     for fold in (folds := stratified_folds(rng, labels, groups)):
