@@ -16,7 +16,7 @@ from experiments.slides.cells import slides_parser, slides_table
 from experiments.slides.methods import VOTE, converged, dnet_knn
 from experiments.slides.splits import usps, validation_split
 
-BATCH_SIZES = (250, 1000)
+BATCH_SIZES = (250, 1000, 5000)
 DNET_EPOCHS = (40, 120)
 
 
