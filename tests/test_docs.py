@@ -18,6 +18,7 @@ def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call()
     assert grid.shape == (2, 2) and (grid[:, 0] > 0.95).all() and (grid[:, 1] < grid[:, 0]).all()
 
 
+@pytest.mark.slow
 def test_each_example_of_extending_finds_the_classes():
     names, (setup, *fits) = {"__name__": __name__}, examples("docs/extending.md")
     exec(setup, names)

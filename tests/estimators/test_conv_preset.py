@@ -13,6 +13,7 @@ from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows
 
 
+@pytest.mark.slow
 def test_the_preset_learns_resumes_after_a_kill_and_is_saved(digits, tmp_path):
     (images, labels), steps = digits, []
 

@@ -210,6 +210,7 @@ def test_early_stopping_can_watch_the_accuracy_of_given_rows(blobs):
         model.fit(x, y, validation=np.flatnonzero(held))
 
 
+@pytest.mark.slow
 def test_fits_share_their_lower_rbms(blobs, tmp_path):
     shared = {"hidden_layers": (8,), "pretrain": True, "pretrain_epochs": 2, "max_epochs": 1}
 

@@ -135,6 +135,7 @@ def test_a_map_of_ones_own_can_have_the_rows_as_they_are(blobs):
     np.testing.assert_allclose(model.transform(blobs[0]), model.params_ * blobs[0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_values_and_given_pairs_as_targets(blobs):
     x, y = blobs
     z = TEmbedding(1, objective="cmm", random_state=0).fit_transform(x, core.values(x[:, 3]))

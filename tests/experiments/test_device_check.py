@@ -8,6 +8,7 @@ import pytest
 from experiments import device_check
 
 
+@pytest.mark.slow
 def test_the_small_form_passes_and_writes_records(tmp_path, monkeypatch):
     places = ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only"]
     device_check.main([*places, "agreement", "encoding", "knn"])

@@ -79,6 +79,7 @@ def test_the_deep_map_separates_rings_in_any_units(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "deep").transform(x), model.transform(x))
 
 
+@pytest.mark.slow
 def test_the_slides_recipe_takes_inputs_far_outside_the_unit_range(blobs):
     x, y = 1000 * blobs[0], blobs[1]
     model = TEmbedding(2, hidden_layers=(32,), solver="lbfgs", random_state=0).fit(x[::2], y[::2])
