@@ -19,7 +19,7 @@ K = 5
 VOTE = partial(fit_and_vote, k=K)
 SLIDES_EPOCHS = 30
 # Chosen by the choice cells of experiments.deep_usps.
-CONVERGED_BATCH = {"mcml": 250, "nca": 1000}
+CONVERGED_BATCH = {"mcml": 250, "nca": 5000}
 _MOST_EPOCHS = 300
 _ADAM_EPOCHS = 40
 _MARGIN_ROWS = 500
