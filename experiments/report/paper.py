@@ -37,6 +37,7 @@ PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
         "svm": (0.40,),
     },
 }
+_DICTIONARIES = ("P", "RP", "D")
 MAIN_JOB = "mnist/P-mcml-100,epochs=10,neighbors=10,schedule=paper"
 SMALL_STL = f",side={SMALL_SIDE}"
 CHECK = ",train_images=6000,atoms=400,epochs=3,batch_size=1500,schedule=paper"
@@ -52,7 +53,7 @@ def _figure(record: Record | None, as_error: bool = False) -> str:
 def published_table(data: str) -> str:
     """STL-10's three dictionaries are compared on small images, with P at full size beside them."""
     rows, suffix = [], SMALL_STL * (data == "stl10")
-    header = ["Method", *("P", "RP", "D")[: 2 + (data != "mnist")]]
+    header = ["Method", *_DICTIONARIES[: 2 + (data != "mnist")]]
     for cell, figures in PUBLISHED[data].items():
         method, _, share = cell.partition("-")
         label = "L2-SVM" if method == "svm" else f"t-{method.upper()}"
@@ -77,6 +78,14 @@ def schedules() -> str:
             read("cifar10/D-mcml-100"),
             PUBLISHED["cifar10"]["mcml-100"][2],
         ),
+        **{
+            f"CIFAR-10, {atoms}, t-{method.upper()} with {share}% of the labels, accuracy": (
+                read(f"cifar10/{atoms}-{method}-{share},schedule=paper"),
+                read(f"cifar10/{atoms}-{method}-{share}"),
+                PUBLISHED["cifar10"][f"{method}-{share}"][_DICTIONARIES.index(atoms)],
+            )
+            for atoms, method, share in (("D", "mcml", 5), ("D", "cmm", 5), ("RP", "cmm", 10))
+        },
         "MNIST, P, t-MCML, error": (
             with_paper_schedule("mnist", "P-mcml-100"),
             read("mnist/P-mcml-100"),
@@ -93,6 +102,22 @@ def schedules() -> str:
         for title, (*records, published) in rows.items()
     ]
     return markdown(["Cell", "The paper's schedule", "Pooled", "The paper"], lines)
+
+
+def draws() -> str:
+    """The two cells with 1% of the labels that are furthest from the paper's single figure."""
+    rows = []
+    for title, data, atoms, cell in (
+        ("CIFAR-10, D, t-MCML, accuracy", "cifar10", "D", "mcml-1"),
+        ("MNIST, RP, t-CMM, error", "mnist", "RP", "cmm-1"),
+    ):
+        record, as_error = read(f"{data}/{atoms}-{cell},seeds=10"), "error" in title
+        scores = np.array(values(record, "accuracy") if record else [])
+        scores = 100 - scores if as_error else scores
+        span = f"{scores.min():.2f} to {scores.max():.2f}" if record else ""
+        published = PUBLISHED[data][cell][_DICTIONARIES.index(atoms)]
+        rows.append([title, _figure(record, as_error), span, published])
+    return markdown(["1% of the labels", "Ten draws", "Their range", "The paper"], rows)
 
 
 def headline() -> str:
@@ -193,6 +218,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **{data: partial(published_table, data) for data in PUBLISHED},
     "stl10-stopping": stopping,
     "schedules": schedules,
+    "draws": draws,
     "full-size-costs": full_size_costs,
     "headline": headline,
     "main-job": main_job,
