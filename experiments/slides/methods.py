@@ -18,8 +18,11 @@ from jtemb import NeighborClassifier, TEmbedding, core
 K = 5
 VOTE = partial(fit_and_vote, k=K)
 SLIDES_EPOCHS = 30
-# Chosen by the choice cells of experiments.deep_usps.
-CONVERGED_BATCH = {"mcml": 250, "nca": 5000}
+# Chosen by the choice cells of experiments.deep_usps. MCML on MNIST gets as many batches a pass.
+CONVERGED_BATCH = {
+    "deep_usps": {"mcml": 250, "nca": 5000},
+    "deep_mnist": {"mcml": 2000, "nca": 5000},
+}
 _MOST_EPOCHS = 300
 _ADAM_EPOCHS = 40
 _MARGIN_ROWS = 500
@@ -41,7 +44,8 @@ def network(run: Run, n_components: int, **arguments: Any) -> TEmbedding:
 def converged(run: Run, n_components: int, objective: str, **arguments: Any) -> TEmbedding:
     """The slides' recipe, until the k-NN error on a tenth of the training rows stops falling."""
     stopping = {"validation_fraction": 0.1, "stop_on": "accuracy", "max_epochs": _MOST_EPOCHS}
-    recipe = {"solver": "cg", "learn_alpha": False, "batch_size": CONVERGED_BATCH[objective]}
+    rows = CONVERGED_BATCH[run.name][objective]
+    recipe = {"solver": "cg", "learn_alpha": False, "batch_size": rows}
     return network(run, n_components, objective=objective, **{**recipe, **stopping, **arguments})
 
 
