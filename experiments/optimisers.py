@@ -1,7 +1,7 @@
 """Section 2.2.3 of the 2012 paper: do the batch size, the iterations and the solver matter?
 
 Each cell changes one thing in t-MCML on a reduced CIFAR-10 problem, and is scored on validation
-images. The last cells measure what the faster schedules cost in accuracy.
+images. The last two cells measure what the pooled schedule costs in accuracy.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             "iterations-third": {"n_iterations": max(1, size.iterations // 3)},
             "iterations-double": {"n_iterations": 2 * size.iterations},
             "cg": {"solver": "cg"},
-            "preconditioned": {**long, "schedule": "preconditioned", "n_iterations": "auto"},
             "pooled": {},
             "paper": long,
         }

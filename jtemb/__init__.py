@@ -1,66 +1,51 @@
 """Supervised Student-t embeddings of images and tables. `docs/api.md` lists the public names."""
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jtemb import core, objectives
-    from jtemb.app.plotting import plot
-    from jtemb.estimators.answers import assess, calibrate
-    from jtemb.estimators.binary_codes import BinaryCodes
-    from jtemb.estimators.curation import add, audit, suggest
-    from jtemb.estimators.embedding import TEmbedding
-    from jtemb.estimators.layered_features import LayeredFeatures
-    from jtemb.estimators.model_file import load, save
-    from jtemb.estimators.neighbors import NeighborClassifier, NeighborRegressor
-    from jtemb.estimators.patch_features import PatchFeatures
-    from jtemb.estimators.presets import preset
-    from jtemb.estimators.pretrained_features import PretrainedFeatures
-    from jtemb.estimators.table_features import TableFeatures
+    from jtemb.classify.binary_codes import BinaryCodes
+    from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
+    from jtemb.data.own import read
+    from jtemb.embedding.estimator import TEmbedding
+    from jtemb.features.layered import LayeredFeatures
+    from jtemb.features.patches import PatchFeatures
+    from jtemb.features.pretrained import PretrainedFeatures
+    from jtemb.features.tables import TableFeatures
+    from jtemb.model.adding import add
+    from jtemb.model.answers import calibrate
+    from jtemb.model.curation import audit, suggest
+    from jtemb.model.files import load, save
+    from jtemb.model.fitting import fit
+    from jtemb.model.presets import preset
+    from jtemb.model.verbs import assess, embed, evaluate, search
+    from jtemb.report.plotting import plot
 
-__version__ = "0.1.0"
-__all__ = [
-    "BinaryCodes",
-    "LayeredFeatures",
-    "NeighborClassifier",
-    "NeighborRegressor",
-    "PatchFeatures",
-    "PretrainedFeatures",
-    "TEmbedding",
-    "TableFeatures",
-    "add",
-    "assess",
-    "audit",
-    "calibrate",
-    "core",
-    "load",
-    "objectives",
-    "plot",
-    "preset",
-    "save",
-    "suggest",
-]
+__version__ = "0.2.0"
 
 # Names load on first use, so that `jtemb --help` does not wait for JAX and scikit-learn.
-_HOMES = {
-    "BinaryCodes": "estimators.binary_codes",
-    "LayeredFeatures": "estimators.layered_features",
-    "NeighborClassifier": "estimators.neighbors",
-    "NeighborRegressor": "estimators.neighbors",
-    "PatchFeatures": "estimators.patch_features",
-    "PretrainedFeatures": "estimators.pretrained_features",
-    "TEmbedding": "estimators.embedding",
-    "TableFeatures": "estimators.table_features",
-    "add": "estimators.curation",
-    "assess": "estimators.answers",
-    "audit": "estimators.curation",
-    "calibrate": "estimators.answers",
-    "load": "estimators.model_file",
-    "plot": "app.plotting",
-    "preset": "estimators.presets",
-    "save": "estimators.model_file",
-    "suggest": "estimators.curation",
+_NAMES = {
+    "classify.binary_codes": "BinaryCodes",
+    "classify.neighbors": "NeighborClassifier NeighborRegressor",
+    "data.own": "read",
+    "embedding.estimator": "TEmbedding",
+    "features.layered": "LayeredFeatures",
+    "features.patches": "PatchFeatures",
+    "features.pretrained": "PretrainedFeatures",
+    "features.tables": "TableFeatures",
+    "model.adding": "add",
+    "model.answers": "calibrate",
+    "model.curation": "audit suggest",
+    "model.files": "load save",
+    "model.fitting": "fit",
+    "model.presets": "preset",
+    "model.verbs": "assess embed evaluate search",
+    "report.plotting": "plot",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = [*_HOMES, "core", "objectives"]
 
 
 def __getattr__(name: str) -> Any:

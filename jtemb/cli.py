@@ -1,45 +1,70 @@
 """The `jtemb` command. Each verb imports its work when it runs, so that `--help` is instant."""
 
+import inspect
 import os
 import sys
+import tempfile
+import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, get_origin
 
 import typer
 from typer import Argument, Option
 
-from jtemb import __version__
-from jtemb.app.budget import Budget
-from jtemb.app.options import (
-    Data,
-    Decimal,
-    Encoding,
-    Exclude,
-    Json,
-    Label,
-    Labels,
-    Model,
-    Sheet,
-    SheetName,
-    Skip,
-    Target,
-    output_option,
-)
-from jtemb.app.output import note, prepare_streams
-from jtemb.app.targets import MODEL, TABLE, check_targets
+import jtemb
+from jtemb.flags import Choices, Reading
+from jtemb.report.output import prepare_streams, write_json
+from jtemb.report.targets import MODEL, TABLE, check_targets, file_name
+from jtemb.run.callbacks import note
 from jtemb.run.files import cache_folder
-
-if TYPE_CHECKING:
-    from jtemb.app.verbs import Job
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
+def _output(metavar: str, text: str) -> Any:
+    return Option("--output", "-o", metavar=metavar, parser=file_name, help=text)
+
+
+_DATA = Argument(metavar="DATA", help="A folder of images, an image, a table or an .npz file.")
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model's file.")]
+Data = Annotated[Path, _DATA]
+Json = Annotated[bool, Option("--json", help="Give the result as JSON.")]
+Target = Annotated[Path | None, _output("FILE", "Write here, not to the terminal.")]
+Sheet = Annotated[
+    Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
+]
+_FLAGS = {flag.name: flag for kind in (Reading, Choices) for flag in fields(kind) if flag.metadata}
+_READING = "decimal encoding sheet_name exclude skip_unreadable"
+_LABELLED = f"label labels {_READING}"
+
+
+def _verb(names: str = "") -> Callable[[Any], Any]:
+    """Register a verb, with these flags of `jtemb.flags` as its `**flags`."""
+
+    def register(verb: Any) -> Any:
+        signature = inspect.signature(verb)
+        parameters = [x for x in signature.parameters.values() if x.kind != x.VAR_KEYWORD]
+        for flag in map(_FLAGS.__getitem__, names.split()):
+            kind: Any = flag.type
+            many = get_origin(kind) is Sequence
+            option = Option(*flag.metadata["names"], **flag.metadata["options"])
+            annotation = Annotated[list[kind.__args__[0]] | None if many else kind, option]  # type: ignore[valid-type]
+            own = {"default": None if many else flag.default, "annotation": annotation}
+            parameters.append(inspect.Parameter(flag.name, inspect.Parameter.KEYWORD_ONLY, **own))
+        verb.__signature__ = signature.replace(parameters=parameters)
+        verb.__annotations__ = {x.name: x.annotation for x in parameters}
+        return app.command()(verb)
+
+    return register
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"jtemb {__version__}")
+        print(f"jtemb {jtemb.__version__}")
         raise typer.Exit
 
 
@@ -50,382 +75,168 @@ def _overview(
     """Turn labelled images or tables into a classifier, a map and a search."""
 
 
-def _open(
-    model: Path,
-    data: Path,
-    targets: list[tuple[Path | None, Sequence[str]]],
-    *,
-    exclude: list[str] | None,
-    needs: Sequence[str] = (),
-    calibrated_for: str | None = None,
-    **flags: Any,
-) -> "Job":
-    check_targets(targets, [model, data, flags.get("labels")])
-    from jtemb.app import catalog, verbs
-    from jtemb.data.items import Reading
+def _views() -> Any:
+    from jtemb.report import views
 
-    loaded = catalog.load_model(model, calibrated_for)
-    return verbs.Job.open(loaded, data, Reading(exclude=exclude or (), **flags), needs)
+    return views
 
 
-@app.command()
+@_verb()
 def demo(
-    output: Annotated[Path, output_option("PNG", "The picture.")] = Path("jtemb-demo.png"),
+    output: Annotated[Path, _output("PNG", "The picture.")] = Path("jtemb-demo.png"),
     as_json: Json = False,
 ) -> None:
     """Run the whole method on bundled digits, and draw their map."""
-    from jtemb.app import demo
-
     check_targets([(output, [".png"])], [])
+    from jtemb.report import demo
+
     demo.demo(output, as_json)
 
 
-@app.command()
+@_verb(" ".join(name for name in _FLAGS if name != "show"))
 def fit(
     data: Data,
-    output: Annotated[Path, output_option("MODEL", "The file to write.")],
-    label: Label = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")
-    ] = None,
-    decimal: Decimal = None,
-    unlabeled: Annotated[
-        list[Path] | None, Option(metavar="DATA", help="More images for the dictionary.")
-    ] = None,
-    dictionary_from: Annotated[
-        Path | None, Option(metavar="MODEL", help="Reuse that model's dictionary.")
-    ] = None,
-    image_size: Annotated[int | None, Option(min=2, max=1024, help="Mean side, in pixels.")] = None,
-    patch_size: Annotated[int | None, Option(min=1, help="Side of a patch.")] = None,
-    contrast: Annotated[bool | None, Option(help="Normalise each patch's contrast.")] = None,
-    pool_grid: Annotated[int | None, Option(min=1, max=16, help="Regions along a side.")] = None,
-    atoms: Annotated[int | None, Option(min=2, help="Size of the dictionary.")] = None,
-    dimensions: Annotated[int | None, Option(min=1, help="Of the embedding.")] = None,
-    beta: Annotated[float | None, Option(min=0, help="Weight of the penalty.")] = None,
-    neighbors: Annotated[int | None, Option("--neighbors", "-k", min=1, help="k of k-NN.")] = None,
-    time_limit: Annotated[
-        float | None, Option(min=0, metavar="SECONDS", help="Then finish with the best so far.")
-    ] = None,
-    store_items: Annotated[bool, Option(help="Keep names and thumbnails in the model.")] = True,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the split and the fit.")] = 0,
+    output: Annotated[Path, _output("MODEL", "The file to write.")],
     as_json: Json = False,
-    layers: Annotated[int | None, Option(min=1, max=2, help="Layers of patch features.")] = None,
-    mirror: Annotated[bool | None, Option(help="Treat an image and its mirror alike.")] = None,
-    features: Annotated[
-        Literal["patches", "conv"], Option(help="Fixed patch features, or a trained network.")
-    ] = "patches",
-    symmetry: Annotated[
-        Literal["none", "mirror", "turns"] | None,
-        Option(help="What leaves a label unchanged. turns: the images have no up."),
-    ] = None,
-    epochs: Annotated[int | None, Option(min=1, help="Of --features conv.")] = None,
-    map_: Annotated[
-        Literal["linear", "deep"] | None, Option("--map", help="From features to the embedding.")
-    ] = None,
-    group: Annotated[
-        str | None,
-        Option(metavar="COLUMN_OR_PATTERN", help="Keep each group on one side of every split."),
-    ] = None,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
-    backbone: Annotated[
-        str | None, Option(metavar="MODEL", help="A pretrained network: a hub name or a folder.")
-    ] = None,
-    target: Annotated[
-        Literal["classes", "values"], Option(help="Whether labels are classes or measured numbers.")
-    ] = "classes",
+    **flags: Any,
 ) -> None:
     """Fit a model, and measure it on held-out items. Settings not given are picked."""
-    budget = Budget(time_limit)
-    check_targets([(output, MODEL)], [data, labels, *(unlabeled or [])])
-    from jtemb.app import fitting, scouting, views
-
-    fitted = fitting.fit(
-        data,
-        scouting.Choices(
-            patch_size,
-            contrast,
-            pool_grid,
-            atoms,
-            dimensions,
-            beta,
-            neighbors,
-            seed,
-            layers,
-            mirror,
-            features,
-            symmetry,
-            epochs,
-            map_,
-            backbone,
-            target,
-        ),
-        budget,
-        unlabeled=unlabeled or [],
-        dictionary_from=dictionary_from,
-        keep_items=store_items,
-        side=image_size,
-        label=label,
-        ignore=ignore or [],
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        group=group,
-        labels=labels,
-        exclude=exclude or [],
-        skip_unreadable=skip_unreadable,
-    )
-    fault = fitting.save_or_rescue(fitted, output)
-    views.show_fit(fitted, None if fault else output, as_json)
-    if fault:
-        raise OSError(fault)
+    check_targets([(output, MODEL)], [data, flags["labels"], *(flags["unlabeled"] or [])])
+    model = jtemb.fit(data, **flags)
+    try:
+        jtemb.save(model, output)
+    except OSError as error:
+        _views().show_fit(model, None, as_json)
+        raise OSError(f"Cannot write {output}: {error.strerror}. {_rescue(model)}") from error
+    _views().show_fit(model, output, as_json)
 
 
-@app.command()
+def _rescue(model: Any) -> str:
+    for folder in (cache_folder(), Path(tempfile.gettempdir()), Path.cwd()):
+        with suppress(OSError):
+            jtemb.save(model, rescued := folder / f"unsaved-{uuid.uuid4().hex[:8]}.jtemb")
+            return f"The model is in {rescued}; move it from there."
+    return "No other folder would take the model either."
+
+
+@_verb(_LABELLED)
 def evaluate(
     model: Model,
-    data: Data,
+    data: Annotated[Path | None, _DATA] = None,
     sheet: Sheet = None,
-    label: Label = None,
-    decimal: Decimal = None,
     as_json: Json = False,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    **flags: Any,
 ) -> None:
-    """Accuracy for each class, a confusion matrix, and a sheet of the mistakes."""
-    from jtemb.app import verbs, views
-
-    job = _open(
-        model,
-        data,
-        [(sheet, [".png"])],
-        needs=["fingerprints"],
-        label=label,
-        labels=labels,
-        thumbnails=bool(sheet),
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    views.show_evaluation(job, verbs.evaluate(job), sheet, as_json)
+    """Accuracy for each class, a confusion matrix, and the mistakes. With no DATA, out of fold."""
+    check_targets([(sheet, [".png"])], [model, data, flags["labels"]])
+    report = jtemb.evaluate(loaded := jtemb.load(model), data, **flags)
+    if sheet:
+        _views().check_thumbnails(loaded, None if data else sheet)
+        _views().mistakes_sheet(loaded, data, flags, report["mistakes"], sheet)
+    _views().show_evaluation(report, as_json)
 
 
-@app.command()
+@_verb(_READING)
 def predict(
-    model: Model,
-    data: Data,
-    output: Target = None,
-    decimal: Decimal = None,
-    as_json: Json = False,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    model: Model, data: Data, output: Target = None, as_json: Json = False, **flags: Any
 ) -> None:
-    """A CSV of each item's name, label, confidence and probability, and if it is unfamiliar."""
-    from jtemb.app import views
-
-    job = _open(
-        model,
-        data,
-        [(output, TABLE)],
-        needs=["sketches"],
-        thumbnails=False,
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    views.show_labels(job, output, as_json)
+    """A CSV of each item's name, label and probability, and whether it is unfamiliar."""
+    check_targets([(output, TABLE)], [model, data])
+    table = jtemb.assess(model, data, **flags).drop(columns="strangeness")
+    _views().write_frame(table.reset_index(), output, as_json)
 
 
-@app.command()
+@_verb(_READING)
 def embed(
-    model: Model,
-    data: Data,
-    output: Target = None,
-    decimal: Decimal = None,
-    as_json: Json = False,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    model: Model, data: Data, output: Target = None, as_json: Json = False, **flags: Any
 ) -> None:
     """Each item's coordinates, as CSV or as an .npy file."""
-    from jtemb.app import views
-
-    job = _open(
-        model,
-        data,
-        [(output, [*TABLE, ".npy"])],
-        thumbnails=False,
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    views.show_points(job, job.items.values, output, as_json)
+    check_targets([(output, [*TABLE, ".npy"])], [model, data])
+    _views().write_frame(jtemb.embed(model, data, **flags).reset_index(), output, as_json)
 
 
-@app.command()
+@_verb(_READING)
 def search(
     model: Model,
     query: Annotated[Path, Argument(metavar="QUERY", help="An image, or any DATA.")],
     k: Annotated[int, Option("--neighbors", "-k", min=1, help="Matches for each query.")] = 5,
     output: Target = None,
     sheet: Sheet = None,
-    decimal: Decimal = None,
     as_json: Json = False,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    **flags: Any,
 ) -> None:
     """The stored items nearest to each query."""
-    from jtemb.app import verbs, views
-
-    job = _open(
-        model,
-        query,
-        [(output, TABLE), (sheet, [".png"])],
-        thumbnails=bool(sheet),
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    if sheet and job.catalog.thumbnail_bytes is None:
-        raise ValueError("This model stores no thumbnails, so there is no sheet to draw.")
-    views.show_matches(job, *verbs.search(job, k), output, sheet, as_json)
+    check_targets([(output, TABLE), (sheet, [".png"])], [model, query])
+    table = jtemb.search(loaded := jtemb.load(model), query, k, **flags)
+    _views().check_thumbnails(loaded, sheet)
+    _views().write_frame(table.round({"distance": 4}), output, as_json)
+    if sheet:
+        _views().matches_sheet(loaded, query, flags, table, sheet)
 
 
-@app.command()
+@_verb(f"{_LABELLED} show")
 def plot(
     model: Model,
     data: Data,
-    output: Annotated[Path, output_option("FILE", "A .png or .html.")] = Path("map.png"),
-    label: Label = None,
-    decimal: Decimal = None,
+    output: Annotated[Path, _output("FILE", "A .png or .html.")] = Path("map.png"),
     as_json: Json = False,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    **flags: Any,
 ) -> None:
-    """Place items on the model's 2-D map, as a picture or as the model's report."""
-    from jtemb.app import placing, views
-
-    job = _open(
-        model,
-        data,
-        [(output, [".png", ".html"])],
-        needs=["sketches", "measured_points", "fingerprints"],
-        thumbnails=output.suffix.lower() == ".html",
-        label=label,
-        labels=labels,
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    views.show_map(job, placing.place(job, job.stored_rows()), model.name, output, as_json)
+    """Place items on a 2-D map, as a picture or as the model's report."""
+    check_targets([(output, [".png", ".html"])], [model, data, flags["labels"]])
+    page = jtemb.plot(model, data, thumbnails=output.suffix.lower() == ".html", **flags)
+    page.save(output)
+    note(f"Wrote {output}")
+    if as_json:
+        write_json({"file": str(output), **page.scores})
+    else:
+        print(f"{page.headline}.", *page.remarks, sep="\n")
 
 
-@app.command()
+@_verb()
 def audit(model: Model, output: Target = None, sheet: Sheet = None, as_json: Json = False) -> None:
     """The stored labels, the most suspect first, and near-duplicates."""
     check_targets([(output, TABLE), (sheet, [".png"])], [model])
-    from jtemb.app import curating, views
-    from jtemb.app.catalog import load_model
-
-    pipeline, catalog = load_model(model, "audit")
-    if sheet and catalog.thumbnail_bytes is None:
-        raise ValueError("This model stores no thumbnails, so there is no sheet to draw.")
-    views.show_audit(catalog, curating.audit(pipeline, catalog), output, sheet, as_json)
+    table = jtemb.audit(loaded := jtemb.load(model))
+    _views().check_thumbnails(loaded, sheet)
+    _views().show_audit(loaded, table, output, sheet, as_json)
 
 
-@app.command()
+@_verb(_READING)
 def suggest(
     model: Model,
     data: Data,
     n: Annotated[int, Option("--number", "-n", min=1, help="How many to suggest.")] = 20,
     output: Target = None,
     sheet: Sheet = None,
-    decimal: Decimal = None,
     as_json: Json = False,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    **flags: Any,
 ) -> None:
     """The unlabelled items most worth labelling."""
-    from jtemb.app import curating, views
-
-    job = _open(
-        model,
-        data,
-        [(output, TABLE), (sheet, [".png"])],
-        needs=["sketches", "fingerprints"],
-        calibrated_for="suggest",
-        thumbnails=bool(sheet),
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    views.show_suggestions(job, curating.suggest(job, n), output, sheet, as_json)
+    check_targets([(output, TABLE), (sheet, [".png"])], [model, data])
+    table = jtemb.suggest(loaded := jtemb.load(model), data, n, **flags)
+    table = table.rename(columns={"label": "predicted", "value": "predicted"})
+    _views().write_frame(table.reset_index(), output, as_json)
+    if sheet:
+        _views().suggestions_sheet(loaded, data, flags, table, sheet)
 
 
-@app.command()
+@_verb(f"{_LABELLED} id")
 def add(
     model: Model,
     data: Data,
-    output: Annotated[Path | None, output_option("MODEL", "Write here, and keep MODEL.")] = None,
-    label: Label = None,
-    decimal: Decimal = None,
+    output: Annotated[Path | None, _output("MODEL", "Write here, and keep MODEL.")] = None,
     as_json: Json = False,
-    labels: Labels = None,
-    encoding: Encoding = None,
-    sheet_name: SheetName = None,
-    exclude: Exclude = None,
-    skip_unreadable: Skip = False,
+    **flags: Any,
 ) -> None:
-    """Store more labelled items, of old or new classes, with no refit."""
-    target = output or model
-    check_targets([(target, MODEL)], [data, labels])
-    from jtemb.app import curating, views
-
-    version = curating.version_of(target)
-    job = _open(
-        model,
-        data,
-        [],
-        needs=["sketches", "measured_points", "fingerprints"],
-        label=label,
-        labels=labels,
-        decimal=decimal,
-        encoding=encoding,
-        sheet_name=sheet_name,
-        exclude=exclude,
-        skip_unreadable=skip_unreadable,
-    )
-    catalog, summary = curating.add(job, data)
-    curating.save_unless_changed(job, catalog, target, version)
-    views.show_added(summary, target, as_json)
+    """Store more labelled items, of old or new classes, and bring the map up to date."""
+    check_targets([(target := output or model, MODEL)], [data, flags["labels"]])
+    summary = jtemb.add(model, data, output=output, **flags)[-1].report_["last_add"]
+    if as_json:
+        write_json({**summary, "model": str(target)})
+    else:
+        counts = "Added {added:,}, relabelled {relabelled:,}, and had {already_stored:,} already."
+        print(counts.format_map(summary), f"{target} stores {summary['items']:,} items.")
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -6,11 +7,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A part may import those on the lines above its own.
 LAYERS = [
-    {"core"},
+    {"core", "flags"},
     {"run"},
-    {"data", "classify", "embedding", "features", "figures", "objectives"},
-    {"estimators"},
-    {"app"},
+    {"data", "figures", "objectives"},
+    {"features"},
+    {"classify"},
+    {"embedding"},
+    {"model"},
+    {"report"},
     {"cli"},
     {"__main__"},
 ]
@@ -32,8 +36,8 @@ def test_imports_run_one_way():
         for package, part, *_ in (f"{name}.".split(".") for name in imported(path)):
             assert package not in ("experiments", "tests"), path
             if package == "jtemb" and part not in ("", own, "__version__"):
-                # What `jtemb` itself exports is the estimators'.
-                assert LEVEL.get(part, LEVEL["estimators"]) < LEVEL[own], (path, part)
+                # What `jtemb` itself exports is the model's, or below it.
+                assert LEVEL.get(part, LEVEL["model"]) < LEVEL[own], (path, part)
 
 
 @pytest.mark.parametrize("package", ["sklearn", "scipy", "pandas", "psutil", "tqdm"])
@@ -47,8 +51,15 @@ def test_one_module_imports_jaxopt():
     assert users == ["minimize.py"]
 
 
-def test_the_command_calls_no_private_method():
-    for path in (ROOT / "jtemb/app").glob("*.py"):
+def test_the_command_only_parses_and_prints():
+    parts = {name.split(".")[1] for name in imported(ROOT / "jtemb/cli.py") if "jtemb." in name}
+    assert parts == {"flags", "report", "run"}
+
+
+def test_no_layer_calls_another_objects_private_method():
+    for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
-                assert getattr(node.value, "id", None) == "self", (path, node.attr)
+            private = isinstance(node, ast.Attribute) and re.match(
+                "_(?!_|replace|fields|asdict)", node.attr
+            )
+            assert not private or getattr(node.value, "id", None) == "self", (path, node.attr)

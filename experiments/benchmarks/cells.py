@@ -7,16 +7,16 @@ from functools import cache, partial
 
 import jax
 
-from experiments.benchmarks import minibatch, page, peers, pipeline, releases, scale, stages
+from experiments.benchmarks import cold, minibatch, page, peers, pipeline, scale, stages
 from experiments.benchmarks.isolation import in_fresh_process
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run
 
 # A TPU belongs to one process. These cells start processes, so they come before this one opens it.
 IN_OTHER_PROCESSES: dict[str, Callable[[Run], Record]] = {
-    "first-call": releases.first_call,
-    "predict": releases.predict,
-    "pairs": releases.pairs,
+    "first-call": cold.first_call,
+    "predict": cold.predict,
+    "pairs": cold.pairs,
     "stopping": peers.stopping,
     "nca-mnist": peers.nca_mnist,
     "nca-usps": peers.nca_usps,

@@ -1,4 +1,4 @@
-"""Whole fits to rows of pixels, beside an earlier release, NCA, LMNN and supervised UMAP.
+"""Whole fits to rows of pixels, beside NCA, LMNN and supervised UMAP.
 
 Each fit has a process of its own, so jtemb's times include compiling.
 """
@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 
+from experiments.benchmarks.cold import probe
 from experiments.benchmarks.isolation import in_fresh_process
-from experiments.benchmarks.releases import probe, trees
-from experiments.harness.run import ROOT, Record, Run
+from experiments.harness.run import Record, Run
 from experiments.harness.splits import Split
 from experiments.slides.splits import mnist, usps
 
@@ -40,9 +40,9 @@ def _saved(split: Split) -> Iterator[str]:
         yield str(path)
 
 
-def _jtemb(run: Run, tree: Path, path: str, **arguments: Any) -> Record:
+def _jtemb(run: Run, path: str, **arguments: Any) -> Record:
     """The means over the seeds."""
-    fits = [probe(tree, "fit", path=path, seed=seed, **arguments) for seed in range(run.size.seeds)]
+    fits = [probe("fit", path=path, seed=seed, **arguments) for seed in range(run.size.seeds)]
     means = {key: round(float(np.mean([fit[key] for fit in fits])), 2) for key in fits[0]}
     return {**means, "accuracies": [round(fit["accuracy"], 2) for fit in fits]}
 
@@ -78,21 +78,18 @@ def _peers(run: Run, path: str, n_components: int, *names: str) -> Record:
 
 def stopping(run: Run) -> Record:
     with _saved(mnist(run).first(_N_ROWS)) as path:
-        return {
-            label: _jtemb(run, tree, path, n_components=_DIMENSIONS)
-            for label, tree in trees(run).items()
-        }
+        return {"jtemb": _jtemb(run, path, n_components=_DIMENSIONS, objective="mcml")}
 
 
 def nca_mnist(run: Run) -> Record:
     with _saved(mnist(run).first(_N_ROWS)) as path:
-        ours = _jtemb(run, ROOT, path, n_components=_DIMENSIONS, objective="nca")
+        ours = _jtemb(run, path, n_components=_DIMENSIONS, objective="nca")
         return {"jtemb": ours, **_peers(run, path, _DIMENSIONS, "nca", "lmnn", "umap")}
 
 
 def nca_usps(run: Run) -> Record:
     with _saved(usps(run)[0]) as path:
-        ours = _jtemb(run, ROOT, path, n_components=_DIMENSIONS, objective="nca")
+        ours = _jtemb(run, path, n_components=_DIMENSIONS, objective="nca")
         return {"jtemb": ours, **_peers(run, path, _DIMENSIONS, "nca")}
 
 
@@ -100,9 +97,6 @@ def deep_usps(run: Run) -> Record:
     layers = (32,) if run.tiny else (500, 500, 2000)
     with _saved(usps(run)[0]) as path:
         one_seed = replace(run, size=replace(run.size, seeds=1))
-        defaults = {
-            label: _jtemb(one_seed, tree, path, n_components=2, hidden_layers=layers)
-            for label, tree in trees(run).items()
-        }
-        quick = _jtemb(run, ROOT, path, n_components=2, **QUICK_NETWORK)
-        return {**defaults, "quick": quick, **_peers(run, path, 2, "umap")}
+        default = _jtemb(one_seed, path, n_components=2, hidden_layers=layers)
+        quick = _jtemb(run, path, n_components=2, **QUICK_NETWORK)
+        return {"jtemb": default, "quick": quick, **_peers(run, path, 2, "umap")}

@@ -1,6 +1,6 @@
-"""Work that any release can do, since it uses released names only: `probes.py NAME JSON`.
+"""Work that is timed in a new process: `probes.py NAME JSON`.
 
-It prints its result as JSON. `releases.py` runs it in a new process, on one source tree or another.
+It prints its result as JSON. `cold.py` runs it.
 """
 
 import json

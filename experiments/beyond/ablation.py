@@ -42,7 +42,7 @@ def recipes(run: Run, data: str) -> dict[str, tuple[Any, Any]]:
     }
     return {
         "paper": paper,
-        "mirror": (clone(layers).set_params(mirror=True), line),
+        "mirror": (clone(layers).set_params(symmetry="mirror"), line),
         **{name: (layers, map_) for name, map_ in maps.items()},
     }
 

@@ -43,10 +43,9 @@ def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) 
     for step in dict(getattr(model, "steps", [("", model)])).values():
         if getattr(step, "random_state", 0) is None:
             step.set_params(random_state=seed)
-        if isinstance(step, TEmbedding):
-            step.set_params(rbm_dir=str(run.cache.root / "rbms"))
-            if x.size > _CHECKPOINTED_NUMBERS or step.hidden_layers or step.map:
-                step.set_params(checkpoint_dir=str(run.cache.root / "checkpoints"))
+        is_long = isinstance(step, TEmbedding) and (step.hidden_layers or step.map)
+        if is_long or (isinstance(step, TEmbedding) and x.size > _CHECKPOINTED_NUMBERS):
+            step.set_params(checkpoint_dir=str(run.cache.root / "checkpoints"))
     return model.fit(x, y, **more)
 
 

@@ -51,7 +51,6 @@ def confidence(run: Run, pool: Pool, features: str, seed: int) -> Record:
     is_foreign = np.arange(len(own) + len(others)) >= len(own)
     return {
         "probability": round(calibration_error(own["probability"], right), 4),
-        "vote": round(calibration_error(own["confidence"], right), 4),
         "regression": round(calibration_error(chances, said == y[test]), 4),
         "flagged": percent(own["unfamiliar"].mean()),
         "other_set": roc_auc_score(is_foreign, [*own["strangeness"], *others["strangeness"]]),

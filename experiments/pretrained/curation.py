@@ -1,4 +1,4 @@
-"""Finding flipped labels, choosing items to label, and adding items with no refit."""
+"""Finding flipped labels, choosing items to label, and adding items to a model."""
 
 import copy
 import time
@@ -29,7 +29,7 @@ def audit(run: Run, pool: Pool, features: str, seed: int) -> Record:
     flipped = rng.permutation(len(y)) < _FLIPPED * len(y)
     y = (y + flipped * rng.integers(1, len(classes), len(y))) % len(classes)
     model = jtemb.calibrate(on_features(seed, features).fit(x, y), x, random_state=seed)
-    doubts = {"jtemb": jtemb.audit(model, random_state=seed)["score"].sort_index()}
+    doubts = {"jtemb": jtemb.audit(model)["score"].sort_index()}
     if find_spec("cleanlab"):
         from cleanlab.rank import get_label_quality_scores
 

@@ -241,7 +241,6 @@ TABLES: dict[str, Callable[[], str]] = {
         "optimisers",
         {
             "paper": "6,000 rows, the paper's schedule (20 epochs)",
-            "preconditioned": "6,000 rows, preconditioned (20 epochs)",
             "pooled": "6,000 rows, the pooled schedule (2 epochs)",
         },
     ),

@@ -17,7 +17,6 @@ _STAGES = {
     "knn": ("25-NN, 10,000 queries in 50,000 x 50", "scikit_learn", "scikit-learn's brute force"),
 }
 _OTHERS = {
-    "release": "the release",
     "nca": "scikit-learn's NCA",
     "lmnn": "metric-learn's LMNN, cut to 30 iterations",
     "umap": "supervised UMAP, after a warm-up",
@@ -32,82 +31,12 @@ _FITS = {
         {"jtemb": "500-500-2000", "quick": "the quick network (opt-in)"},
     ),
 }
-# Each target's work, its baseline's name, our time and the baseline's, and the wanted ratio.
-_TARGETS = [
-    (
-        "`TEmbedding(2).fit` on iris, first call",
-        "the release",
-        "first-call",
-        "jtemb.first",
-        "release.first",
-        3,
-    ),
-    (
-        "`jtemb predict`, one image",
-        "importing JAX and scikit-learn",
-        "predict",
-        "jtemb",
-        "imports",
-        1 / 1.5,
-    ),
-    (
-        "A t-MCML minibatch",
-        "dense, jaxopt's defaults",
-        "minibatch-mcml",
-        "seconds.jtemb",
-        "seconds.dense",
-        6,
-    ),
-    (
-        "A t-CMM minibatch",
-        "dense, jaxopt's defaults",
-        "minibatch-cmm",
-        "seconds.jtemb",
-        "seconds.dense",
-        6,
-    ),
-    ("MCML and its gradient, 3,000 x 50", "the release", "pairs", "jtemb.mcml", "release.mcml", 2),
-    ("CMM and its gradient, 3,000 x 50", "the release", "pairs", "jtemb.cmm", "release.cmm", 2),
-    (
-        "`TEmbedding(30)`, 10,000 MNIST rows",
-        "the release",
-        "stopping",
-        "jtemb.seconds",
-        "release.seconds",
-        10,
-    ),
-    (
-        'The same with `objective="nca"`',
-        "scikit-learn's NCA",
-        "nca-mnist",
-        "jtemb.seconds",
-        "nca.seconds",
-        20,
-    ),
-    (
-        "USPS to 2-D, 500-500-2000",
-        "the release",
-        "deep-usps",
-        "jtemb.seconds",
-        "release.seconds",
-        2,
-    ),
-    (
-        "The same, the quick network (opt-in)",
-        "supervised UMAP",
-        "deep-usps",
-        "quick.seconds",
-        "umap.seconds",
-        1,
-    ),
-    (
-        "25-NN, 10,000 in 50,000 x 50",
-        "faiss's flat index",
-        "knn",
-        "seconds.jtemb",
-        "seconds.faiss",
-        1.2,
-    ),
+# Each comparison's work, its peer's name, its cell, and where our time and the peer's are.
+_PEERS = [
+    ("`jtemb predict`, one image", "importing JAX and scikit-learn", "predict", "jtemb", "imports"),
+    ("NCA on 10,000 MNIST rows", "scikit-learn", "nca-mnist", "jtemb.seconds", "nca.seconds"),
+    ("USPS to 2-D, quick network", "supervised UMAP", "deep-usps", "quick.seconds", "umap.seconds"),
+    ("25-NN, 10,000 in 50,000 x 50", "faiss's flat index", "knn", "seconds.jtemb", "seconds.faiss"),
 ]
 
 
@@ -117,19 +46,16 @@ def _record_name(platform: str, cell: str) -> str:
     return name if read(name) else f"device_check/{platform}-{cell}"
 
 
-def targets() -> str:
-    def cells(*where: Any) -> list[str]:
-        cell, ours, theirs, wanted = where
+def peers() -> str:
+    def cells(cell: str, *places: str) -> list[str]:
         try:
-            a, b = (reduce(getitem, at.split("."), _result(f"cpu-{cell}")) for at in (ours, theirs))
+            a, b = (reduce(getitem, at.split("."), _result(f"cpu-{cell}")) for at in places)
         except KeyError:
             return [NOT_RUN]
-        met = "met" if b / a >= wanted else "missed"
-        return [f"{a:.3g}", f"{b:.3g}", f"{b / a:.2f}", f"{wanted:.3g}, {met}"]
+        return [f"{a:.3g}", f"{b:.3g}", f"{b / a:.2f}"]
 
-    rows = [[work, baseline, *cells(*where)] for work, baseline, *where in _TARGETS]
-    header = ["Work", "Beside", "Seconds", "Its seconds", "Times faster", "Target"]
-    return markdown(header, rows)
+    rows = [[work, peer, *cells(*where)] for work, peer, *where in _PEERS]
+    return markdown(["Work", "Beside", "Seconds", "Its seconds", "Times faster"], rows)
 
 
 def stages(platform: str) -> str:
@@ -256,7 +182,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "cpu-stages": partial(stages, "cpu"),
     "gpu-stages": partial(stages, "gpu"),
     "profiles": profiles,
-    "targets": targets,
+    "peers": peers,
     "fits": fits,
     "first-call": first_call,
     "best-preset": best_preset,

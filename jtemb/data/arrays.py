@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jtemb.data import images
-from jtemb.data.items import NO_LABEL, Items, Layout, Reading, group_numbers, texts
+from jtemb.data.items import NO_LABEL, Items, Layout, digest, label_texts, texts
 from jtemb.data.named import with_channel_axis
+from jtemb.flags import Reading
 from jtemb.run import memory
 
 _SHOWN_COLUMNS = 60
@@ -20,7 +22,7 @@ _PAIRS = [("images", "labels"), ("X", "y"), ("x", "y"), ("features", "labels"), 
 def load_arrays(
     path: Path, split: str, group: str | None = None
 ) -> tuple[np.ndarray, Any, Any, str]:
-    """The checked values, their labels as text, their groups' numbers, and the values' name."""
+    """The checked values, their labels as text, their groups, and the values' name."""
     values, labels, groups, name = _load(path, split, group)
     if values.ndim not in (2, 3, 4) or values.size == 0 or values.dtype.kind not in "buif":
         raise ValueError(
@@ -33,11 +35,8 @@ def load_arrays(
         )
     if labels is not None and labels.shape not in ((len(values),), (len(values), 1)):
         raise ValueError(f"{path} has {len(values)} items, but labels of shape {labels.shape}.")
-    if group and np.shape(groups) != (len(values),):
-        raise ValueError(f"--group must name an array in {path} with an entry for each item.")
-    groups = group_numbers(groups) if group else None
     given = [None] * len(values) if labels is None else labels.ravel().tolist()
-    return values, texts(map(label_text, given)), groups, name
+    return values, label_texts(given), groups, name
 
 
 def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, Any, str]:
@@ -56,34 +55,51 @@ def _load(path: Path, split: str, group: str | None) -> tuple[np.ndarray, Any, A
     raise ValueError(f"{path} must hold `images` and `labels`, or `X` and `y`. It holds: {found}.")
 
 
-def label_text(label: object) -> str:
-    if pd.isna(label):
-        return NO_LABEL
-    if isinstance(label, bytes):
-        return label.decode(errors="replace")
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+def array_layout(values: Any) -> Layout:
+    if len(shape := np.shape(values)) < 3:
+        return {"kind": "rows", "width": shape[-1]}
+    return {"kind": "images", "shape": [*shape[1:], 1][:3]}
 
 
-def read_arrays(path: Path, layout: Layout | None = None, reading: Reading = Reading()) -> Items:
-    """Of a file with a training and a test part, `fit` reads the first and others the second."""
-    values, text, groups, name = load_arrays(path, "test" if layout else "train", reading.group)
-    names = texts(range(1, len(values) + 1))
-    notes = [f"Reading `{name}` from {path.name}."] if "_" in name else []
+def array_items(values: Any, layout: Layout | None, reading: Reading) -> Items:
+    """Images get a model's shape, unless it was fitted on an array `as_given`."""
+    n, own = values.shape[0], array_layout(values)
+    items = Items(values, texts(range(n)), texts([NO_LABEL] * n), own)
     if values.ndim == 2:
-        cells = (
-            pd.DataFrame(values[:, :_SHOWN_COLUMNS], dtype=float) if reading.thumbnails else None
+        shown = reading.thumbnails and isinstance(values, np.ndarray)
+        return replace(
+            items, cells=pd.DataFrame(values[:, :_SHOWN_COLUMNS], dtype=float) if shown else None
         )
-        layout = {"kind": "rows", "width": values.shape[1]}
-        return Items(values, names, text, layout, notes, groups=groups, cells=cells)
-
     pictures = with_channel_axis(values)
-    if pictures.dtype == np.uint16:
-        pictures = pictures / np.float32(257)
-    low, high = float(pictures.min()), float(pictures.max())
-    thumbnails = [images.thumbnail(x, low, high) for x in pictures] if reading.thumbnails else None
-    if layout and layout["kind"] == "images":
+    items = replace(items, ids=texts(digest(np.ascontiguousarray(x).data) for x in pictures))
+    if reading.thumbnails:
+        low, high = float(values.min()), float(values.max())
+        small = [images.thumbnail(x, low, high) for x in pictures]
+        items = replace(items, thumbnails=np.array(small, object))
+    if layout and (layout["kind"] != "images" or layout.get("as_given")):
+        return items
+    if layout:
         shape, pictures = layout["shape"][:2], images.with_channels(pictures, layout["shape"][2])
     else:
-        shape = images.working_shape([pictures.shape[1:3]], reading.side, reading.most_side)
-    pictures = np.stack([images.resize(picture, shape) for picture in pictures])
-    return Items(pictures, names, text, images.image_layout(pictures), notes, thumbnails, groups)
+        shape = images.working_shape([pictures.shape[1:3]], reading.image_size, reading.most_side)
+    if pictures.dtype == np.uint16:
+        pictures = pictures / np.float32(257)
+    if pictures.shape[1:3] != tuple(shape):
+        pictures = np.stack([images.resize(picture, shape) for picture in pictures])
+    return replace(items, values=pictures, layout=images.image_layout(pictures))
+
+
+def read_arrays(path: Path, layout: Layout | None, reading: Reading) -> Items:
+    """Of a file with a training and a test part, `fit` and `add` read the first."""
+    split = "test" if layout and not reading.training else "train"
+    group = reading.group or (layout or {}).get("group")
+    values, labels, groups, name = load_arrays(path, split, group)
+    if np.shape(groups) != (len(values),) and (reading.group or groups is not None):
+        raise ValueError(f"--group must name an array in {path} with an entry for each item.")
+    return replace(
+        array_items(values, layout, reading),
+        names=texts(range(1, len(values) + 1)),
+        labels=labels,
+        groups=None if groups is None else label_texts(groups),
+        notes=[f"Reading `{name}` from {path.name}."] * ("_" in name),
+    )

@@ -12,9 +12,9 @@ from jtemb.data.arrays import load_arrays
 from jtemb.data.images import resize, working_shape
 from jtemb.data.items import NO_LABEL
 from jtemb.data.named import Dataset
-from jtemb.data.own import read_items
+from jtemb.data.own import read
 from jtemb.data.prepared import Part, is_tfds_name, read_prepared, versions
-from jtemb.run.splits import held_out_mask
+from jtemb.data.splits import held_out_mask
 
 _TEST_SHARE = 0.2
 
@@ -27,7 +27,7 @@ def _of_file(path: Path) -> list[Part]:
 
 
 def _of_folder(path: Path, side: int | None) -> list[Part]:
-    items = read_items(path, side=side, thumbnails=False)
+    items = read(path, image_size=side, thumbnails=False)
     marks = [slice(None)] if items.tested is None else [~items.tested, items.tested]
     return [(items.values[marked], items.labels[marked]) for marked in marks]
 

@@ -7,12 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jtemb.data.items import NO_LABEL, Reading, group_numbers, some, texts
+from jtemb.data.items import NO_LABEL, some, texts
 from jtemb.data.label_files import labels_from_table
+from jtemb.flags import Reading
 
 _READABLE = (
     ".bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp .avif"
@@ -27,7 +28,7 @@ _MASK = re.compile(r"(?i)[-_. ](mask|seg|segmentation|gt|label|annotation)s?$")
 
 
 class Listing(NamedTuple):
-    files: list[Path]
+    files: list[Any]
     names: np.ndarray
     labels: np.ndarray
     notes: list[str]
@@ -79,7 +80,7 @@ def _walk(root: Path, left_out: dict[str, list[Path]]) -> list[Path]:
     )
 
 
-def _parts_to_read(places: list[Path], depth: int, fitting: bool) -> dict[str, bool]:
+def _parts_to_read(places: list[Path], depth: int, fitting: bool, adding: bool) -> dict[str, bool]:
     """Of training and test folders: those to read, each with whether it is for measuring."""
     tops = {place.parts[depth] for place in places if len(place.parts) > depth + 1}
     named = {top.casefold(): top for top in sorted(tops)}
@@ -88,7 +89,9 @@ def _parts_to_read(places: list[Path], depth: int, fitting: bool) -> dict[str, b
     others = [named[name] for name in order if name in named]
     if not training or not others:
         return {}
-    return {training[0]: False, others[0]: True} if fitting else {others[0]: False}
+    if fitting:
+        return {training[0]: False, others[0]: True}
+    return {(training if adding else others)[0]: False}
 
 
 def _class_depth(places: list[Path], classes: Sequence[str]) -> int:
@@ -123,12 +126,12 @@ def _mask_note(names: Sequence[str]) -> list[str]:
     return []
 
 
-def _by_pattern(names: Sequence[str], pattern: str, notes: list[str]) -> np.ndarray:
+def _by_pattern(names: Sequence[str], pattern: str, notes: list[str], fitting: bool) -> np.ndarray:
     try:
         matches = [re.search(pattern, name) for name in names]
     except re.error as error:
         raise ValueError(f"--group {pattern!r} is not a regular expression: {error}.") from error
-    if not any(matches):
+    if fitting and not any(matches):
         raise ValueError(f"--group {pattern!r} matches no image's name, such as {names[0]!r}.")
     if others := [name for name, match in zip(names, matches, strict=True) if not match]:
         notes.append(f"--group does not match {some(others, 2)}; each is a group of its own.")
@@ -142,7 +145,7 @@ def _laid_out(
     depth, tested = _class_depth(places, reading.classes), None
     if depth:
         notes.append(f"Reading the folders inside {'/'.join(places[0].parts[:depth])!r}.")
-    if parts := _parts_to_read(places, depth, fitting):
+    if parts := _parts_to_read(places, depth, fitting, reading.training):
         others = {place.parts[depth] for place in places} - set(parts)
         places = [place for place in places if place.parts[depth] in parts]
         tested = np.array([parts[place.parts[depth]] for place in places])
@@ -185,6 +188,18 @@ def list_images(path: Path, reading: Reading, *, fitting: bool) -> Listing:
     if reading.labels:
         labels, groups = labels_from_table(names, reading, notes)
     if reading.group and groups is None:
-        groups = _by_pattern(names, reading.group, notes)
-    numbers = None if groups is None else group_numbers(groups)
-    return Listing([root / x for x in places], texts(names), labels, notes, numbers, tested)
+        groups = _by_pattern(names, reading.group, notes, fitting)
+    return Listing([root / x for x in places], texts(names), labels, notes, groups, tested)
+
+
+def list_given(pictures: Sequence[Any]) -> Listing:
+    """Paths or PIL images. One that is not loaded yet is still its file, and is read as that."""
+    unloaded = (
+        x.filename if getattr(x, "tile", None) and x.filename and not x.tell() else x
+        for x in pictures
+    )
+    files = [Path(x) if isinstance(x, str | os.PathLike) else x for x in unloaded]
+    names = texts(
+        _text(x.name) if isinstance(x, Path) else f"image {n}" for n, x in enumerate(files)
+    )
+    return Listing(files, names, texts([NO_LABEL] * len(files)), [])

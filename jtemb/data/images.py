@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from jtemb.data.folders import Listing, list_images
-from jtemb.data.items import DEFAULT_SIDE, Items, Layout, Reading, joined, some
+from jtemb.data.folders import Listing
+from jtemb.data.items import DEFAULT_SIDE, Items, Layout, digest, joined, some
+from jtemb.flags import Reading
 from jtemb.run import memory
 from jtemb.run.callbacks import Progress
 
@@ -28,7 +29,10 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | Image.Image) -> Iterator[Image.Image]:
+    if isinstance(path, Image.Image):
+        yield path.copy()
+        return
     try:
         # Given a path, Pillow maps a raw TIFF into memory, and garbles it if EXIF turns it.
         with path.open("rb") as stream, Image.open(stream) as image:
@@ -129,11 +133,12 @@ def image_layout(images: np.ndarray) -> Layout:
     return {"kind": "images", "shape": list(images.shape[1:])}
 
 
-def _picture(shape: Sequence[int], small_too: bool, path: Path) -> tuple[np.ndarray, bytes]:
+def _picture(shape: Sequence[int], small_too: bool, path: Any) -> tuple[np.ndarray, bytes, str]:
     with _opened(path) as image:
         pixels = _decode(image, (shape[0], shape[1]))
+        known_by = digest(path.read_bytes() if isinstance(path, Path) else image.tobytes())
     stretch = () if pixels.dtype == np.uint8 else (pixels.min(), pixels.max())
-    return resize(pixels, shape), thumbnail(pixels, *stretch) if small_too else b""
+    return resize(pixels, shape), thumbnail(pixels, *stretch) if small_too else b"", known_by
 
 
 def _in_threads(read: Callable[[Path], Any], files: Sequence[Path]) -> list[Any]:
@@ -166,12 +171,9 @@ def _batches(
 ) -> Iterator[Items]:
     """Colour images. After an unreadable one, the rest are only checked, so that all are named."""
     faults: list[str] = []
-    n, size, notes = (
-        len(listing.files),
-        max(1, _BATCH_PIXELS // (shape[0] * shape[1])),
-        listing.notes,
-    )
-    for start in range(0, n, size := min(size, 1024)):
+    n, notes = len(listing.files), listing.notes
+    size = int(np.clip(_BATCH_PIXELS // (shape[0] * shape[1]), 1, 1024))
+    for start in range(0, n, size):
         files = listing.files[start : start + size]
         results = _in_threads(partial(_picture, shape, reading.thumbnails), files)
         faults += [str(result) for result in results if isinstance(result, ValueError)]
@@ -179,14 +181,12 @@ def _batches(
         progress("reading", start + len(files), n)
         if good and (reading.skip_unreadable or not faults):
             rows = start + np.array(good)
+            pixels, small, ids = zip(*(results[row] for row in good), strict=True)
+            groups, tested = (x if x is None else x[rows] for x in (listing.groups, listing.tested))
+            named = (np.stack(pixels), listing.names[rows], listing.labels[rows])
+            shown = np.array(small, object) if reading.thumbnails else None
             yield Items(
-                np.stack([results[row][0] for row in good]),
-                listing.names[rows],
-                listing.labels[rows],
-                {"kind": "images"},
-                notes,
-                [results[row][1] for row in good] if reading.thumbnails else None,
-                *(None if x is None else x[rows] for x in (listing.groups, listing.tested)),
+                *named, {"kind": "images"}, notes, shown, groups, tested, np.array(ids, object)
             )
             notes = []
     if faults and (not reading.skip_unreadable or len(faults) == n):
@@ -197,19 +197,21 @@ def _batches(
 
 
 def stream_images(
-    path: Path, layout: Layout, reading: Reading, progress: Progress
+    listing: Listing, layout: Layout, reading: Reading, progress: Progress
 ) -> Iterator[Items]:
     """Batches of images in a model's shape, so that memory does not grow with their number."""
-    reading = replace(reading, exclude=[*layout.get("exclude", ()), *reading.exclude])
-    listing = list_images(path, reading, fitting=False)
-    listing.notes.extend(_surveyed(listing)[1])
-    for batch in _batches(listing, layout["shape"][:2], reading, progress):
-        yield replace(batch, values=with_channels(batch.values, layout["shape"][2]), layout=layout)
+    (shapes, notes), (*shape, n_channels) = _surveyed(listing), layout["shape"]
+    listing.notes.extend(notes)
+    shape = shape if all(shape) else working_shape(shapes or [(1, 1)], None, reading.most_side)
+    for batch in _batches(listing, shape, reading, progress):
+        values = with_channels(batch.values, n_channels)
+        if "white" in layout:
+            values = values * np.float32(layout["white"] / 255)
+        yield replace(batch, values=values, layout=layout)
 
 
-def read_images(path: Path, reading: Reading, progress: Progress) -> Items:
+def read_images(listing: Listing, reading: Reading, progress: Progress) -> Items:
     """All the images, for `fit`, in a shape that suits them. If none has colour, they are grey."""
-    listing = list_images(path, reading, fitting=True)
     shapes, notes = _surveyed(listing)
     listing.notes.extend(notes)
 
@@ -219,7 +221,7 @@ def read_images(path: Path, reading: Reading, progress: Progress) -> Items:
         memory.require(n * size, memory.host_bytes(), f"Reading {n:,} images", "--image-size")
         return joined(list(_batches(listing, shape, reading, progress)))
 
-    items = read(listing, reading.side, reading)
+    items = read(listing, reading.image_size, reading)
     images, native = items.values, np.sqrt(np.median(shapes, axis=0).prod())
     if (images == images[..., :1]).all():
         images = images[..., :1].copy()
@@ -230,6 +232,6 @@ def read_images(path: Path, reading: Reading, progress: Progress) -> Items:
         larger = read(chosen, min(round(native), LARGER_SIDE), Reading(thumbnails=False))
         return with_channels(larger.values, images.shape[-1])
 
-    detailed = reading.side is None and native >= 1.5 * DEFAULT_SIDE
+    detailed = reading.image_size is None and native >= 1.5 * DEFAULT_SIDE
     layout = image_layout(images) | ({"exclude": list(reading.exclude)} if reading.exclude else {})
     return replace(items, values=images, layout=layout, enlarge=enlarge if detailed else None)

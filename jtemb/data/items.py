@@ -1,4 +1,4 @@
-"""The user's own data, once it is read, and the options for reading it."""
+"""The user's own data, once it is read."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -11,39 +11,26 @@ import pandas as pd
 
 NO_LABEL = ""
 DEFAULT_SIDE = 64
-_PER_ITEM = ("values", "names", "labels", "groups", "tested", "cells")
+_PER_ITEM = ("values", "names", "labels", "groups", "tested", "ids", "cells", "thumbnails")
 
 Layout = dict[str, Any]
 """How a model's data was read, so that later files are read alike. It is stored as JSON."""
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The command's flags for reading. `classes` are the model's, if there is one."""
-
-    label: str | None = None
-    ignore: Sequence[str] = ()
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet_name: str | None = None
-    group: str | None = None
-    side: int | None = None
-    labels: Path | None = None
-    exclude: Sequence[str] = ()
-    skip_unreadable: bool = False
-    thumbnails: bool = True
-    classes: Sequence[str] = ()
-    target: str = "classes"
-    most_side: int = DEFAULT_SIDE
-
-
 @dataclass(frozen=True, eq=False)
 class Items:
-    """(n, h, w, c) images, (n, p) rows or a DataFrame. Each item has a name and a label, both text.
+    """Labelled or unlabelled data, as `jtemb.read` gives it.
 
-    `tested` marks the items of a test folder beside a training one. `enlarge(names)` reads
-    images again at a larger size, and is given if their files hold far more detail. `cells` are
-    all of a table's columns, for showing.
+    Attributes:
+        values: (n, h, w, c) images, (n, p) rows or a DataFrame.
+        names: text: each image's path below its folder, or each row's number.
+        labels: "" where an item has none. A file's labels are text.
+        groups: the name of each item's group, or "". None if there are no groups.
+        ids: what an item is known by in any source: an image's bytes, or a row's identifier.
+        tested: marks the items of a test folder beside a training one.
+        cells: a table's columns, for showing.
+        source: the file or folder, or None for data in memory.
+        enlarge: reads the named images again at a larger size, if they hold far more detail.
     """
 
     values: Any
@@ -51,11 +38,13 @@ class Items:
     labels: np.ndarray
     layout: Layout
     notes: list[str] = field(default_factory=list)
-    thumbnails: list[bytes] | None = None
+    thumbnails: np.ndarray | None = None
     groups: np.ndarray | None = None
     tested: np.ndarray | None = None
-    enlarge: Callable[[np.ndarray], np.ndarray] | None = None
+    ids: np.ndarray | None = None
     cells: pd.DataFrame | None = None
+    source: Path | None = None
+    enlarge: Callable[[np.ndarray], np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -73,42 +62,43 @@ class Items:
         return self.layout.get("target") == "values"
 
     @property
-    def targets(self) -> np.ndarray:
-        """The labels or, if they are measured values, those numbers with NaN for none."""
-        return (
-            np.array([float(x or "nan") for x in self.labels]) if self.has_values else self.labels
-        )
+    def index(self) -> pd.Index:
+        """What a table of results calls the items."""
+        if all(map(str.isdecimal, self.names)):
+            return pd.Index(self.names.astype(int), name="row")
+        return pd.Index(self.names, name="file")
 
     def subset(self, marked: np.ndarray) -> Self:
         parts = {name: x[marked] for name in _PER_ITEM if (x := getattr(self, name)) is not None}
-        pictures = self.thumbnails and [self.thumbnails[row] for row in np.flatnonzero(marked)]
-        return replace(self, thumbnails=pictures, **parts)
+        return replace(self, **parts)
 
 
 def joined(batches: Sequence[Items]) -> Items:
     """Consecutive batches of one source as one."""
     if len(batches) == 1:
         return batches[0]
-    parts = {
+    parts: dict[str, Any] = {
         name: np.concatenate([getattr(batch, name) for batch in batches])
         for name in _PER_ITEM
         if getattr(batches[0], name) is not None
     }
-    return replace(
-        batches[0],
-        notes=[note for batch in batches for note in batch.notes],
-        thumbnails=[picture for batch in batches for picture in batch.thumbnails or ()] or None,
-        **parts,  # type: ignore[arg-type]
-    )
+    return replace(batches[0], notes=[note for x in batches for note in x.notes], **parts)
 
 
-def fingerprints(values: np.ndarray) -> np.ndarray:
-    """A number for each item's content, by which a model knows what it was trained on."""
-    digests = (
-        hashlib.blake2b(item.astype(np.float64).tobytes(), digest_size=8).digest()
-        for item in values
-    )
-    return np.frombuffer(b"".join(digests), "<u8")
+def digest(content: Any) -> str:
+    return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def label_text(label: object) -> str:
+    if pd.isna(label):
+        return NO_LABEL
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def label_texts(labels: Any) -> np.ndarray:
+    return texts(map(label_text, np.asarray(labels, object).tolist()))
 
 
 def texts(values: Any) -> np.ndarray:

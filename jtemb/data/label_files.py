@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from jtemb.data.items import Reading, some, texts
+from jtemb.data.items import some, texts
 from jtemb.data.labels import tidy_labels
 from jtemb.data.sheets import read_sheet, require_columns
+from jtemb.flags import Reading
 
 
 def _keys(name: str) -> list[str]:

@@ -14,7 +14,8 @@ from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
-from jtemb.data.items import Reading, some
+from jtemb.data.items import some
+from jtemb.flags import Reading
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 20_000
@@ -194,6 +195,6 @@ def read_sheet(
     return table, separator
 
 
-def require_columns(path: Path, table: pd.DataFrame, names: Sequence[str]) -> None:
+def require_columns(path: Path | str, table: pd.DataFrame, names: Sequence[str]) -> None:
     if missing := [name for name in names if name not in table]:
         raise ValueError(f"{path} has no column {missing[0]!r}. It has {some(table.columns, 12)}.")

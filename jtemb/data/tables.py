@@ -2,16 +2,19 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jtemb.data import cells
-from jtemb.data.arrays import label_text
-from jtemb.data.items import NO_LABEL, Items, Layout, Reading, group_numbers, some, texts
+from jtemb.data.identifiers import id_column
+from jtemb.data.items import NO_LABEL, Items, Layout, label_text, label_texts, texts
 from jtemb.data.labels import tidy_labels
 from jtemb.data.sheets import read_sheet, require_columns
+from jtemb.flags import Reading
 
 _SUMMARY = r"((grand|sub) ?)?(totals?|sums?|averages?|avg|means?|medians?|summe|gesamt)\W*"
 _LAST_ROWS = 5
@@ -73,7 +76,7 @@ def _numbers(path: Path, table: pd.DataFrame, mark: str | None, separator: str) 
     return pd.DataFrame(values.to_numpy()[codes], table.index, table.columns)
 
 
-def value_labels(path: Path, labels: pd.Series, mark: str | None, notes: list[str]) -> np.ndarray:
+def value_labels(path: Any, labels: pd.Series, mark: str | None, notes: list[str]) -> np.ndarray:
     """Labels that are measured values, each in the one spelling that `float` reads."""
     column = _without_units(labels.astype(str).to_frame("label"), notes)
     values = _numbers(path, column, mark, ",")["label"]
@@ -113,27 +116,69 @@ def _not_items(table: pd.DataFrame, numbers: pd.DataFrame, labels: pd.Series) ->
     return found
 
 
+def _roles(table: pd.DataFrame, layout: Layout | None, reading: Reading, source: Any) -> Layout:
+    """Which columns hold the label, the group and the id, and which are ignored."""
+    named = [reading.label, reading.group, reading.id, *reading.ignore, *reading.show]
+    require_columns(source, table, [name for name in named if name])
+    if layout:
+        return {**layout, **{x: name for x in ("label", "id") if (name := getattr(reading, x))}}
+    roles = {"label": reading.label, "group": reading.group, "ignore": list(reading.ignore)}
+    found = reading.id or id_column(table.drop(columns=list(filter(None, named))))
+    return {"kind": "table", **roles, "id": found, "id_given": bool(reading.id)}
+
+
+def _unused(roles: Layout) -> list[str]:
+    return [*filter(None, map(roles.get, ("label", "group", "id"))), *roles.get("ignore", ())]
+
+
+def _described(table: pd.DataFrame, roles: Layout, reading: Reading) -> dict[str, Any]:
+    """The rows' groups and ids, and the cells that may be shown."""
+    groups, ids = (
+        label_texts(table[x]) if (x := roles.get(role)) in table else None
+        for role in ("group", "id")
+    )
+    hidden = {roles["label"], *roles.get("ignore", ())} - set(reading.show)
+    shown = table.drop(columns=list(hidden), errors="ignore").reset_index(drop=True)
+    return {"groups": groups, "ids": ids, "cells": shown if reading.thumbnails else None}
+
+
+def frame_items(frame: pd.DataFrame, layout: Layout | None, reading: Reading) -> Items:
+    """A named index counts as a column. Rows are counted from 0."""
+    if layout and layout["kind"] != "table":
+        named = [reading.label] * bool(reading.label)
+        labels = frame[reading.label].to_numpy(object) if named else texts([NO_LABEL] * len(frame))
+        rows = frame.drop(columns=named)
+        return Items(rows, texts(range(len(frame))), labels, layout, cells=rows)
+    table = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    roles = _roles(table, layout, reading, "The DataFrame")
+    given = table[roles["label"]] if roles["label"] in table else [NO_LABEL] * len(table)
+    values = table if layout else table[sorted(table.columns.drop(_unused(roles)))]
+    names, labels = texts(range(len(table))), np.asarray(given, object)
+    return Items(values, names, labels, roles, **_described(table, roles, reading))
+
+
 def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
     """Columns are matched by name, and rows are counted from 1."""
     if reading.decimal not in (None, *cells.MARKS):
         raise ValueError(f"--decimal must be . or , but is {reading.decimal!r}.")
-    label, group, *ignored = (
-        name and unicodedata.normalize("NFC", name.strip())
-        for name in (reading.label, reading.group, *reading.ignore)
-    )
+
+    def spelled(name: str | None) -> Any:
+        return name and unicodedata.normalize("NFC", name.strip())
+
+    single = {x: spelled(getattr(reading, x)) for x in ("label", "group", "id")}
+    reading = replace(reading, **single, ignore=list(map(spelled, reading.ignore)))
     notes: list[str] = []
     columns = dict(layout["columns"]) if layout else {}
-    needed = [name for name in (label, group, *ignored, *columns) if name]
-    label = label or (layout and layout["label"]) or None
+    needed = [name for name in (*single.values(), *reading.ignore, *columns) if name]
+    label = reading.label or (layout or {}).get("label")
     table, separator = read_sheet(path, reading, needed, notes, optional=label)
-    if label is None:
-        raise ValueError(f"Name the column of labels with --label. {path} has {some(table, 12)}.")
     require_columns(path, table, needed)
+    roles = _roles(table, layout, reading, path)
     labels = table[label] if label in table else pd.Series(NO_LABEL, table.index, dtype=str)
 
     if layout is None:
         # An empty tuple stands for text, and None for numbers.
-        names = sorted(table.columns.drop(needed))
+        names = sorted(table.columns.drop(_unused(roles)))
         numeric = _number_columns(_without_units(table[names], []))
         columns = dict.fromkeys(names, ()) | dict.fromkeys(numeric)
     numeric = [name for name, kind in columns.items() if kind is None]
@@ -157,15 +202,12 @@ def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
             )
     if measured:
         labels = pd.Series(map(label_text, numbers.pop(label).tolist()), table.index, dtype=str)
-    shown = table.drop(columns=label, errors="ignore")
-    shown[numbers.columns] = numbers
     words = table[[name for name in columns if name not in numbers]].astype("category")
     return Items(
         pd.concat([numbers, words], axis=1)[list(columns)].reset_index(drop=True),
         texts(range(1, len(table) + 1)),
         texts(labels) if measured else tidy_labels(labels, reading.classes, notes),
-        layout or {"kind": "table", "label": label, "columns": columns},
+        roles | {"columns": columns},
         notes,
-        groups=group_numbers(table[group].to_numpy(object)) if group else None,
-        cells=shown.reset_index(drop=True) if reading.thumbnails else None,
+        **_described(table.assign(**numbers), roles, reading),
     )

@@ -15,7 +15,6 @@ from jtemb.core.numerics import working_dtype
 from jtemb.core.train import plan_epoch
 from jtemb.run import devices, memory
 from jtemb.run.rows import Rows
-from jtemb.run.splits import held_out_mask
 
 # A CPU's copy of the rows would only double their memory, and its epochs are long to wait for.
 _MOST_BYTES_ON_CPU = 2**28
@@ -40,24 +39,6 @@ class Labeled:
     def subset(self, positions: np.ndarray) -> "Labeled":
         labels = jax.tree.map(lambda leaf: np.asarray(leaf)[positions], self.labels)
         return Labeled(self.rows.subset(positions), labels)
-
-
-def hold_out(
-    rng: np.random.Generator, data: Labeled, fraction: float, groups: np.ndarray | None = None
-) -> tuple[Labeled, Labeled]:
-    """The rows to train on, and the held-out ones. Classes and label vectors are stratified."""
-    strata = data.labels if isinstance(data.labels, np.ndarray) else np.zeros(len(data))
-    held = held_out_mask(rng, strata, fraction, groups=groups)
-    return parted(data, held, f"validation_fraction={fraction}")
-
-
-def parted(data: Labeled, held: np.ndarray, asked: str) -> tuple[Labeled, Labeled]:
-    if min(held.sum(), (~held).sum()) < 2:
-        raise ValueError(
-            f"{asked} holds out {held.sum()} of {len(data)} labelled rows; "
-            "it takes two on each side to make a pair."
-        )
-    return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
 
 
 def is_used_in_place(rows: Rows) -> bool:

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,13 +17,15 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
+def _replacing(target: Path, mode: int | None) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("x+b") as stream:
             if target.exists():
                 shutil.copymode(target, partial)
+            elif mode is not None:
+                partial.chmod(mode)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
@@ -33,14 +35,15 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], mode: int | None = None) -> Iterator[BinaryIO]:
     """Yield a stream whose content replaces `path` only once all of it is on the disk.
 
-    A link and a file's permissions stay. A pipe or a device is written through, at the end.
+    A link and a file's permissions stay, and a new file gets `mode`. A pipe or a device is written
+    through, at the end.
     """
     try:
         if not is_stream(Path(path)):
-            with _replacing(Path(os.path.realpath(path))) as stream:
+            with _replacing(Path(os.path.realpath(path)), mode) as stream:
                 yield stream
             return
         whole = io.BytesIO()
@@ -49,6 +52,24 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             stream.write(whole.getbuffer())
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+def version_of(path: str | os.PathLike[str]) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    status = Path(path).stat() if Path(path).is_file() else None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()
+
+
+@contextmanager
+def one_writer(path: Path) -> Iterator[None]:
+    """Lock the file's folder, where the system can. The file's own lock would be replaced too."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def cache_folder() -> Path:

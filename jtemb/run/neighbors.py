@@ -1,6 +1,5 @@
 """Exact k-NN for any number of rows, with the stored ones divided among the devices."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -14,7 +13,6 @@ from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
 from jtemb.run import devices, memory
 from jtemb.run.rows import Rows
 
-PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
 _QUERIES_AT_ONCE = 512
 # A search within both limits takes the host less time than compiling for its shape would.
 _HOST_PAIRS, _HOST_PRODUCTS = 2**18, 2**25
@@ -80,52 +78,3 @@ def nearest_others(
     numbers = numbers if among is None else among[numbers]
     others = np.argsort(numbers == which[:, None], axis=1, kind="stable")[:, :k]
     return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)
-
-
-def vote(neighbor_labels: np.ndarray, n_classes: int) -> np.ndarray:
-    """Each class's share of the (n, k) neighbours, which come nearest first.
-
-    Among classes tied for the most votes, the one with the nearest neighbour gains a millionth
-    of a vote, so the winner is the argmax and does not depend on the classes' names.
-    """
-    rows = np.arange(len(neighbor_labels))
-    votes = np.zeros((len(rows), n_classes))
-    np.add.at(votes, (rows[:, None], neighbor_labels), 1)
-    leading = votes == votes.max(axis=1, keepdims=True)
-    nearest_leader = np.take_along_axis(leading, neighbor_labels, axis=1).argmax(axis=1)
-    votes[rows, neighbor_labels[rows, nearest_leader]] += 1e-6 * (leading.sum(axis=1) > 1)
-    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
-
-
-def score_neighbors(
-    neighbor_labels: np.ndarray, labels: np.ndarray, ks: Sequence[int]
-) -> dict[int, float]:
-    """The accuracy of the vote of the first k neighbours, for each k."""
-    n_classes = int(neighbor_labels.max()) + 1
-    return {
-        k: float(np.mean(vote(neighbor_labels[:, :k], n_classes).argmax(axis=1) == labels))
-        for k in ks
-    }
-
-
-def knn_accuracies(
-    queries: np.ndarray,
-    query_labels: np.ndarray,
-    stored: np.ndarray,
-    stored_labels: np.ndarray,
-    ks: Sequence[int] = PAPER_KS,
-) -> dict[int, float]:
-    """The k-NN accuracy for each k, from one search. Labels are integers from 0."""
-    _, numbers = nearest_neighbors(queries, stored, max(ks))
-    return score_neighbors(stored_labels[numbers], query_labels, ks)
-
-
-def fillable_ks(labels: np.ndarray) -> list[int]:
-    """The paper's values of k that the smallest class can fill, with one row to spare in all."""
-    smallest = np.unique(labels, return_counts=True)[1].min()
-    return [k for k in PAPER_KS if k == 1 or k <= min(smallest, len(labels) - 1)]
-
-
-def best_k(accuracies: dict[int, float]) -> int:
-    """The most accurate k. Trained points are collapsed, so many tie, and the largest wins."""
-    return max(accuracies, key=lambda k: (accuracies[k], k))

@@ -1,6 +1,6 @@
 """Schedules: which solver visits the rows, in what minibatches, and for how long."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -82,21 +82,7 @@ class Schedule:
         return self.solver
 
 
-ADAM_SCHEDULE = Schedule("adam", batch_size=250, max_epochs=40)
-SLIDES_SCHEDULE = Schedule("cg", batch_size=5000, n_iterations=3, max_epochs=30)
-
-
-def adam_schedule(n_rows: int, epochs: int = ADAM_SCHEDULE.max_epochs) -> Schedule:
-    """A small table has few steps an epoch, so it gets more epochs."""
-    enough = ceil_div(_FEWEST_ADAM_STEPS, ceil_div(n_rows, ADAM_SCHEDULE.batch_size))
-    return replace(ADAM_SCHEDULE, max_epochs=max(epochs, enough))
-
-
-def muon_schedule(
-    n_rows: int, epochs: int | None = None, batch_size: int | None = None
-) -> Schedule:
-    """Fewer images get more epochs of smaller minibatches, and more steps get a lower rate."""
-    epochs = epochs or int(np.clip(round(9 * (50_000 / n_rows) ** 0.65), 3, 100))
-    batch_size = batch_size or (512 if n_rows > 10_000 else 128)
-    rate = min(0.03, 0.6 / (epochs * ceil_div(n_rows, batch_size)) ** 0.5)
-    return Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate)
+def adam_schedule(n_rows: int, epochs: int = 40) -> Schedule:
+    """Minibatches of 250. A small table has few steps an epoch, so it gets more epochs."""
+    enough = ceil_div(_FEWEST_ADAM_STEPS, ceil_div(n_rows, 250))
+    return Schedule("adam", batch_size=250, max_epochs=max(epochs, enough))

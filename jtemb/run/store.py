@@ -46,6 +46,9 @@ def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
         if isinstance(value, dict):
             return {"dict": {key: pack(item) for key, item in value.items()}}
         if isinstance(value, np.ndarray | jax.Array):
+            if value.dtype == object and isinstance(next(iter(value.ravel()), None), bytes):
+                whole = np.frombuffer(b"".join(value), np.uint8)
+                return {"bytes": pack([whole, np.cumsum([len(x) for x in value])])}
             if value.dtype == object:
                 return {"objects": pack(value.tolist())}
             arrays[name := f"array_{len(arrays)}"] = devices.to_host(value)
@@ -57,6 +60,10 @@ def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
         return {kind: {"class": name, **{key: pack(part) for key, part in parts.items()}}}
 
     return pack(value)
+
+
+def cut_bytes(whole: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    return np.array([part.tobytes() for part in np.split(whole, ends[:-1])], object)
 
 
 def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
@@ -72,6 +79,8 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
             return arrays[content]
         case "tuple":
             return tuple(unpack(content, arrays, build))
+        case "bytes":
+            return cut_bytes(*unpack(content, arrays, build))
         case "objects":
             return np.array(unpack(content, arrays, build), dtype=object)
     parts = {key: unpack(item, arrays, build) for key, item in content.items()}
@@ -87,6 +96,7 @@ def write(
     value: Any,
     header: Mapping[str, Any] = {},
     describe: Describe = _describe_record,
+    mode: int | None = None,
 ) -> None:
     """Write arrays in containers, named tuples and dataclasses, whole or not at all.
 
@@ -96,7 +106,7 @@ def write(
     packed = _pack(value, arrays, describe)
     manifest = json.dumps({**header, "checksum": _checksum(packed), "model": packed})
     if jax.process_index() == 0:
-        with atomic_write(path) as stream:
+        with atomic_write(path, mode) as stream:
             np.savez(stream, **arrays)
             with zipfile.ZipFile(stream, "a") as archive:
                 archive.writestr(_MANIFEST, manifest)

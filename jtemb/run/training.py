@@ -1,13 +1,15 @@
 """The loop over the core's epochs, with its history, progress and stopping."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Generator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from jtemb.core import pairs
+from jtemb.core import hardware, pairs
 from jtemb.core import train as core
 from jtemb.core.batches import Batch, Shuffle
 from jtemb.core.loss import Params
@@ -17,12 +19,13 @@ from jtemb.core.solvers.searching import Searching
 from jtemb.run import devices, memory
 from jtemb.run.batches import Feed, Labeled, is_used_in_place
 from jtemb.run.callbacks import Hooks
+from jtemb.run.keys import split_key
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import SMALL_TABLE, Schedule
-from jtemb.run.splits import split_key
 
 _CONVERGED = 1e-5
 _NEWEST_SHARE = 0.4
+Result = TypeVar("Result")
 _TO_LOWER = "batch_size, n_components or the number of features"
 
 
@@ -63,17 +66,20 @@ class Trained(NamedTuple):
     stop_reason: str
 
 
+Fit = Generator[tuple[Any, ...], Any, Result]
+"""A fit that yields the arguments of each `run_epoch`, and is sent what that gives."""
+
 _init = devices.jit_on_mesh(core.init)
 
 
-@devices.jit_on_mesh
-def run_epoch(
-    key: Array, number: Array, method: core.Method, state: core.State, data: Batch
-) -> Any:
+def _epoch(key: Array, number: Array, method: core.Method, state: core.State, data: Batch) -> Any:
     """Keys arrive as plain numbers, which several hosts can share."""
     key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
     state, reports = core.epoch(key, method, state, data)
     return state, reports, state.params.alpha
+
+
+run_epoch, run_epochs = devices.jit_on_mesh(_epoch), devices.jit_on_mesh(jax.vmap(_epoch))
 
 
 @devices.jit_on_mesh
@@ -143,8 +149,7 @@ def _averaged(state: TrainState) -> Any:
     return jax.tree.map(lambda old, new: old + share * (new - old), old, new)
 
 
-@memory.refusing("Training", _TO_LOWER)
-def train(
+def training(
     key: Array,
     method: core.Method,
     data: Labeled,
@@ -156,7 +161,7 @@ def train(
     hooks: Hooks = Hooks(),
     stage: str = "embedding",
     **start: Any,
-) -> Trained:
+) -> Fit[Trained]:
     """Train from `core.init`, which takes `examples` of the rows and `start`.
 
     Rows that fit the devices go there once, and an epoch is one call. Others are read a minibatch
@@ -178,7 +183,7 @@ def train(
     )
     state = hooks.resume(TrainState(fresh, fresh.params, 0, history, average))
     key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
-    sampler, should_stop = method.sampler, hooks.should_stop or (lambda: False)
+    sampler = method.sampler
     feed = Feed(sampler, data, others, stepwise=hooks.should_stop is not None)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
@@ -194,13 +199,13 @@ def train(
         number, reports = devices.copy_to_all(len(state.history)), []
         for step in [None] if feed.resident else feed.minibatches(key, number):
             if step is None:
-                latest, *result = run_epoch(key, number, method, latest, feed.data, quick=small)
+                latest, *result = yield small, key, number, method, latest, feed.data
             else:
                 latest, *result = run_step(step[0], method, latest, step[1])
             outcome, alpha = devices.to_host(result)
             reports.append(outcome)
             report(sampler.n_batches if step is None else len(reports))
-            if interrupted := should_stop():
+            if interrupted := hooks.stopped():
                 break
         score = validate(latest.params) if validate else np.nan
         state = _after_epoch(state._replace(latest=latest), reports, float(alpha), score)
@@ -218,3 +223,36 @@ def train(
     noisy = stop_reason == "converged" and not same_problem
     weights = devices.to_host(state.average if noisy else state.best.weights)
     return Trained(weights, epochs[best - 1].alpha, epochs, best, stop_reason)
+
+
+@memory.refusing("Training", _TO_LOWER)
+def finish(*fits: Fit[Result]) -> list[Result]:
+    """Run the fits to their ends. Those of one shape take each epoch as one vmapped program."""
+    results: dict[int, Result] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
+    while answers:
+        alike: dict[Any, dict[int, Any]] = {}
+        for number, answer in answers.items():
+            try:
+                quick, *asked = fits[number].send(answer)
+            except StopIteration as end:
+                results[number] = end.value
+                continue
+            leaves, structure = jax.tree.flatten(asked)
+            alike.setdefault((quick, structure, *map(np.shape, leaves)), {})[number] = asked
+        answers = {}
+        for (quick, *_), calls in alike.items():
+            if len(calls) == 1:
+                answers |= {n: run_epoch(*asked, quick=quick) for n, asked in calls.items()}
+                continue
+            ends = run_epochs(*jax.tree.map(lambda *x: jax.numpy.stack(x), *calls.values()))
+            answers |= {n: jax.tree.map(itemgetter(at), ends) for at, n in enumerate(calls)}
+    return [results[number] for number in range(len(fits))]
+
+
+def n_at_once(shape: Sequence[int]) -> int:
+    """How many fits to data of this shape to `finish` together. On a CPU, vmap gains nothing."""
+    if hardware.on_cpu() or devices.row_mesh().size > 1:
+        return 1
+    numbers = 3 * math.prod(shape) + pairs.working_numbers(shape[0], None)
+    return max(1, memory.device_bytes() // (2 * working_dtype().itemsize * numbers))

@@ -3,8 +3,9 @@ import pytest
 from PIL import Image
 
 from jtemb.data import images
-from jtemb.data.items import Reading
-from jtemb.data.own import read_batches, read_items
+from jtemb.data.own import read_batches
+from jtemb.flags import Reading
+from tests.reading import read_items
 
 GREY = np.add.outer(np.arange(12) * 10, np.arange(20) * 6).astype(np.uint8)
 
@@ -127,4 +128,4 @@ def test_a_models_images_come_in_batches_and_large_ones_can_be_read_again(tmp_pa
     np.testing.assert_array_equal(np.concatenate([x.values for x in batches]), items.values)
     larger = items.enlarge(items.names[[3, 1]])
     assert larger.shape == (2, 128, 128, 1) and larger[:, 0, 0, 0].tolist() == [3, 1]
-    assert read_items(tmp_path, side=64).enlarge is None
+    assert read_items(tmp_path, image_size=64).enlarge is None

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jtemb.data import sheets
-from jtemb.data.own import read_items
+from tests.reading import read_items
 
 CLEAN = "height,width,kind\n1.5,2000,oak\n2.25,-3,chêne\n4,1e2,\n"
 VALUES = [[1.5, 2000], [2.25, -3], [4, 100]]

@@ -6,11 +6,12 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from jtemb import TEmbedding, classify, core, features
+from jtemb.classify import hamming
 from jtemb.core import hardware
 from jtemb.core.patches.layer import Layer, paper_layer
 from jtemb.core.patches.whitening import Whitening
 from jtemb.core.svm import Planes, descend_svm
-from jtemb.run import batches, hamming, memory, neighbors, patches, training
+from jtemb.run import batches, memory, neighbors, patches, training
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import aligned_empty
 from tests import plain

@@ -4,23 +4,29 @@ import jax
 import numpy as np
 import pytest
 
-from jtemb import embedding
+from jtemb import TEmbedding, core, embedding
 from jtemb.core.directions import fit_preconditioner
-from jtemb.core.loss import PairLoss
+from jtemb.data.splits import held_out_mask
+from jtemb.embedding.planning import fitting
+from jtemb.embedding.recipes import Recipe, pooled
+from jtemb.embedding.variables import Span
 from jtemb.objectives import cmm, mcml
+from jtemb.run import training
 from jtemb.run.batches import Feed, Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import with_checkpoint
-from jtemb.run.linear import LinearSettings, fit_linear, pooled
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.schedules import Schedule
-from jtemb.run.splits import held_out_mask
-from jtemb.run.variables import Span
 from tests import plain
 from tests.counting import compilations
 
 KEY = jax.random.key(0)
-THREE_BATCHES = LinearSettings(2, schedule=Schedule(batch_size=128, max_epochs=4))
+THREE_BATCHES = Recipe(schedule=Schedule(batch_size=128, max_epochs=4))
+
+
+def fit_linear(key, data, recipe, **watched):
+    fit = fitting(key, core.linear(2), core.PairLoss(), recipe, data, **watched)
+    return training.finish(fit)[0][0]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +83,7 @@ def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
     [(cmm, (50, 160), False), (cmm, (500, 160), True), (mcml, (50, 160), True)],
 )
 def test_pooled_cmm_is_not_preconditioned_where_it_could_memorise(objective, shape, expected):
-    assert pooled(LinearSettings(loss=PairLoss(objective)), shape).precondition is expected
+    assert pooled(*shape, objective).precondition is expected
 
 
 def test_minibatches_with_no_equal_labels_do_not_stop_training(data):
@@ -158,3 +164,20 @@ def test_the_held_out_part_is_stratified_and_spares_singletons():
         assert np.bincount(labels, held).tolist() == [10, 5, 1, 0, 0]
         rest = held_out_mask(np.random.default_rng(seed), labels, 0.92, keep=2)
         assert np.bincount(labels, ~rest).tolist() == [4, 2, 2, 1, 1]
+
+
+def test_fits_of_one_shape_are_vmapped_to_the_same_ends(blobs, monkeypatch):
+    x, y, together, run_epochs = *blobs, [], training.run_epochs
+    monkeypatch.setattr(
+        training, "run_epochs", lambda *a: together.append(len(a[0])) or run_epochs(*a)
+    )
+    parts = [np.arange(120) % 5 != fold for fold in range(3)]
+    models = [TEmbedding(2, solver="adam", max_epochs=4 + n, random_state=0) for n in range(3)]
+    alone = [
+        model.fit(x[part], y[part]).components_ for model, part in zip(models, parts, strict=True)
+    ]
+    training.finish(
+        *(m.fitting(x[p], y[p], None, None, Hooks()) for m, p in zip(models, parts, strict=True))
+    )
+    assert together == [3, 3, 3, 3, 2]
+    np.testing.assert_allclose([model.components_ for model in models], alone, atol=1e-6)

@@ -1,1 +1,0 @@
-"""What the `jtemb` command does: choosing settings, fitting, reporting and drawing."""

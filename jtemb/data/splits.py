@@ -1,0 +1,52 @@
+"""The one stratified split, and the folds made of it.
+
+scikit-learn's splitters refuse classes smaller than the number of folds, which few-shot data has.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+N_FOLDS = 5
+
+
+def held_out_mask(
+    rng: np.random.Generator,
+    labels: np.ndarray,
+    fraction: float,
+    *,
+    keep: int = 1,
+    groups: np.ndarray | None = None,
+) -> np.ndarray:
+    """Mark a stratified `fraction` of the rows. Each class has `keep` rows unmarked, or all.
+
+    With `groups`, whole groups are marked, and each counts as one row of its commonest class.
+    """
+    classes = np.unique(labels, axis=0 if labels.ndim > 1 else None, return_inverse=True)[1].ravel()
+    if groups is not None:
+        members = np.unique(groups, return_inverse=True)[1]
+        commonest = sparse.csr_array((np.ones(len(labels)), (members, classes))).argmax(axis=1)
+        return np.asarray(held_out_mask(rng, np.ravel(commonest), fraction, keep=keep)[members])
+    order = np.lexsort((rng.permutation(len(labels)), classes))
+    marks = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + rng.random()))
+    sizes, ranked = np.bincount(classes), classes[order]
+    counts = np.minimum(np.bincount(ranked, marks), sizes - keep)
+    held = np.zeros(len(labels), bool)
+    held[order] = np.arange(len(labels)) - (sizes.cumsum() - sizes)[ranked] < counts[ranked]
+    return held
+
+
+def deal_folds(
+    rng: np.random.Generator, strata: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's fold, from 0. Strata are shared out, and no group is parted.
+
+    Rows whose stratum is NaN get -1. The strata's and groups' names change nothing.
+    """
+    strata, folds = pd.factorize(strata)[0], np.full(len(strata), -1)
+    for fold in range(N_FOLDS):
+        if len(rest := np.flatnonzero((folds < 0) & (strata >= 0))):
+            within = None if groups is None else pd.factorize(groups[rest])[0]
+            held = held_out_mask(rng, strata[rest], 1 / (N_FOLDS - fold), keep=0, groups=within)
+            folds[rest[held]] = fold
+    return folds

@@ -1,0 +1,63 @@
+"""What `TEmbedding`'s arguments ask for, and which of them cannot go together."""
+
+from typing import Any
+
+import numpy as np
+
+from jtemb import core
+from jtemb.core.checks import check_choice, check_count, check_number
+from jtemb.core.hardware import PRECISIONS
+from jtemb.core.objectives import NAMED_OBJECTIVES
+from jtemb.data.inputs import is_auto
+
+_TERMS = ("tsne_weight", "autoencoder_weight", "centre_weight")
+
+
+def is_deep(model: Any) -> bool:
+    return not model.map.is_linear if model.map else len(model.hidden_layers) > 0
+
+
+def built_in_name(model: Any) -> str | None:
+    """None for a user's own map."""
+    if model.map is None:
+        return "mlp" if len(model.hidden_layers) else "linear"
+    return model.map.made_by[0] if model.map.made_by else None
+
+
+def objective_of(model: Any) -> Any:
+    """MCML on values finds one straight trend. NCA follows a curved one too."""
+    if model.target == "values" and model.objective in ("mcml", "auto"):
+        return core.nca
+    return model.objective if callable(model.objective) else NAMED_OBJECTIVES.get(model.objective)
+
+
+def check_arguments(model: Any) -> None:
+    if not callable(model.objective):
+        check_choice("objective", model.objective, (*NAMED_OBJECTIVES, "pca", "auto"))
+    for name in ("n_components", "max_epochs", "batch_size", "pretrain_epochs"):
+        if not is_auto(count := getattr(model, name)):
+            check_count(name, count, minimum=1 + (name == "batch_size"))
+    for name in ("alpha", "perplexity", "beta", *_TERMS):
+        if not is_auto(value := getattr(model, name)) and (name, value) != ("beta", "scaled"):
+            check_number(name, value, positive=name in ("alpha", "perplexity"))
+    check_number("dropout", model.dropout, positive=False, below=1)
+    check_number("validation_fraction", model.validation_fraction or 0, positive=False, below=1)
+    check_choice("target", model.target, ("classes", "values"))
+    check_choice("standardize", model.standardize, ("auto", True, False, "together"))
+    check_choice("pretrain", model.pretrain, ("auto", True, False))
+    check_choice("schedule", model.schedule, ("paper", "pooled"))
+    check_choice("precision", model.precision, PRECISIONS)
+    if np.ndim(model.hidden_layers) != 1:
+        raise ValueError(f"hidden_layers must be a tuple of widths, got {model.hidden_layers!r}.")
+    if model.map is not None and not isinstance(model.map, core.Map):
+        raise ValueError(f"map must be a jtemb.core.Map(init, apply), got {model.map!r}.")
+    if model.map and (len(model.hidden_layers) or model.pretrain is True):
+        raise ValueError("hidden_layers and pretrain are for the built-in network, not a map.")
+    linear = built_in_name(model) == "linear"
+    if model.objective == "pca" and not linear:
+        raise ValueError("objective='pca' is for the linear map.")
+    if model.schedule != "paper" and not (linear and model.solver in ("auto", "lbfgs", "cg")):
+        raise ValueError(f"schedule={model.schedule!r} is for the linear map, with L-BFGS or CG.")
+    for name in _TERMS:
+        if not (is_deep(model) or is_auto(weight := getattr(model, name)) or not weight):
+            raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")

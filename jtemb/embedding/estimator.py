@@ -1,0 +1,321 @@
+"""`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.preprocessing import normalize
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jtemb import core
+from jtemb.core.numerics import working_dtype
+from jtemb.core.objectives import Objective
+from jtemb.data.inputs import LAZY, is_auto, make_key, read_groups, read_marks
+from jtemb.data.named import with_channel_axis
+from jtemb.data.own import values_and_layout, values_of
+from jtemb.data.splits import deal_folds
+from jtemb.embedding.arguments import built_in_name, check_arguments, is_deep, objective_of
+from jtemb.embedding.planning import fitting
+from jtemb.embedding.recipes import Recipe, map_of, recipe_of, starts_from_pca
+from jtemb.embedding.selection import choose, objectives_to_try
+from jtemb.embedding.training_data import parted, read_targets, scaled, tame_rows, value_target
+from jtemb.features.axes import principal_axes
+from jtemb.features.pixels import check_scale, pixel_range
+from jtemb.features.tables import TableFeatures, is_untidy
+from jtemb.run.batches import Labeled
+from jtemb.run.callbacks import Hooks
+from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
+from jtemb.run.console import progress_bars
+from jtemb.run.keys import host_generator
+from jtemb.run.rows import Rows
+from jtemb.run.training import Fit, embed, finish
+
+_OF_READING = ("layout_", "n_features_in_")
+
+
+@dataclass(eq=False, repr=False)
+class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Learn a map under which rows with equal labels are near each other.
+
+    `docs/api.md` gives what each "auto" becomes.
+
+    Args:
+        n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
+        objective: "mcml", "cmm", "nca", "supcon", or a function like those in `jtemb.objectives`.
+            "auto" tries MCML, NCA and PCA on a validation part. "pca" ignores the labels.
+        kernel: "t" or "gaussian".
+        alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
+        learn_alpha: whether alpha is trained too.
+        hidden_layers: the widths of the deep map's layers. Empty is the linear map.
+        unlabeled: rows with this label have none; they serve standardising and, in the deep
+            map, pretraining and the t-SNE and autoencoder terms.
+        normalization: "joint" or "row". None is the objective's own default.
+        beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
+            which suits `LayeredFeatures`.
+        solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser.
+        pretrain: whether the deep map starts from RBMs.
+        standardize: whether to scale each column to unit variance. "together" divides them all by
+            one number, to a mean variance of 1.
+        batch_size: the most rows in a minibatch.
+        max_epochs: the most epochs.
+        validation_fraction: the share of rows held out to stop early. None uses every row.
+        schedule: "paper", or for the linear map the quicker "pooled".
+        tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows.
+        perplexity: the t-SNE term's effective number of neighbours.
+        checkpoint_dir: a folder in which a killed fit finds its last epoch. It keeps each RBM too,
+            so that fits with the same rows and seed share them.
+        map: a `jtemb.core.Map`, in place of `hidden_layers`. X may be images.
+        learning_rate: Adam's or Muon's, before its decay.
+        n_iterations: of L-BFGS or CG, on each minibatch.
+        precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
+        centre_weight: the weight of the deep map's term for learned class centres.
+        target: "classes", or "values" if `y` holds a measured number for each row. Values are
+            trained by NCA, unless `objective` is "cmm" or a function such as `core.mcml`.
+        stop_on: what early stopping watches on the held-out rows: "objective" or "accuracy".
+        patience: how many epochs without a better score there end the fit.
+        dropout: the share of the inputs that the deep map drops, under Adam or Muon.
+        pretrain_epochs: the epochs of each RBM.
+        verbose: whether long work shows a progress bar.
+        random_state: fixes the start and the shuffles.
+
+    Attributes:
+        alpha_: the final alpha, or None for the Gaussian kernel.
+        objective_: what "auto" chose.
+        table_: the `TableFeatures` of a DataFrame with missing values or text.
+        recipe_, method_: the name of the recipe behind each "auto", and the `core.Method` that ran.
+        history_: a dict for each epoch.
+        stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
+        mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.
+        map_, params_: `transform(X) = map_.apply(params_, (X - mean_) / scale_)`.
+    """
+
+    n_components: int | str = "auto"
+    _: KW_ONLY
+    objective: str | Objective = "mcml"
+    kernel: str = "t"
+    alpha: float | str = "auto"
+    learn_alpha: bool = True
+    hidden_layers: tuple[int, ...] = ()
+    unlabeled: Any = None
+    normalization: str | None = None
+    beta: float | str = "auto"
+    solver: Any = "auto"
+    pretrain: bool | str = "auto"
+    standardize: bool | str = "auto"
+    batch_size: int | str = "auto"
+    max_epochs: int | str = "auto"
+    validation_fraction: float | None = None
+    schedule: str = "paper"
+    tsne_weight: float | str = "auto"
+    autoencoder_weight: float | str = "auto"
+    perplexity: float = 10
+    checkpoint_dir: str | None = None
+    map: core.Map | None = None
+    learning_rate: float | str = "auto"
+    n_iterations: int | str = "auto"
+    precision: str = "highest"
+    centre_weight: float | str = "auto"
+    stop_on: str = "objective"
+    patience: int = 10
+    dropout: float = 0.2
+    pretrain_epochs: int = 50
+    target: str = "classes"
+    verbose: bool = True
+    random_state: Any = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        validation: Any = None,
+        hooks: Hooks | None = None,
+    ) -> Self:
+        """`y` holds a label for each row, label vectors for CMM, or is a `jtemb.core.Target`.
+
+        The deep map with no labels at all is parametric t-SNE. Rows of one of the `groups` stay on
+        one side of every split. `validation` marks the rows to stop early on, in place of
+        `validation_fraction`. `hooks` takes the place of the progress bars, and may stop the fit.
+        """
+        with progress_bars(self.verbose) as progress:
+            return finish(self.fitting(X, y, groups, validation, hooks or Hooks(progress)))[0]
+
+    def fitting(self, X: Any, y: Any, groups: Any, validation: Any, hooks: Hooks) -> Fit[Self]:
+        """`fit` an epoch at a time, so that several fits can run as one program."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        check_arguments(self)
+        X, self.layout_ = values_and_layout(X)
+        if is_untidy(X):
+            self.table_ = TableFeatures().fit(X)
+            validate_data(self, X, skip_check_array=True)
+            source, self.layout_ = self.table_.transform(X), self.layout_ | self.table_.layout_
+        else:
+            source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+        n, key = source.shape[0], make_key(self.random_state)
+        if built_in_name(self) == "conv":
+            self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
+        groups, marked = read_groups(groups, n), read_marks(validation, n)
+        if self.target == "values":
+            labelled, labels = value_target(y, n, self.unlabeled)
+        else:
+            optional = is_deep(self) or self.objective == "pca"
+            vectors = self.objective not in ("mcml", "nca")
+            labelled, labels = read_targets(
+                y, n, self.unlabeled, optional=optional, vectors_allowed=vectors
+            )
+        everything, model = Labeled(Rows.of(source).subset(labelled), labels), self
+        if is_auto(self.objective) and self.target != "values":
+            self.picked_ = self._choose(key, everything, groups, hooks)
+            model = self.as_picked()
+        self.objective_ = model.objective if isinstance(model.objective, str) else None
+
+        tame = tame_rows(Rows.of(source), labelled, labels)
+        kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
+        standardize = model.standardize
+        if is_auto(standardize) and starts_from_pca(model, len(labelled)):
+            # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
+            standardize = not rows.in_unit_range()
+        rows = scaled(rows, standardize, deep=is_deep(self), own_map=bool(self.map))
+        self.mean_, self.scale_ = np.asarray(rows.mean), np.asarray(rows.scale)
+        self.item_shape_ = rows.image_shape or (rows.width,)
+        if model.objective == "pca":
+            return self._keep_axes(key, rows)
+        everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
+        data, held = parted(key, everything, marked, self.validation_fraction, groups)
+        recipe = recipe_of(model, rows, data, len(kept), held is not None)
+        self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
+        loss = core.PairLoss(
+            objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha)
+        )
+        if self.checkpoint_dir is not None:
+            checkpoint = self._checkpoint(key, everything, rows, loss, recipe, data.rows.index)
+            hooks = with_checkpoint(hooks, checkpoint)
+        end, self.method_ = yield from fitting(
+            key,
+            self._map_to_apply(),
+            loss,
+            recipe,
+            data,
+            rows=rows,
+            alpha=None if is_auto(self.alpha) else float(self.alpha),
+            validation=held,
+            hooks=hooks,
+            folder=self.checkpoint_dir,
+        )
+        if self.checkpoint_dir is not None and jax.process_index() == 0:
+            checkpoint.unlink(missing_ok=True)
+        self.weights_, self.alpha_ = (
+            jax.tree.leaves(end.weights),
+            end.alpha if self.kernel == "t" else None,
+        )
+        self.n_components_ = jax.eval_shape(self.map_.apply, end.weights, rows.examples()).shape[1]
+        self.history_ = [epoch._asdict() for epoch in end.history]
+        self.best_epoch_, self.stop_reason_ = end.best_epoch, end.stop_reason
+        return self
+
+    def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
+        if not data.has_classes or len(data) == 0:
+            return {"objective": "cmm"}
+        source, classes = data.rows.source, np.full(data.rows.source.shape[0], np.nan)
+        classes[data.rows.index] = data.labels
+        folds = deal_folds(host_generator(key), classes, groups)
+        X = source.reshape(-1, *data.rows.image_shape) if data.rows.image_shape else source
+        targets = np.nan_to_num(classes, nan=-1).astype(int)
+        return choose(self, objectives_to_try(self), X, targets, folds, hooks).overall
+
+    def as_picked(self) -> Self:
+        """An unfitted copy, with what `objective="auto"` chose."""
+        copy: Self = clone(self).set_params(**getattr(self, "picked_", {}))
+        return copy
+
+    def adopt(self, other: Self) -> Self:
+        """Take the map that `other` learned from this one's `numbers`, and read as before."""
+        learned = {name: x for name, x in vars(other).items() if name.endswith("_")}
+        self.__dict__ |= {name: x for name, x in learned.items() if name not in _OF_READING}
+        return self
+
+    def _keep_axes(self, key: jax.Array, rows: Rows) -> Self:
+        """PCA. Dimensions past the rows' own are zero."""
+        self.map_, self.recipe_ = map_of(self, Recipe(), rows), "pca"
+        self.n_components_ = jax.eval_shape(self.map_.init, key, rows.examples()).shape[0]
+        axes = principal_axes(key, rows, self.n_components_)[0]
+        self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
+        self.alpha_, self.history_, self.best_epoch_, self.stop_reason_ = None, [], 0, "converged"
+        return self
+
+    def numbers(self, X: Any) -> Any:
+        """`X` as the numbers that are scaled and mapped."""
+        check_is_fitted(self, "history_")
+        X = values_of(X, self.layout_)
+        if hasattr(self, "table_"):
+            return self.table_.transform(X)
+        source = validate_data(self, X, reset=False, allow_nd=len(self.item_shape_) > 1, **LAZY)
+        if is_untidy(X):
+            source = np.where(np.isnan(source), self.mean_.astype(source.dtype), source)
+        # Grey images may come with their one channel, or without.
+        if (*source.shape[1:], 1)[:3] != (*self.item_shape_, 1)[:3]:
+            raise ValueError(f"X has shape {source.shape}; its items were {self.item_shape_}.")
+        return source.reshape(-1, *self.item_shape_) if source.ndim > 2 else source
+
+    def transform(self, X: Any) -> np.ndarray:
+        source = self.numbers(X)
+        if hasattr(self, "value_range_"):
+            check_scale(source, self.value_range_)
+        points = embed(Rows.of(source, self.mean_, self.scale_), self._map_to_apply(), self.params_)
+        if self.objective == "supcon" or self.objective is core.supcon:
+            points = normalize(points)
+        return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
+
+    @property
+    def components_(self) -> np.ndarray:
+        if built_in_name(self) != "linear":
+            raise AttributeError("Only the linear map has components_. Use params_.")
+        return np.asarray(self.weights_[0] / self.scale_)
+
+    @property
+    def params_(self) -> Any:
+        check_is_fitted(self, "weights_")
+        examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
+        shapes = jax.eval_shape(self._map_to_apply().init, jax.random.key(0), examples)
+        if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape for x in self.weights_]:
+            raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
+        return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
+
+    def _map_to_apply(self) -> core.Map:
+        map_ = self.map_ if isinstance(self.map_, core.Map) else self.map
+        if not isinstance(map_, core.Map):
+            raise NotFittedError(
+                "A model file holds no code. Give this model its map again: set_params(map=...)."
+            )
+        rounded = map_.made_by and self.precision != "highest"
+        return map_.with_precision(self.precision) if rounded else map_
+
+    def _checkpoint(
+        self, key: jax.Array, data: Labeled, rows: Rows, loss: Any, recipe: Recipe, used: Any
+    ) -> Path:
+        """A file named by the settings, the seed and the data, so that no other fit resumes it."""
+        sampler = core.shuffle(2, 2)
+        method = core.Method(self.map_, sampler, loss, recipe.schedule.core_solver(sampler))
+        # Code is told apart by the program that it makes, and not by its name or address.
+        unnamed = dict.fromkeys(("objective", "map", "solver", "verbose", "random_state"))
+        code = method_fingerprint(method, data, rows)
+        described = repr((self.get_params() | unnamed, code, used.tobytes()))
+        return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = not np.size(self.hidden_layers) and self.map is None
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

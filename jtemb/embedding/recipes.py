@@ -1,0 +1,184 @@
+"""What each "auto" of `TEmbedding` becomes: one named recipe, with the user's settings on top."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jtemb import core
+from jtemb.core.numerics import ceil_div
+from jtemb.data.inputs import is_auto
+from jtemb.embedding.arguments import built_in_name, is_deep, objective_of
+from jtemb.run import devices
+from jtemb.run.batches import Labeled
+from jtemb.run.rows import Rows
+from jtemb.run.schedules import Schedule, adam_schedule
+
+_POOLED_NUMBERS_PER_DEVICE = 2**30
+_ROWS_TO_WHITEN = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a map is trained. The defaults are the 2012 paper's.
+
+    The weights start at "random", as the "principal" directions, or from RBMs ("rbm"). A linear map
+    may be solved in `precondition`ed variables, and fitted and penalised on `whiten`ed rows.
+    `tsne`, `autoencoder` and `centre` weigh further terms of the loss.
+    """
+
+    name: str = "paper"
+    schedule: Schedule = Schedule()
+    beta: float = 0.01
+    start: str = "random"
+    precondition: bool = False
+    whiten: bool = False
+    tsne: float = 0.0
+    autoencoder: float = 0.0
+    centre: float = 0.0
+    perplexity: float = 10.0
+    pretrain_epochs: int = 50
+
+
+def scaled_beta(n_rows: int) -> float:
+    """A penalty that falls as the labelled rows grow. It is the paper's 0.01 at 900."""
+    return float(0.3 / np.sqrt(n_rows))
+
+
+def pooled(n_rows: int, width: int, objective: Any, stops_early: bool = False) -> Recipe:
+    """The paper's problem, solved on the mean loss of groups of 500, 4 GiB of rows at a time."""
+    # CMM hardly feels the penalty, so with fewer rows than features its optimum just memorises
+    # them. Plain variables fit the strong directions first, and stop short of that. An early stop
+    # does the same, and plain variables would then end too soon.
+    memorises = objective is core.cmm and n_rows < width and not stops_early
+    size = max(500, devices.row_mesh().size * _POOLED_NUMBERS_PER_DEVICE // max(width, 1024))
+    schedule = Schedule(batch_size=size, group_size=500, n_iterations=20, max_epochs=2)
+    return Recipe("pooled", schedule, precondition=not memorises)
+
+
+def neighbourhoods(n_rows: int, width: int) -> Recipe:
+    """Linear NCA, which moves only points whose neighbours are near already, and so starts at PCA.
+
+    Solving each minibatch in turn would forget that start, so all the groups are solved together.
+    """
+    size = pooled(n_rows, width, core.nca).schedule.batch_size
+    schedule = Schedule(batch_size=size, group_size=2000, n_iterations=5)
+    return Recipe("neighbourhoods", schedule, scaled_beta(n_rows) / 3, start="principal")
+
+
+def slides() -> Recipe:
+    """The 2010 slides' own. Line searches need the start that RBMs give."""
+    return Recipe("slides", Schedule("cg", 5000, n_iterations=3, max_epochs=30), 0.0, start="rbm")
+
+
+def deep(n_rows: int, epochs: int, objective: Any) -> Recipe:
+    """Adam. NCA overfits without RBMs, and MCML does better without."""
+    start = "rbm" if objective is core.nca else "random"
+    return Recipe("deep", adam_schedule(n_rows, epochs), 0.0, start)
+
+
+def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
+    """Muon. Fewer images get more epochs of smaller minibatches, and more steps a lower rate."""
+    epochs = _given(epochs, int(np.clip(round(9 * (50_000 / n_rows) ** 0.65), 3, 100)))
+    batch_size = _given(batch_size, 512 if n_rows > 10_000 else 128)
+    rate = min(0.03, 0.6 / (epochs * ceil_div(n_rows, batch_size)) ** 0.5)
+    return Recipe("conv", Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate), 0.0)
+
+
+def _given(value: Any, otherwise: Any) -> Any:
+    return otherwise if is_auto(value) else value
+
+
+def starts_from_pca(model: Any, n_rows: int) -> bool:
+    """In few dimensions the principal directions keep no neighbours near, and are no help."""
+    unasked = model.schedule == "paper" and is_auto(model.solver) and is_auto(model.batch_size)
+    plain = unasked and objective_of(model) is core.nca and not (model.map or is_deep(model))
+    return plain and n_rows > Schedule.batch_size and _given(model.n_components, 50) >= 10
+
+
+def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
+    n, width = data.rows.shape
+    if model.solver not in ("auto", "lbfgs", "cg"):
+        recipe = Recipe("linear-adam", adam_schedule(n))
+    elif model.schedule == "pooled":
+        recipe = pooled(n, width, objective_of(model), stops_early)
+    else:
+        recipe = neighbourhoods(n, width) if starts_from_pca(model, n) else Recipe()
+        if is_auto(model.max_epochs) and not stops_early:
+            recipe = replace(recipe, schedule=replace(recipe.schedule, least_gain=0.002))
+    if model.target == "values":
+        # A value often lies in a small difference of like columns, which the penalty would forbid.
+        plain = model.standardize is False or built_in_name(model) != "linear"
+        whiten = n >= _ROWS_TO_WHITEN * width and not plain
+        return replace(recipe, beta=min(recipe.beta, 3 / n), whiten=whiten)
+    if model.standardize == "together":
+        # A map overfits a network's few hundred features most at a few thousand rows.
+        return replace(recipe, beta=0.2 * min(max(n / 2000, 0.05), (2000 / n) ** 0.5))
+    return recipe
+
+
+def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
+    is_conv, objective = built_in_name(model) == "conv", objective_of(model)
+    # On images, both terms would ask the network to keep what pixels have in common.
+    partly = n_labelled < len(rows) and not is_conv
+    tsne = _given(model.tsne_weight, 3.0 * partly if n_labelled else 1.0)
+    autoencoder = _given(model.autoencoder_weight, 1.0 * (partly and n_labelled > 0))
+    if not (tsne or autoencoder or n_labelled):
+        raise ValueError("No row has a label, so tsne_weight or autoencoder_weight must be > 0.")
+    n, epochs = (len(rows), 10) if tsne or autoencoder else (len(data), 40)
+    can_centre = data.has_classes and not (tsne or autoencoder)
+    wanted = is_conv and objective is core.mcml and can_centre
+    if (centre := _given(model.centre_weight, core.CentreLoss.weight * wanted)) and not can_centre:
+        raise ValueError("centre_weight needs classes for y, and no t-SNE or autoencoder term.")
+    if model.solver in ("lbfgs", "cg"):
+        recipe = slides()
+    elif model.solver == "muon" or is_conv:
+        recipe = convolutional(n, model.max_epochs, model.batch_size)
+        if model.solver == "adam":
+            recipe = replace(recipe, schedule=replace(recipe.schedule, learning_rate=1e-3))
+    else:
+        recipe = deep(n, epochs, objective)
+    pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
+    terms: Any = {"tsne": float(tsne), "autoencoder": float(autoencoder), "centre": float(centre)}
+    settings = {"perplexity": model.perplexity, "pretrain_epochs": model.pretrain_epochs}
+    return replace(recipe, start="rbm" if pretrain else "random", **terms, **settings)
+
+
+def recipe_of(model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_early: bool) -> Recipe:
+    """For all the `rows`, of which `data` is trained on."""
+    if is_deep(model):
+        recipe = _for_deep(model, rows, data, n_labelled)
+    else:
+        recipe = _for_linear(model, data, stops_early)
+    names = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
+    given = {name: value for name in names if not is_auto(value := getattr(model, name))}
+    schedule = replace(recipe.schedule, **given, stop_on=model.stop_on, patience=model.patience)
+    if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
+        raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
+    if "n_iterations" in given and not schedule.searches:
+        raise ValueError("n_iterations is for solver='lbfgs' or 'cg'.")
+    beta = scaled_beta(len(data) or len(rows)) if model.beta == "scaled" else model.beta
+    return replace(recipe, schedule=schedule, beta=float(_given(beta, recipe.beta)))
+
+
+def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
+    """`hidden_layers` is a short way to write a built-in map."""
+    d = _given(model.n_components, 50)
+    if model.map is None and not is_deep(model):
+        return core.linear(d)
+    if model.map is None:
+        activation = "logistic" if recipe.start == "rbm" else "relu"
+        return core.mlp(
+            model.hidden_layers, d, activation=activation, dropout=model.dropout or None
+        )
+    if not model.map.made_by:
+        # A new object, so that no older compilation of the user's code is used.
+        return core.Map.with_precision(model.map, model.precision)
+    name, arguments = model.map.made_by
+    changes = {"d": _given(model.n_components, arguments["d"])}
+    if is_auto(arguments.get("distortion")):
+        # Distortion slows a short training on photographs, and keeps a long one from memorising.
+        grey = rows.image_shape is not None and rows.image_shape[2:] in ((), (1,))
+        changes["distortion"] = 1.0 if recipe.schedule.max_epochs >= 20 else 0.5 if grey else None
+    remade: core.Map = getattr(core, name)(**arguments | changes)
+    return remade

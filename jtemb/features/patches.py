@@ -1,0 +1,92 @@
+"""`PatchFeatures`: images to standardised vectors, without backpropagation."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from jtemb.core.checks import check_choice
+from jtemb.core.patches.layer import Layer, Recipe, paper_layer
+from jtemb.core.patches.whitening import Whitening
+from jtemb.data.inputs import is_auto
+from jtemb.features.image_transformer import ImageTransformer
+from jtemb.run.patches import Stack
+
+
+@dataclass(eq=False, repr=False)
+class PatchFeatures(ImageTransformer):
+    """The 2012 paper's features: pool_grid² x n_atoms numbers an image. The defaults are its own.
+
+    Args:
+        n_atoms: the size of the dictionary.
+        patch_size: the side of a patch.
+        dictionary: "omp" learns the atoms; "random" draws them from the patches.
+        contrast: whether to normalise each patch. "auto" does so for colour images only.
+        contrast_step: whether to standardise the codes at each position, across the atoms.
+        pool_size: the side of the first level's pooling cells.
+        pool_grid: the number of pooled regions along each side.
+        value_range: the darkest and brightest pixel values. None takes them from the images
+            given to `fit`.
+        n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
+        n_rounds: rounds of OMP-1.
+        symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
+            which is for images with no "up". The cost grows as the views do.
+        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        dtype: of the features: "float32", or "float16" for half the memory.
+        verbose: whether long work shows a progress bar.
+        random_state: fixes the patches and the atoms.
+
+    Attributes:
+        atoms_: (n_atoms, patch_size² x channels), in whitened space.
+        value_range_, contrast_: what `fit` settled on.
+        mean_, scale_: the standardising of the pooled codes.
+    """
+
+    n_atoms: int = 4000
+    _: KW_ONLY
+    patch_size: int = 9
+    dictionary: str = "omp"
+    contrast: bool | str = "auto"
+    pool_size: int = 4
+    pool_grid: int = 2
+    value_range: tuple[float, float] | None = None
+    n_patches: int | str = "auto"
+    n_rounds: int = 50
+    symmetry: str = "none"
+    precision: str = "highest"
+    dtype: str = "float32"
+    contrast_step: bool = True
+    verbose: bool = True
+    random_state: Any = None
+
+    def _recipe(self, n_channels: int) -> Recipe:
+        check_choice("contrast", self.contrast, ("auto", True, False))
+        check_choice("contrast_step", self.contrast_step, (True, False))
+        settings = paper_layer(
+            self.n_atoms,
+            self.patch_size,
+            self.pool_grid,
+            contrast=n_channels > 1 if is_auto(self.contrast) else bool(self.contrast),
+            contrast_step=bool(self.contrast_step),
+            pool_size=self.pool_size,
+            dictionary=self.dictionary,
+            n_patches=None if is_auto(self.n_patches) else self.n_patches,
+            n_rounds=self.n_rounds,
+        )
+        return (settings,)
+
+    def _keep(self, stack: Stack) -> None:
+        self.value_range_, (layer,) = stack.value_range, stack.layers
+        self.atoms_, self.contrast_ = layer.atoms, layer.settings.contrast
+        self.whitening_mean_, self.whitening_matrix_ = layer.whitening
+
+    def _stack(self) -> Stack:
+        sizes = (len(self.atoms_), self.patch_size, self.pool_grid)
+        steps = {"contrast": self.contrast_, "contrast_step": bool(self.contrast_step)}
+        settings = paper_layer(*sizes, **steps, pool_size=self.pool_size)
+        settings.check()
+        whitening = Whitening(self.whitening_mean_, self.whitening_matrix_)
+        return Stack(self.value_range_, (Layer(settings, whitening, self.atoms_),))
+
+    def _keep_moments(self, mean: np.ndarray, scale: np.ndarray) -> None:
+        self.mean_, self.scale_ = mean, scale

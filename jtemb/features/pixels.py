@@ -1,0 +1,54 @@
+"""The scale of images' pixels: what it is at `fit`, and whether later images are on it."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jtemb.data.named import with_channel_axis
+from jtemb.features.outliers import tame_images
+
+# 12-bit values in 16-bit files are 16 times too dim.
+_SUSPECT_SCALE = 12
+
+
+def as_images(X: Any) -> np.ndarray:
+    if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
+        raise ValueError(f"The images must have one shape, got {sorted(shapes)[:4]}.")
+    images = np.asarray(X)
+    if images.ndim not in (3, 4) or images.size == 0:
+        raise ValueError(f"Expected images of shape (n, h, w) or (n, h, w, c), got {images.shape}.")
+    if images.dtype.kind not in "buif":
+        raise ValueError(f"Pixels must be real numbers, got dtype {images.dtype}.")
+    return with_channel_axis(images)
+
+
+def check_value_range(given: Any) -> tuple[float, float] | None:
+    if given is not None and (
+        np.shape(given) != (2,) or not -np.inf < given[0] < given[1] < np.inf
+    ):
+        raise ValueError(f"value_range must be (low, high) with low < high, got {given!r}.")
+    return None if given is None else (given[0], given[1])
+
+
+def pixel_range(image_sets: Sequence[np.ndarray]) -> tuple[tuple[float, float], np.ndarray]:
+    """The darkest and brightest pixel, and the numbers of the wild images that it leaves out."""
+    axes = tuple(range(1, image_sets[0].ndim))
+    ends = [(images.min(axis=axes), images.max(axis=axes)) for images in image_sets]
+    lows, highs = np.hstack(ends).astype(float)
+    if not np.isfinite([lows, highs]).all():
+        raise ValueError(f"The images hold {'NaN' if np.isnan(lows).any() else 'infinity'}.")
+    tame = tame_images(lows, highs)
+    return (float(lows[tame].min()), float(highs[tame].max())), np.flatnonzero(~tame)
+
+
+def check_scale(images: np.ndarray, fitted: np.ndarray) -> None:
+    low, high = pixel_range([images])[0]
+    ratio = (high - low) / np.ptp(fitted)
+    # A faint image on a bright ground is on the right scale.
+    dim = 0 < ratio < 1 / _SUSPECT_SCALE and abs(high) < np.abs(fitted).max() / _SUSPECT_SCALE
+    if dim or ratio > _SUSPECT_SCALE:
+        before = "{:g} to {:g}".format(*fitted)
+        message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {before}."
+        warnings.warn(message, stacklevel=4)

@@ -1,0 +1,119 @@
+"""`PretrainedFeatures`: images to the vectors of a frozen pretrained network."""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from jtemb.core.augmentation import SYMMETRIES
+from jtemb.core.backbones.backbone import Backbone
+from jtemb.core.checks import check_choice
+from jtemb.core.hardware import PRECISIONS
+from jtemb.data.backbones import read_checkpoint
+from jtemb.data.own import values_and_layout, values_of
+from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
+from jtemb.run.backbones import backbone_features
+from jtemb.run.callbacks import Progress
+from jtemb.run.console import progress_bars
+from jtemb.run.patches import Pixels
+
+DEFAULT_MODEL = "facebook/dinov2-small"
+# Resampling overshoots black and white a little.
+_OVERSHOOT = 0.25
+
+
+def _usual_range(low: float, high: float) -> tuple[float, float]:
+    """A network knows true brightness, so dim images must not be stretched."""
+    for white in (1.0, 255.0, 65535.0):
+        if low >= -_OVERSHOOT * high and high <= (1 + _OVERSHOOT) * white:
+            return 0.0, white
+    return low, high
+
+
+@dataclass(eq=False, repr=False)
+class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A frozen network's last features, after its own resizing and normalising, in JAX.
+
+    It needs `jtemb[pretrained]`. A model file holds the weights' name and hash, not the weights.
+
+    Args:
+        model: a Hugging Face name, or a folder with `model.safetensors` and its configuration:
+            one of timm's ResNets, such as "timm/resnet18.a1_in1k", or a DINOv2.
+        value_range: black and white. None is 0 to 1, 255 or 65,535, as the images of `fit` suit.
+        symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns".
+        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        verbose: whether long work shows a progress bar.
+
+    Attributes:
+        revision_: the hub's commit, or None for a folder.
+        sha256_: the hash of the weights' file. Other weights are refused.
+        value_range_: what `fit` settled on.
+    """
+
+    model: str | os.PathLike[str] = DEFAULT_MODEL
+    _: KW_ONLY
+    value_range: tuple[float, float] | None = None
+    symmetry: str = "none"
+    precision: str = "highest"
+    verbose: bool = True
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fetch the weights, and note the pixels' scale. Nothing is learned."""
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("symmetry", self.symmetry, SYMMETRIES)
+        backbone, source, self.revision_, self.sha256_ = read_checkpoint(os.fspath(self.model))
+        X, self.layout_ = values_and_layout(X, most_side=backbone.short_side)
+        found = _usual_range(*pixel_range([images := as_images(X)])[0])
+        self.value_range_ = np.array(check_value_range(self.value_range) or found, np.float64)
+        self.source_ = {"given": os.fspath(self.model), "found": source}
+        try:
+            self.n_features_ = jax.eval_shape(backbone, images[:1].astype(np.float32)).shape[1]
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"The weights of {source} do not fit its configuration.") from error
+        return self
+
+    def folder(self) -> Path | None:
+        """Where the weights are, unless that is the hub."""
+        name, source = os.fspath(self.model), getattr(self, "source_", {})
+        if name == source.get("given"):
+            return None if self.revision_ else Path(source["found"])
+        return path.resolve() if (path := Path(name).expanduser()).is_dir() else None
+
+    def backbone(self) -> Backbone:
+        """The network as a pytree to call on images on 0..1, under `jit`, `vmap` or `grad`."""
+        check_is_fitted(self, "sha256_")
+        # Setting `model` again says where the same weights have moved to.
+        if (name := os.fspath(self.model)) == self.source_["given"]:
+            found = read_checkpoint(self.source_["found"], self.revision_)
+        else:
+            found = read_checkpoint(name)
+        if found.sha256 != self.sha256_:
+            raise ValueError(
+                f"The weights of {found.source} have changed since this model was fitted. "
+                "Restore them, or fit again."
+            )
+        return found.backbone
+
+    def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
+        backbone, images = self.backbone(), as_images(values_of(X, self.layout_))
+        check_scale(images, self.value_range_)
+        pixels = Pixels(images, self.value_range_, clips=True)
+        options = {"symmetry": self.symmetry, "precision": self.precision}
+        with progress_bars(self.verbose, progress) as report:
+            return backbone_features(backbone, pixels, report, **options)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_features_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

@@ -1,5 +1,0 @@
-"""Pickles of `LayeredFeatures` name `Whitening` by this path."""
-
-from jtemb.core.patches.whitening import Whitening
-
-__all__ = ["Whitening"]

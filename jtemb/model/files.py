@@ -1,0 +1,147 @@
+"""Model files: a zip of NumPy arrays and a JSON manifest, as `docs/model-files.md` sets out."""
+
+import os
+import stat
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import optax
+from sklearn.pipeline import Pipeline
+
+import jtemb
+from jtemb import core
+from jtemb.classify.binary_codes import BinaryCodes
+from jtemb.classify.familiarity import Familiarity
+from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
+from jtemb.embedding.estimator import TEmbedding
+from jtemb.features.layered import LayeredFeatures
+from jtemb.features.patches import PatchFeatures
+from jtemb.features.pretrained import PretrainedFeatures
+from jtemb.features.tables import TableFeatures
+from jtemb.model import migration
+from jtemb.run import store
+from jtemb.run.files import one_writer, version_of
+
+FORMAT_VERSION = 5
+# Each class, with what a fitted one must hold.
+_STATE = {
+    PatchFeatures: "layout_ value_range_ atoms_ contrast_ whitening_mean_ whitening_matrix_",
+    LayeredFeatures: "layout_ value_range_ layers_",
+    TableFeatures: "layout_ columns_ feature_names_in_",
+    TEmbedding: "layout_ mean_ scale_ map_ weights_ history_",
+    BinaryCodes: "mean_ components_ bias_",
+    NeighborClassifier: "items_ classes_ n_neighbors_",
+    NeighborRegressor: "items_ n_neighbors_",
+    PretrainedFeatures: "layout_ value_range_ source_ revision_ sha256_ n_features_",
+    Familiarity: "usual_ deviation_ threshold_",
+    Pipeline: "",
+}
+_CLASSES = {known.__name__: known for known in _STATE}
+_MAPS: dict[str, Any] = {"linear": core.linear, "mlp": core.mlp, "conv": core.conv}
+# For each model, the file that it was read from, that file's version, and its permissions.
+_ORIGINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+# scikit-learn has no public way to read what `set_output` set, so its version is bounded.
+_OUTPUT_SETTING = "_sklearn_output_config"
+
+
+def _is_state(name: str) -> bool:
+    return name == _OUTPUT_SETTING or (name.endswith("_") and name[0] != "_" and name != "method_")
+
+
+def _describe(folder: Path, value: Any) -> tuple[str, str, dict[str, Any]]:
+    if isinstance(value, core.Map) and value.made_by:
+        return "map", value.made_by[0], {"arguments": value.made_by[1]}
+    if isinstance(value, Path):
+        return "path", Path(os.path.relpath(value, folder)).as_posix(), {}
+    if type(value) not in _CLASSES.values():
+        raise TypeError(
+            f"Cannot save a {type(value).__name__}: a model file holds jtemb's estimators and "
+            "pipelines of them."
+        )
+    arguments = {name: _storable(x) for name, x in value.get_params(deep=False).items()}
+    state = {name: _storable(x) for name, x in vars(value).items() if _is_state(name)}
+    if isinstance(value, PretrainedFeatures) and (weights := value.folder()):
+        arguments["model"] = weights
+        state |= {"source_": {"given": weights, "found": weights}, "revision_": None}
+    return "estimator", type(value).__name__, {"arguments": arguments, "state": state}
+
+
+def _storable(argument: Any) -> Any:
+    """Code and generators cannot be stored, so the file keeps a note of them or nothing."""
+    if isinstance(argument, np.random.RandomState):
+        return None
+    if isinstance(argument, os.PathLike):
+        return os.fspath(argument)
+    if isinstance(argument, core.Map):
+        return argument if argument.made_by else "<Map>"
+    if isinstance(argument, optax.GradientTransformation):
+        return "<optax optimiser>"
+    if argument is core.supcon:  # `transform` gives its points a length of 1
+        return "supcon"
+    if callable(argument):
+        return f"<function {getattr(argument, '__name__', type(argument).__name__)}>"
+    return argument
+
+
+def _build(folder: Path, version: int, kind: str, name: str, parts: dict[str, Any]) -> Any:
+    if kind == "path":
+        return os.path.normpath(folder / name)
+    if kind == "map":
+        return _MAPS[name](**parts["arguments"])
+    arguments, state = parts["arguments"], parts["state"]
+    if version < FORMAT_VERSION and not migration.upgrade(name, arguments, state):
+        return None
+    made = _CLASSES[name](**arguments)
+    vars(made).update({key: value for key, value in state.items() if _is_state(key)})
+    if state.keys() - {_OUTPUT_SETTING} and not state.keys() >= set(_STATE[type(made)].split()):
+        raise KeyError(name)
+    return made
+
+
+def save(model: Any, path: str | os.PathLike[str], *, replacing: Any = None) -> None:
+    """Write an estimator, or a `Pipeline` of them, to one file. It is whole or not there at all.
+
+    If the model came from this file, and another writer has changed the file since, the save is
+    refused. `replacing` is the `version_of` any other file that must be as it was.
+    With several hosts, only the first writes.
+    """
+    if type(model) not in _CLASSES.values():
+        raise TypeError(f"Expected a jtemb estimator or a Pipeline, got {type(model).__name__}.")
+    header = {"format": "jtemb", "version": FORMAT_VERSION, "written_by": jtemb.__version__}
+    real, (origin, read, mode) = Path(os.path.realpath(path)), _ORIGINS.get(model, [None] * 3)
+    expected = read if origin == real and real.exists() else replacing
+    with one_writer(real):
+        if expected not in (None, version_of(real)):
+            raise OSError(f"{path} has changed since it was read, and is left as it is. Try again.")
+        store.write(path, model, header, partial(_describe, real.parent), mode)
+        if origin == real:
+            _ORIGINS[model] = real, version_of(real), mode
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` or the `jtemb` command wrote. No code in the file is ever run."""
+    real, read = Path(os.path.realpath(path)), version_of(path)
+    with Path(path).open("rb") as stream:
+        mode = stat.S_IMODE(os.fstat(stream.fileno()).st_mode) | stat.S_IWUSR
+        try:
+            with store.opened(stream) as (manifest, arrays):
+                version = int(manifest["version"]) if manifest["format"] == "jtemb" else 0
+                known, build = 1 <= version <= FORMAT_VERSION, partial(_build, real.parent, version)
+                model = store.unpack(manifest["model"], arrays, build) if known else None
+        except MemoryError:
+            raise
+        # A damaged archive can fail in zipfile, zlib, NumPy or JSON, each in ways of its own.
+        except Exception:
+            version, model = 0, None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this jtemb reads up to {FORMAT_VERSION}. "
+            "Upgrade jtemb."
+        )
+    if type(model) not in _CLASSES.values():
+        raise ValueError(f"{path} is not a jtemb model file, or is damaged.")
+    _ORIGINS[model] = real, read, mode
+    return model

@@ -1,0 +1,168 @@
+"""`jtemb.fit`: from data to a model, with its settings picked and an answer for every item."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
+from jtemb.classify.stored import has_target, numbered, private
+from jtemb.data.backbones import read_checkpoint
+from jtemb.data.images import with_channels
+from jtemb.data.items import Items, joined
+from jtemb.data.own import labelled_by, read_batches
+from jtemb.embedding.selection import Picks, choose
+from jtemb.embedding.training_data import WildRows
+from jtemb.features.pretrained import PretrainedFeatures
+from jtemb.features.tables import TableFeatures
+from jtemb.flags import OF_PATCHES, Choices, Reading, refuse, taken
+from jtemb.model import remarks, scouting, settings
+from jtemb.model.answers import fold_fits, folds_of, settle, strata_of
+from jtemb.model.budget import MEASURING, SETTINGS, Budget
+from jtemb.model.duplicates import kept_together
+from jtemb.model.files import load
+from jtemb.model.scores import advice, fit_scores
+from jtemb.model.seeing import columns_of
+from jtemb.run.callbacks import Progress, note
+from jtemb.run.console import progress_bars
+from jtemb.run.devices import describe_devices
+
+_MOST_TO_CHOOSE_BETA = 5000
+
+
+def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeline:
+    """The model that `jtemb fit` makes: a pipeline that reads data as this was read.
+
+    Args:
+        data: whatever `jtemb.read` takes or gives.
+        y: a label or value for each item, if `data` has none. None or NaN marks an item without.
+        groups: the name of each item's group, where `group=` cannot find them in the data.
+        flags: the command's, such as `label="species"`, `target="values"` or `atoms=256`.
+
+    What the command prints is in `model[-1].report_`.
+    """
+    reading, choices = taken(Reading, flags), taken(Choices, flags)
+    if flags:
+        raise TypeError(f"jtemb.fit has no flag {next(iter(flags))!r}.")
+    budget, reused = Budget(choices.time_limit), _reused_dictionary(choices)
+    if choices.backbone:
+        side = read_checkpoint(str(choices.backbone)).backbone.short_side
+        reading = replace(reading, most_side=side)
+    with progress_bars() as progress:
+        items = labelled_by(joined(list(read_batches(data, None, reading, progress))), y, groups)
+        note(*items.notes)
+        if not items.are_images:
+            refuse(choices, f"{OF_PATCHES} features backbone symmetry", "it is for images")
+        if reused:
+            images = with_channels(items.values, reused.n_channels)
+            items = replace(
+                items, values=images, layout=items.layout | {"shape": [*images.shape[1:]]}
+            )
+        with (
+            budget.catching_interrupt(),
+            warnings.catch_warnings(action="ignore", category=WildRows),
+        ):
+            model = _fit(items, choices, reused, budget, progress)
+    note(*advice(model[-1].report_))
+    return model
+
+
+def _reused_dictionary(choices: Choices) -> Any:
+    if (given := choices.dictionary_from) is None:
+        return None
+    model = load(given) if isinstance(given, str | Path) else given
+    features = model[0] if isinstance(model, Pipeline) else model
+    if not isinstance(features, scouting.ImageFeatures) or not hasattr(features, "value_range_"):
+        raise ValueError(f"{given} holds no dictionary.")
+    if choices.layers not in (None, layers := scouting.describe(features)["layers"]):
+        raise ValueError(f"{given} has {layers} layer(s), which --layers rules out.")
+    return features
+
+
+def _fit(
+    whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress
+) -> Pipeline:
+    items = whole if whole.tested is None else whole.subset(~whole.tested)
+    target = "values" if items.has_values else "classes"
+    remarks.check_labels(items)
+    classes, targets = numbered(items.labels, None, items.has_values)
+    step: Any = TableFeatures().fit(items) if items.layout["kind"] == "table" else None
+    raw = items.values if step is None else step.transform(items.values)
+    table = columns_of(items, targets) | kept_together(raw, targets)
+    remarks.describe(whole, items, step, table)
+    strata, folds = strata_of(targets), folds_of(table, targets, choices.seed)
+    if (choices.neighbors or 0) > (n_trained := np.sum(folds > 0)):
+        raise ValueError(f"--neighbors is more than the {n_trained} items that a fold trains on.")
+    note(f"Fitting {len(items):,} items on {describe_devices()}.")
+
+    picked: dict[str, Any] = {}
+    candidates: list[dict[str, Any]]
+    features = Picks(items if step is None else raw, {})
+    if choices.backbone:
+        step = PretrainedFeatures(choices.backbone, symmetry=choices.symmetry or "none")
+        features = Picks(step.fit(items).transform(items.values, progress=progress), {})
+        name = step.model if step.revision_ else Path(step.model).name
+        picked = {"backbone": name, "symmetry": step.symmetry}
+    elif items.are_images and choices.features == "patches":
+        arguments = (strata, folds, choices, reused, budget, progress)
+        items, step, features = scouting.patch_features(items, *arguments)
+        picked = scouting.describe(step)
+    numbers = getattr(features.overall, "values", features.overall)
+    if choices.features == "conv":
+        picked = {"symmetry": scouting.pick_symmetry(raw, strata, choices, budget, progress)}
+        template, candidates = settings.network(choices, picked["symmetry"], target), [{}]
+    else:
+        template, candidates = settings.embeddings(
+            choices, strata, numbers.shape[1], target, picked
+        )
+    # On images, the first settings stay unless others are clearly better.
+    limits: Any = (
+        {"clearly": True, "most_rows": _MOST_TO_CHOOSE_BETA}
+        if picked and classes is not None
+        else {}
+    )
+    hooks = budget.hooks(progress, SETTINGS)
+    overall, by_fold = choose(template, candidates, numbers, targets, folds, hooks, **limits)
+    embeddings = Picks(
+        clone(template).set_params(**overall),
+        {fold: clone(template).set_params(**changes) for fold, changes in by_fold.items()},
+    )
+
+    fits = list(fold_fits(embeddings, features, targets, folds, budget.hooks(progress, MEASURING)))
+    fits = [x for x in fits if x[0].stop_reason_ != "interrupted"] or fits[:1]
+    embedding, y = fits[0][0], np.where(has_target(targets), targets, np.nan)
+    # A fold's map can stand in for the last one, if it has the same features.
+    stands_in = folds[fits[0][1].held[0]] not in features.by_fold
+    if not (stands_in and budget.spent()):
+        final = embeddings.overall.fit(features.overall, y, hooks=budget.hooks(progress, 1))
+        as_far = len(final.history_) >= len(embedding.history_)
+        embedding = (
+            final if final.stop_reason_ != "interrupted" or as_far or not stands_in else embedding
+        )
+    embedding.set_params(checkpoint_dir=None)
+
+    table["point"] = embedding.transform(numbers)
+    if not choices.store_items:
+        table = private(table, items.are_images)
+    kind = NeighborRegressor if items.has_values else NeighborClassifier
+    neighbors = kind(choices.neighbors or "auto", random_state=0).store(table, items.labels, k=1)
+    settle(embedding, neighbors, numbers if choices.store_items else None, [x for _, x in fits])
+    steps = [("features", step), ("embedding", embedding), ("neighbors", neighbors)]
+    model = Pipeline(steps[step is None :])
+    if items.are_images:
+        picked = {"image_size": "{}x{}".format(*items.values.shape[1:]), **picked}
+    neighbors.report_ = {
+        "items": len(whole),
+        "unlabelled": int(np.sum(~whole.labelled)),
+        **fit_scores(model, whole, raw),
+        "seed": choices.seed,
+        "picked": {**picked, **settings.describe(embedding), "neighbors": neighbors.n_neighbors_},
+        "refitted_on_everything": embedding is not fits[0][0],
+        "cut_short": budget.cut_short,
+        "store_items": choices.store_items,
+    }
+    return model

@@ -1,0 +1,52 @@
+"""Named pipelines from images to labels."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from jtemb import core
+from jtemb.classify.neighbors import NeighborClassifier
+from jtemb.core.augmentation import SYMMETRIES
+from jtemb.core.checks import check_choice
+from jtemb.embedding.estimator import TEmbedding
+from jtemb.features.layered import LayeredFeatures
+from jtemb.features.patches import PatchFeatures
+from jtemb.features.pretrained import PretrainedFeatures
+
+PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained")
+BEST_ATOMS = 2048
+# Each iteration sees every row of a set as large as CIFAR-10.
+BEST_BATCH_SIZE = 65_536
+
+
+def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pipeline:
+    """An unfitted pipeline with the steps "features", "embedding" and "neighbors".
+
+    "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe on patch features, and
+    "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
+    themselves, so its "features" pass them through. "pretrained" stands on a frozen network.
+
+    `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
+    """
+    check_choice("preset", name, PRESETS)
+    check_choice("symmetry", symmetry, SYMMETRIES)
+    seed: dict[str, Any] = {"random_state": random_state}
+    features: Any
+    if name == "conv":
+        features = "passthrough"
+        network = core.conv(50, symmetry=symmetry)
+        embedding = TEmbedding(map=network, learn_alpha=False, **seed)
+    elif name == "pretrained":
+        features = PretrainedFeatures(symmetry=symmetry)
+        embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
+    elif name == "paper":
+        features = PatchFeatures(symmetry=symmetry, **seed)
+        embedding = TEmbedding(standardize=False, max_epochs=50, **seed)
+    else:
+        symmetry = "mirror" if (name, symmetry) == ("best-mirror", "none") else symmetry
+        features = LayeredFeatures(BEST_ATOMS, symmetry=symmetry, dtype="float16", **seed)
+        embedding = TEmbedding(
+            beta="scaled", standardize=False, schedule="pooled", batch_size=BEST_BATCH_SIZE, **seed
+        )
+    steps = (features, embedding, NeighborClassifier(**seed))
+    return Pipeline(list(zip(("features", "embedding", "neighbors"), steps, strict=True)))

@@ -1,0 +1,1 @@
+"""What people see: text, pictures and the page."""
