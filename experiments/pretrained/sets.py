@@ -60,7 +60,7 @@ def pool(run: Run, name: str) -> Pool:
 
 def backbone_features(run: Run, images: np.ndarray, backbone: str) -> tuple[np.ndarray, float]:
     """The features, and the seconds that they took for each image."""
-    settings = {"backbone": BACKBONES[backbone], "images": hash_arrays(images)}
+    settings = {"backbone": BACKBONES[backbone], "images": hash_arrays(images), "crop": False}
     extract = jtemb.PretrainedFeatures(BACKBONES[backbone]).fit_transform
     features, seconds = run.cache.array("pretrained", settings, lambda: extract(images))
     return np.array(features), seconds / len(images)

@@ -70,8 +70,16 @@ class PairLoss:
     def __post_init__(self) -> None:
         check_choice("kernel", self.kernel, KERNELS)
         check_choice("normalization", self.normalization, (None, *NORMALIZATIONS))
+        if isinstance(self.objective, str):
+            object.__setattr__(self, "objective", NAMED_OBJECTIVES[self.objective])
         if not any(self.objective is own for own in NAMED_OBJECTIVES.values()):
             object.__setattr__(self, "objective", _Foreign(self.objective))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A jitted function cannot be pickled, so ours go by their names."""
+        names = {function: name for name, function in NAMED_OBJECTIVES.items()}
+        objective = names.get(self.objective) or getattr(self.objective, "function", None)
+        return PairLoss, (objective, self.kernel, self.normalization, self.learn_alpha)
 
     def kernel_alpha(self, alpha: Any) -> Any:
         """Alpha as the kernel takes it: None for the Gaussian, and held still unless learned."""

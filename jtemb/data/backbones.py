@@ -7,11 +7,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jtemb.core.backbones.backbone import Backbone
 
 _WEIGHTS, _CONFIG, _PREPARATION = "model.safetensors", "config.json", "preprocessor_config.json"
+_RESNETS = {f"resnet{n}": (3, 4, deep, 3) for n, deep in ((34, 6), (50, 6), (101, 23))}
+_RESNETS |= {"resnet18": (2, 2, 2, 2), "resnet152": (3, 8, 36, 3)}
+_DTYPES: dict[str, Any] = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": jnp.bfloat16}
+_STEPS = ("do_resize", "do_center_crop", "do_rescale", "do_normalize")
 _SUPPORTED = "timm's ResNet-18, 34, 50, 101 and 152, and DINOv2 small, base and large"
 
 
@@ -43,40 +48,65 @@ def _from_hub(name: str, revision: str | None, file: str) -> Path:
         ) from error
 
 
-def _settings(name: str, config: dict[str, Any], preparation: Any) -> dict[str, Any]:
-    """`Backbone`'s arguments. `preparation()` reads a file that only some models have."""
-    if re.fullmatch(r"resnet(18|34|50|101|152)", str(config.get("architecture"))):
+def _require(name: str, found: dict[str, Any], **supported: Any) -> None:
+    for key, value in supported.items():
+        if found.get(key, value) != value:
+            raise ValueError(f"{name} has {key}={found[key]!r}, and jtemb runs only {value!r}.")
+
+
+def _settings(
+    name: str, config: dict[str, Any], preparation: Any
+) -> tuple[dict[str, Any], set[str]]:
+    """`Backbone`'s arguments, and its blocks. `preparation()` reads a file that only some have."""
+    if depths := _RESNETS.get(str(config.get("architecture"))):
         own = config["pretrained_cfg"]
         crop = own["input_size"][1]
+        _require(name, config, global_pool="avg", model_args={})
+        _require(name, own, crop_mode="center", input_size=[3, crop, crop])
         sizes = {"crop": crop, "short_side": int(crop / own["crop_pct"])}
         resampling = {"bicubic": "cubic", "bilinear": "linear"}[own["interpolation"]]
         moments = {"mean": own["mean"], "deviation": own["std"]}
-        return {"family": "resnet", "resampling": resampling, **sizes, **moments}
-    if config.get("model_type") == "dinov2" and not config.get("use_swiglu_ffn"):
+        blocks = {f"layer{at}.{n}" for at, depth in enumerate(depths, 1) for n in range(depth)}
+        return {"family": "resnet", "resampling": resampling, **sizes, **moments}, blocks
+    if config.get("model_type") == "dinov2":
         own = preparation()
-        sizes = {"crop": own["crop_size"]["height"], "short_side": own["size"]["shortest_edge"]}
-        return {
-            "family": "dinov2",
-            **sizes,
-            "mean": own["image_mean"],
-            "deviation": own["image_std"],
-        }
+        crop, heads = own["crop_size"]["height"], config["hidden_size"] // 64
+        _require(name, config, use_swiglu_ffn=False, hidden_act="gelu", layer_norm_eps=1e-6)
+        _require(name, config, num_attention_heads=heads, qkv_bias=True, num_channels=3)
+        _require(name, own, **dict.fromkeys(_STEPS, True), rescale_factor=1 / 255, resample=3)
+        _require(name, own, crop_size={"height": crop, "width": crop})
+        sizes = {"crop": crop, "short_side": own["size"]["shortest_edge"]}
+        moments = {"mean": own["image_mean"], "deviation": own["image_std"]}
+        blocks = {f"encoder.layer.{n}" for n in range(config["num_hidden_layers"])}
+        return {"family": "dinov2", **sizes, **moments}, blocks
     kind = config.get("architecture") or config.get("model_type")
     raise ValueError(f"{name} is a {kind!r} model. jtemb runs {_SUPPORTED}.")
+
+
+def _check_blocks(name: str, weights: dict[str, Any], blocks: set[str]) -> None:
+    """The networks run the blocks that they find, so a missing one would go unnoticed."""
+    found = {
+        match[0] for key in weights if (match := re.match(r"(layer\d|encoder.layer)\.\d+", key))
+    }
+    lacking = {x for x in blocks if not {f"{x}.conv1.weight", f"{x}.norm1.weight"} & weights.keys()}
+    if odd := lacking | (found - blocks):
+        raise ValueError(f"The weights of {name} and its configuration differ in block {min(odd)}.")
 
 
 @lru_cache(maxsize=2)
 def _weights(path: Path, changed: int) -> tuple[dict[str, np.ndarray], str]:
     """`changed` is the file's time, so that a new file is read again."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load
+    from safetensors import SafetensorError, deserialize
 
     content = path.read_bytes()
     try:
-        arrays = load(content)
+        used = {
+            name: np.frombuffer(x["data"], _DTYPES[x["dtype"]]).reshape(x["shape"]).astype("f")
+            for name, x in deserialize(content)
+            if x["shape"]
+        }
     except (SafetensorError, KeyError) as error:
         raise ValueError(f"{path} is not a safetensors file of floats, or is damaged.") from error
-    used = {name: x.astype(np.float32) for name, x in arrays.items() if x.ndim}
     return used, hashlib.sha256(content).hexdigest()
 
 
@@ -101,11 +131,12 @@ def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         return json.loads(path(file).read_bytes())
 
     try:
-        settings = _settings(name, parsed(_CONFIG), lambda: parsed(_PREPARATION))
+        settings, blocks = _settings(name, parsed(_CONFIG), lambda: parsed(_PREPARATION))
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"Cannot read the configuration of {name}: {error!r}.") from error
     file = path(_WEIGHTS)
     weights, sha256 = _weights(file, file.stat().st_mtime_ns)
+    _check_blocks(name, weights, blocks)
     settings |= {key: np.float32(settings[key]) for key in ("mean", "deviation")}
     backbone = Backbone(weights, **settings)
     if local:

@@ -100,7 +100,7 @@ def read_batches(
     else:
         batches = iter([_of_rows(path or source, layout, reading)])
     for items in batches:
-        if items.cells is None and items.layout["kind"] != "table":
+        if items.layout["kind"] != "table" and "columns" not in items.layout:
             refuse(reading, "ignore id show" + " label" * (not reading.labels), "it is for a table")
         if not items.are_images:
             refuse(reading, "image_size", "it is for images")

@@ -1,7 +1,7 @@
 """`PretrainedFeatures`: images to the vectors of a frozen pretrained network."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +48,8 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         value_range: black and white. None is 0 to 1, 255 or 65,535, as the images of `fit` suit.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns".
         precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        crop: whether to keep only the middle square, as the network's makers do. Otherwise the
+            whole picture is stretched to the network's size.
         verbose: whether long work shows a progress bar.
 
     Attributes:
@@ -61,6 +63,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     value_range: tuple[float, float] | None = None
     symmetry: str = "none"
     precision: str = "highest"
+    crop: bool = False
     verbose: bool = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -98,7 +101,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
                 f"The weights of {found.source} have changed since this model was fitted. "
                 "Restore them, or fit again."
             )
-        return found.backbone
+        return replace(found.backbone, whole=not self.crop)
 
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         backbone, images = self.backbone(), as_images(values_of(X, self.layout_))

@@ -55,24 +55,37 @@ def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) 
     classes = [set(label_texts(getattr(x, "classes_", ()))) for x in (neighbors, model[-1])]
     if new_classes := sorted(classes[0] - classes[1]):
         note(f"New classes: {some(new_classes)}.", *look_alikes(label_texts(neighbors.classes_)))
-    summary |= {
-        "new_classes": new_classes,
-        "items": len(labels),
-        "refitted": embedding is not model[-2],
-    }
+    summary |= {"new_classes": new_classes, "items": len(labels)}
     neighbors.report_ = getattr(neighbors, "report_", {}) | {"last_add": summary}
     model[-2].__dict__, model[-1].__dict__ = embedding.__dict__, neighbors.__dict__
     return model
 
 
-def _merged(
-    neighbors: Any, seen: Seen, id_given: bool
-) -> tuple[Table, np.ndarray, np.ndarray, dict[str, Any]]:
+def _placed(stored: Table, seen: Seen, rows: np.ndarray) -> Table:
+    """The items' columns, with their source: a new one, or the stored one that they lengthen."""
+    (items, given), source = seen, stored["source"].max() + 1
+    in_place = rows[(rows >= 0) & (stored["place"][rows] == given["place"])]
+    if len(in_place) and not items.are_images:
+        own = stored["source"] == stored["source"][in_place[0]]
+        if (given["place"][rows < 0] > stored["place"][own].max()).all():
+            source = stored["source"][in_place[0]]
+    given = {name: column for name, column in given.items() if name != "hidden"}
+    if items.index.name == "row":
+        prefix = (f"{items.source.name}:" if items.source else f"added {source}:") * bool(source)
+        given["name"] = np.where(rows < 0, prefix + items.names, "")
+    return given | {"source": np.full(len(items), source)}
+
+
+def _merged(neighbors: Any, seen: Seen, id_given: bool) -> tuple[Table, Any, Any, dict[str, Any]]:
     """The new table and its labels, which of its rows have new values, and what changed."""
-    (items, given), n = seen, len(neighbors.items_["point"])
+    items, n, labels = seen.items, len(neighbors.items_["point"]), neighbors.labels()
     stored = {"source": np.zeros(n, int), "place": np.arange(n)} | neighbors.items_
-    rows, labels = stored_rows(stored, seen), neighbors.labels()
-    known, new = items.labelled & (rows >= 0), items.labelled & (rows < 0)
+    rows = stored_rows(neighbors, seen)
+    given, known, new = (
+        _placed(stored, seen, rows),
+        items.labelled & (rows >= 0),
+        items.labelled & (rows < 0),
+    )
     differs = known & ~is_same_place(given["point"], stored, rows) & (not items.are_images)
     if differs.sum() > known.sum() / 2 and not (id_given or items.layout.get("id_given")):
         raise ValueError(
@@ -80,60 +93,37 @@ def _merged(
             f"{given['id'][differs][0]!r}. If they are new, give them new ids. If they replace the "
             f"stored rows, give --id {items.layout['id']}."
         )
-    # Rows that lengthen a stored file join its source.
-    in_place = known & (stored["place"][rows] == given["place"])
-    source = stored["source"][rows[in_place]][0] if in_place.any() and not items.are_images else -1
-    last = stored["place"][stored["source"] == source].max(initial=-1)
-    longer = source >= 0 and (given["place"][new] > last).all()
-    given = given | {
-        "source": np.full(len(items), source if longer else stored["source"].max() + 1)
-    }
-    if items.index.name == "row" and not longer:
-        prefix = items.source.name if items.source else f"added {given['source'][0]}"
-        given["name"] = np.where(known, "", f"{prefix}:" + items.names)
     if not getattr(neighbors, "report_", {}).get("store_items", True):
         given = private(given, items.are_images)
-    del given["hidden"]
+    relabelled = int(np.sum(known & (label_texts(labels[rows]) != label_texts(items.labels))))
+    summary = {"added": int(new.sum()), "relabelled": relabelled}
+    summary["already_stored"] = int(known.sum()) - relabelled
 
-    relabelled = known & (label_texts(labels[rows]) != label_texts(items.labels))
-    table = stacked(stored, take(given, new))
+    table, labels = stacked(stored, take(given, new)), np.append(labels, items.labels[new])
     for name in given.keys() - {"source", "place"}:
         updated = known & (given[name] != "" if name in ("name", "id", "group") else differs)
         table[name][rows[updated]] = given[name][updated]
-    labels = np.append(labels, items.labels[new])
-    labels[rows[known]] = items.labels[known]
-    moved = np.arange(len(labels)) >= n
+    labels[rows[known]], moved = items.labels[known], np.arange(len(labels)) >= n
     moved[rows[differs]] = True
-    # Further copies of a picture that is now there fewer times would keep its wrong label.
-    gone = np.isin(np.arange(len(labels)), rows[known], invert=True) & ~moved
-    gone &= (
-        pd.Series(table["id"]).isin(set(given["id"][known]) - {""}).to_numpy()
-        if "id" in given
-        else False
-    )
-    summary = {
-        "added": int(new.sum()),
-        "relabelled": int(relabelled.sum()),
-        "already_stored": int(np.sum(known & ~relabelled)),
-    }
     for name in {"copy", "stretch"} & table.keys():
-        table[name] = np.where(moved, len(moved) + table[name].max() + moved.cumsum(), table[name])
-    return take(table, ~gone), labels[~gone], moved[~gone], summary
+        table[name] = np.where(moved, table[name].max() + moved.cumsum(), table[name])
+    # An item that is now there fewer times would keep a wrong label in its other copies.
+    kept = moved | np.isin(np.arange(len(labels)), rows)
+    ids = pd.Series(table.get("id", ""), range(len(labels)))
+    kept |= ~ids.isin(set(ids[rows[known]]) - {""}).to_numpy()
+    return take(table, kept), labels[kept], moved[kept], summary
 
 
 def _refitted(embedding: Any, neighbors: Any) -> Any:
     """The same settings on all the stored features, and new out-of-fold answers."""
     table, seed = neighbors.items_, getattr(neighbors, "report_", {}).get("seed", 0)
-    numbers, targets = (
-        table["features"].astype(np.promote_types(table["features"].dtype, "f")),
-        table["target"],
-    )
+    numbers = table["features"].astype(np.promote_types(table["features"].dtype, "f"))
+    targets = table["target"]
     with warnings.catch_warnings(action="ignore", category=WildRows):
         fresh = embedding.as_picked().set_params(unlabeled=None)
         fresh.fit(numbers, np.where(has_target(targets), targets, np.nan))
     table["point"] = fresh.transform(numbers).astype(table["point"].dtype)
-    table |= {
-        name: joined_groups(table[name], x) for name, x in kept_together(numbers, targets).items()
-    }
+    for name, found in kept_together(numbers, targets).items():
+        table[name] = joined_groups(table[name], found)
     settle(fresh, neighbors, numbers, answer_all(fresh, neighbors, numbers, seed))
     return copy.copy(embedding).adopt(fresh)

@@ -87,7 +87,7 @@ def suggest(
     model = opened(model)
     (items, table), neighbors = (seen := see(model, X, needs="sketch", flags=flags)), model[-1]
     stored, points, (_, known, _) = neighbors.items_, table["point"], neighbors.labelled()
-    rows = stored_rows(stored, seen)
+    rows = stored_rows(neighbors, seen)
     new = (equal_rows(points, {"point": known}) < 0) & ~(
         (rows >= 0) & has_target(stored["target"][rows])
     )

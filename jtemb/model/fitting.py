@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
 from jtemb.classify.stored import has_target, numbered, private
+from jtemb.classify.voting import Trial
 from jtemb.data.backbones import read_checkpoint
 from jtemb.data.images import with_channels
 from jtemb.data.items import Items, joined
 from jtemb.data.own import labelled_by, read_batches
-from jtemb.embedding.selection import Picks, choose
+from jtemb.embedding.estimator import TEmbedding
+from jtemb.embedding.selection import Picks
 from jtemb.embedding.training_data import WildRows
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
@@ -30,8 +31,6 @@ from jtemb.model.seeing import columns_of
 from jtemb.run.callbacks import Progress, note
 from jtemb.run.console import progress_bars
 from jtemb.run.devices import describe_devices
-
-_MOST_TO_CHOOSE_BETA = 5000
 
 
 def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeline:
@@ -49,26 +48,27 @@ def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeli
     if flags:
         raise TypeError(f"jtemb.fit has no flag {next(iter(flags))!r}.")
     budget, reused = Budget(choices.time_limit), _reused_dictionary(choices)
-    if choices.backbone:
-        side = read_checkpoint(str(choices.backbone)).backbone.short_side
-        reading = replace(reading, most_side=side)
+    quietly = warnings.catch_warnings(action="ignore", category=WildRows)
     with progress_bars() as progress:
-        items = labelled_by(joined(list(read_batches(data, None, reading, progress))), y, groups)
-        note(*items.notes)
-        if not items.are_images:
-            refuse(choices, f"{OF_PATCHES} features backbone symmetry", "it is for images")
-        if reused:
-            images = with_channels(items.values, reused.n_channels)
-            items = replace(
-                items, values=images, layout=items.layout | {"shape": [*images.shape[1:]]}
-            )
-        with (
-            budget.catching_interrupt(),
-            warnings.catch_warnings(action="ignore", category=WildRows),
-        ):
+        items = labelled_by(_read(data, reading, choices, reused, progress), y, groups)
+        with budget.catching_interrupt(), quietly:
             model = _fit(items, choices, reused, budget, progress)
     note(*advice(model[-1].report_))
     return model
+
+
+def _read(data: Any, reading: Reading, choices: Choices, reused: Any, progress: Progress) -> Items:
+    if choices.backbone:
+        side = read_checkpoint(str(choices.backbone)).backbone.short_side
+        reading = replace(reading, most_side=side)
+    items = joined(list(read_batches(data, None, reading, progress)))
+    note(*items.notes)
+    if not items.are_images:
+        refuse(choices, f"{OF_PATCHES} features backbone symmetry", "it is for images")
+    if not reused:
+        return items
+    images = with_channels(items.values, reused.n_channels)
+    return replace(items, values=images, layout=items.layout | {"shape": [*images.shape[1:]]})
 
 
 def _reused_dictionary(choices: Choices) -> Any:
@@ -83,13 +83,27 @@ def _reused_dictionary(choices: Choices) -> Any:
     return features
 
 
-def _fit(
-    whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress
-) -> Pipeline:
+def _fit_maps(
+    embeddings: Picks, features: Picks, targets: Any, folds: Any, budget: Budget, progress: Progress
+) -> tuple[TEmbedding, list[Trial], bool]:
+    """The model's map, the folds' trials, and whether there was time to fit it on everything."""
+    fits = list(fold_fits(embeddings, features, targets, folds, budget.hooks(progress, MEASURING)))
+    whole = [(model, trial) for model, trial in fits if model.stop_reason_ != "interrupted"]
+    first, trials = fits[0][0], [trial for _, trial in whole or fits[:1]]
+    # The first fold's map can stand in for the last one, if it has the same features.
+    stands_in = folds[fits[0][1].held[0]] not in features.by_fold
+    if stands_in and budget.spent():
+        return first, trials, False
+    y = np.where(has_target(targets), targets, np.nan)
+    last = embeddings.overall.fit(features.overall, y, hooks=budget.hooks(progress, 1))
+    behind = last.stop_reason_ == "interrupted" and len(last.history_) < len(first.history_)
+    return (first, trials, False) if stands_in and behind else (last, trials, True)
+
+
+def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress) -> Any:
     items = whole if whole.tested is None else whole.subset(~whole.tested)
-    target = "values" if items.has_values else "classes"
     remarks.check_labels(items)
-    classes, targets = numbered(items.labels, None, items.has_values)
+    targets, picked = numbered(items.labels, None, items.has_values)[1], {}
     step: Any = TableFeatures().fit(items) if items.layout["kind"] == "table" else None
     raw = items.values if step is None else step.transform(items.values)
     table = columns_of(items, targets) | kept_together(raw, targets)
@@ -99,58 +113,30 @@ def _fit(
         raise ValueError(f"--neighbors is more than the {n_trained} items that a fold trains on.")
     note(f"Fitting {len(items):,} items on {describe_devices()}.")
 
-    picked: dict[str, Any] = {}
-    candidates: list[dict[str, Any]]
+    # With no step before it, the embedding is given the items, and learns how they were read.
     features = Picks(items if step is None else raw, {})
     if choices.backbone:
         step = PretrainedFeatures(choices.backbone, symmetry=choices.symmetry or "none")
         features = Picks(step.fit(items).transform(items.values, progress=progress), {})
         name = step.model if step.revision_ else Path(step.model).name
         picked = {"backbone": name, "symmetry": step.symmetry}
-    elif items.are_images and choices.features == "patches":
+    elif choices.features == "conv":
+        picked = {"symmetry": scouting.pick_symmetry(raw, strata, choices, budget, progress)}
+    elif items.are_images:
         arguments = (strata, folds, choices, reused, budget, progress)
         items, step, features = scouting.patch_features(items, *arguments)
         picked = scouting.describe(step)
-    numbers = getattr(features.overall, "values", features.overall)
-    if choices.features == "conv":
-        picked = {"symmetry": scouting.pick_symmetry(raw, strata, choices, budget, progress)}
-        template, candidates = settings.network(choices, picked["symmetry"], target), [{}]
-    else:
-        template, candidates = settings.embeddings(
-            choices, strata, numbers.shape[1], target, picked
-        )
-    # On images, the first settings stay unless others are clearly better.
-    limits: Any = (
-        {"clearly": True, "most_rows": _MOST_TO_CHOOSE_BETA}
-        if picked and classes is not None
-        else {}
-    )
+    numbers = raw if step is None else features.overall
     hooks = budget.hooks(progress, SETTINGS)
-    overall, by_fold = choose(template, candidates, numbers, targets, folds, hooks, **limits)
-    embeddings = Picks(
-        clone(template).set_params(**overall),
-        {fold: clone(template).set_params(**changes) for fold, changes in by_fold.items()},
-    )
+    embeddings = settings.pick_embeddings(choices, picked, numbers, targets, folds, hooks)
+    embedding, trials, is_whole = _fit_maps(embeddings, features, targets, folds, budget, progress)
 
-    fits = list(fold_fits(embeddings, features, targets, folds, budget.hooks(progress, MEASURING)))
-    fits = [x for x in fits if x[0].stop_reason_ != "interrupted"] or fits[:1]
-    embedding, y = fits[0][0], np.where(has_target(targets), targets, np.nan)
-    # A fold's map can stand in for the last one, if it has the same features.
-    stands_in = folds[fits[0][1].held[0]] not in features.by_fold
-    if not (stands_in and budget.spent()):
-        final = embeddings.overall.fit(features.overall, y, hooks=budget.hooks(progress, 1))
-        as_far = len(final.history_) >= len(embedding.history_)
-        embedding = (
-            final if final.stop_reason_ != "interrupted" or as_far or not stands_in else embedding
-        )
-    embedding.set_params(checkpoint_dir=None)
-
-    table["point"] = embedding.transform(numbers)
+    table["point"] = embedding.set_params(checkpoint_dir=None).transform(numbers)
     if not choices.store_items:
-        table = private(table, items.are_images)
+        table, numbers = private(table, items.are_images), None
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0).store(table, items.labels, k=1)
-    settle(embedding, neighbors, numbers if choices.store_items else None, [x for _, x in fits])
+    settle(embedding, neighbors, numbers, trials)
     steps = [("features", step), ("embedding", embedding), ("neighbors", neighbors)]
     model = Pipeline(steps[step is None :])
     if items.are_images:
@@ -161,7 +147,7 @@ def _fit(
         **fit_scores(model, whole, raw),
         "seed": choices.seed,
         "picked": {**picked, **settings.describe(embedding), "neighbors": neighbors.n_neighbors_},
-        "refitted_on_everything": embedding is not fits[0][0],
+        "refitted_on_everything": is_whole,
         "cut_short": budget.cut_short,
         "store_items": choices.store_items,
     }

@@ -19,6 +19,8 @@ def upgrade(name: str, arguments: Parts, state: Parts) -> bool:
     """
     if arguments.pop("mirror", False) and arguments.get("symmetry", "none") == "none":
         arguments["symmetry"] = "mirror"
+    if name == "PretrainedFeatures" and state:
+        arguments["crop"] = True
     if name == "TEmbedding":
         _embedding(arguments, state)
     elif name == "Pipeline":

@@ -131,40 +131,43 @@ def _by_id(ids: np.ndarray, stored: np.ndarray) -> np.ndarray:
     return np.where(ids == "", -1, np.where(rows < 0, own.get_indexer(first), rows))
 
 
-def stored_rows(stored: Table, seen: Seen) -> np.ndarray:
-    """Each item's row in the `stored` table, or -1.
+def _repeats(stored: Table) -> bool:
+    """Whether rows are so coarse that different ones are often equal."""
+    return len(distinct_rows(stored["point"])[0]) < (1 - _MOST_REPEATED) * len(stored["point"])
+
+
+def stored_rows(neighbors: Neighbors, seen: Seen) -> np.ndarray:
+    """Each item's row among the stored ones, or -1.
 
     Items with ids are known by those. Others are known if their source is one that is stored, row
     for row, or that source grown longer. Equal values alone make two images one, and no two rows.
     """
-    new, n = seen.table, len(stored["point"])
-    ids, rows = stored.get("id", np.full(n, "", object)), np.full(len(new["point"]), -1)
-    if "id" in new:
-        rows = _by_id(new["id"], ids)
+    stored, new, n = neighbors.items_, seen.table, len(neighbors.items_["point"])
+    ids, own_ids = (x.get("id", np.full(len(x["point"]), "", object)) for x in (stored, new))
+    rows, places = _by_id(own_ids, ids), stored.get("place", np.arange(n))
     if seen.items.are_images:
         return np.where(rows < 0, equal_rows(new["point"], stored), rows)
-    places = stored.get("place", np.arange(n))
     for source in pd.Series(places).groupby(stored.get("source", np.zeros(n))).indices.values():
         both = source[places[source] < len(rows)]
-        enough = len(both) >= min(len(source), _FEWEST_TO_KNOW_A_FILE)
-        if enough and is_same_place(new["point"][places[both]], stored, both).all():
-            # Two ids that differ are two rows.
-            nameless = (ids[both] == "") | (new["id"][places[both]] == "" if "id" in new else True)
-            rows[places[both[nameless]]] = both[nameless]
+        same = len(both) >= min(len(source), _FEWEST_TO_KNOW_A_FILE)
+        same = same and is_same_place(new["point"][places[both]], stored, both).all()
+        if same and len(both) < _FEWEST_TO_KNOW_A_FILE and _repeats(stored):
+            # A few coarse rows can agree by chance, which must not change a label.
+            same = (neighbors.labels()[both] == seen.items.labels[places[both]]).all()
+        # Two ids that differ are two rows.
+        both = both[same & ((ids[both] == "") | (own_ids[places[both]] == ""))]
+        rows[places[both]] = both
     return rows
 
 
-def known_rows(stored: Table, seen: Seen) -> np.ndarray:
+def known_rows(neighbors: Neighbors, seen: Seen) -> np.ndarray:
     """`stored_rows`, for verbs that change nothing and must not score what was trained on.
 
-    An item counts only with the values that were stored. Unless stored rows often repeat each
-    other, equal values are enough.
+    An item counts only with the values that were stored. Unless rows repeat, those are enough.
     """
-    rows, points = stored_rows(stored, seen), seen.table["point"]
+    rows, points, stored = stored_rows(neighbors, seen), seen.table["point"], neighbors.items_
     rows[~is_same_place(points, stored, rows)] = -1
-    if len(distinct_rows(stored["point"])[0]) < (1 - _MOST_REPEATED) * len(stored["point"]):
-        return rows
-    return np.where(rows < 0, equal_rows(points, stored), rows)
+    return rows if _repeats(stored) else np.where(rows < 0, equal_rows(points, stored), rows)
 
 
 def names_of(stored: Table) -> np.ndarray:

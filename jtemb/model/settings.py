@@ -3,20 +3,24 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
+from jtemb.classify.voting import are_classes
 from jtemb.embedding.estimator import TEmbedding
-from jtemb.embedding.selection import Changes, objectives_to_try
+from jtemb.embedding.selection import Changes, Picks, choose, objectives_to_try
 from jtemb.flags import Choices
+from jtemb.model.answers import strata_of
 from jtemb.model.presets import preset
+from jtemb.run.callbacks import Hooks
 from jtemb.run.files import cache_folder
 
 _OTHER_BETAS = (0.1, 0.001)
-_FEWEST_TO_CHOOSE_BETA = 125
+_FEWEST_TO_CHOOSE_BETA, _MOST_TO_CHOOSE_BETA = 125, 5000
 _FEWEST_FOR_DEEP = 200
 _DEEP: Changes = {"hidden_layers": (256, 128), "pretrain": False}
 
 
-def network(choices: Choices, symmetry: str, target: str) -> TEmbedding:
+def _network(choices: Choices, symmetry: str, target: str) -> TEmbedding:
     """The preset's embedding. The same command goes on from its last epoch if it is killed."""
     embedding: TEmbedding = preset("conv", symmetry=symmetry, random_state=choices.seed)[1]
     return embedding.set_params(
@@ -28,7 +32,7 @@ def network(choices: Choices, symmetry: str, target: str) -> TEmbedding:
     )
 
 
-def embeddings(
+def _candidates(
     choices: Choices, strata: np.ndarray, width: int, target: str, of_images: dict[str, Any]
 ) -> tuple[TEmbedding, list[Changes]]:
     """`of_images` is what was picked for their features, and is empty for rows."""
@@ -57,6 +61,22 @@ def embeddings(
     if of_images["layers"] > 1:
         return template, [{"beta": "scaled"}]
     return template, [{}, *betas * int(n >= _FEWEST_TO_CHOOSE_BETA)]
+
+
+def pick_embeddings(
+    choices: Choices, of_images: dict[str, Any], X: Any, targets: Any, folds: Any, hooks: Hooks
+) -> Picks:
+    """An unfitted embedding for all the items, and one for each fold."""
+    target = "classes" if are_classes(targets) else "values"
+    if choices.features == "conv":
+        return Picks(_network(choices, of_images["symmetry"], target), {})
+    template, candidates = _candidates(choices, strata_of(targets), X.shape[1], target, of_images)
+    # The paper's beta stays unless another is clearly better.
+    of_beta = bool(of_images) and target == "classes"
+    limits: Any = {"clearly": True, "most_rows": _MOST_TO_CHOOSE_BETA} if of_beta else {}
+    overall, by_fold = choose(template, candidates, X, targets, folds, hooks, **limits)
+    each = {fold: clone(template).set_params(**changes) for fold, changes in by_fold.items()}
+    return Picks(template.set_params(**overall), each)
 
 
 def describe(embedding: TEmbedding) -> dict[str, Any]:

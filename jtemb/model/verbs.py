@@ -99,7 +99,7 @@ def evaluate(model: Any, data: Any = None, y: Any = None, **flags: Any) -> dict[
     if not (rows := items.labelled).any():
         raise ValueError("The data has no labels to compare with. Use `jtemb predict`.")
     said, truth = neighbors.predict(table["point"][rows]), items.labels[rows]
-    if given := int(np.sum(known_rows(neighbors.items_, seen)[rows] >= 0)):
+    if given := int(np.sum(known_rows(neighbors, seen)[rows] >= 0)):
         note(f"{given:,} of these items were given to fit, which flatters the accuracy.")
     if is_regressor(neighbors):
         truth = truth.astype(float)

@@ -123,7 +123,7 @@ def page_report(page: Any) -> dict[str, Any]:
     theirs = stored["thumbnail"][others] if "thumbnail" in stored else [None] * len(others)
     names = [f"row {x}" if x.isdigit() else x for x in names_of(stored)[others]]
     return {
-        "title": f"{page.subject}: {page.headline}",
+        "title": page.title,
         "headline": page.headline,
         "remarks": page.remarks,
         "key": given.index.name,

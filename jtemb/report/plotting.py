@@ -17,10 +17,9 @@ from jtemb.classify.stored import has_target
 from jtemb.classify.voting import Electorate
 from jtemb.data.items import label_texts, texts
 from jtemb.embedding.estimator import TEmbedding
-from jtemb.model.answers import comparable
 from jtemb.model.curation import with_answers
 from jtemb.model.scores import score_report
-from jtemb.model.seeing import known_rows, opened, see
+from jtemb.model.seeing import Seen, known_rows, opened, see
 from jtemb.model.verbs import strangeness
 from jtemb.run.files import atomic_write
 
@@ -35,7 +34,7 @@ class Page:
 
     Attributes:
         items: a row for each item: `name`, `x`, `y`, `label`, `prediction`, `probability`, `doubt`,
-            whether it is `wrong`, `unfamiliar` or was `trained` on, and its `stored` row or -1.
+            `wrong`, `unfamiliar`, whether it was `trained` on, and its `stored` row and `fold`.
         scores: of the `model`, and of k-NN in the plane (`held_out`), on the labelled items whose
             answers come from a map that never saw them.
     """
@@ -58,6 +57,10 @@ class Page:
                 f"Model R² {report['r2']:.3f}, mean error {report['mean_absolute_error']:.4g}, {on}"
             )
         return f"Model accuracy {report['accuracy']:.1%}, {on}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.subject}: {self.headline}"
 
     @property
     def remarks(self) -> list[str]:
@@ -96,7 +99,7 @@ class Page:
 
     def _repr_html_(self) -> str:
         return (
-            f'<iframe title="{escape(self.headline)}" sandbox="allow-scripts allow-downloads" '
+            f'<iframe title="{escape(self.title)}" sandbox="allow-scripts allow-downloads" '
             f'style="width:100%;height:{_FRAME_HEIGHT}px;border:0" '
             f'srcdoc="{escape(self.html)}"></iframe>'
         )
@@ -113,6 +116,58 @@ def _plane(points: np.ndarray, of_values: bool) -> TEmbedding:
     return plane.set_params(**network, learning_rate=0.005, max_epochs=epochs).fit(points)
 
 
+def _answered(neighbors: Any, seen: Seen) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each item's answer and point. A stored one has those of the fold that held it out."""
+    (items, table), stored, rows = seen, neighbors.items_, known_rows(neighbors, seen)
+    folds = np.where(rows < 0, -1, stored["fold"][rows] if "fold" in stored else -1)
+    held, points = folds >= 0, table["point"].copy()
+    trained = (rows >= 0) & ~held & has_target(stored["target"][rows])
+    if of_values := is_regressor(neighbors):
+        own = np.where(items.labelled, items.labels, np.nan).astype(float)
+    else:
+        own = pd.Index(label_texts(neighbors.classes_)).get_indexer(label_texts(items.labels))
+    answers = neighbors.answers(points, own)
+    if not of_values and not hasattr(neighbors, "kernel_"):
+        answers["probability"] = neighbors.predict_proba(points).max(axis=1)
+    for name in answers.keys() & stored.keys():
+        answers[name][held] = stored[name][rows[held]]
+    points[held], said = stored.get("unseen", stored["point"])[rows[held]], answers.pop("predicted")
+    wrong, sure = items.labelled & (said != own), answers["probability"]
+    if of_values:
+        answers["doubt"] = abs(said - own)
+        wrong &= answers["doubt"] > 2 * np.mean(
+            answers["doubt"][items.labelled] if wrong.any() else 0
+        )
+    else:
+        changed = held & (own != stored["target"][rows])
+        answers["doubt"][changed] = np.where(wrong, sure, 1 - sure)[changed]
+        answers["doubt"][trained | ~items.labelled] = np.nan
+    labels = {
+        "label": pd.Series(items.labels).where(items.labelled),
+        "prediction": neighbors.named(said),
+    }
+    marks = {"wrong": wrong, "trained": trained, "stored": rows, "fold": folds}
+    return pd.DataFrame(labels | answers | marks).infer_objects(), points
+
+
+def _scores(neighbors: Any, items: pd.DataFrame, flat_voters: np.ndarray) -> dict[str, Any]:
+    scored, (voters, _, targets) = (
+        items[items["label"].notna() & ~items["trained"]],
+        neighbors.labelled(),
+    )
+    if scored.empty:
+        reported = getattr(neighbors, "report_", {}).get("held_out")
+        return {"model": reported if items["trained"].any() else None, "held_out": None}
+    flat, said = scored[["x", "y"]].to_numpy(), np.zeros(len(scored), targets.dtype)
+    for fold, rows in scored.groupby("fold").indices.items():
+        others = neighbors.items_["fold"][voters] != fold if fold >= 0 else slice(None)
+        electorate = Electorate(flat_voters[others], targets[others])
+        said[rows] = electorate.answers(flat[rows], [neighbors.n_neighbors_])[0]
+    plain: Any = (lambda x: np.array(x, float)) if is_regressor(neighbors) else label_texts
+    answers = {"model": scored["prediction"], "held_out": neighbors.named(said)}
+    return {name: score_report(plain(x), plain(scored["label"])) for name, x in answers.items()}
+
+
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:
     """The model's report on `X`: its map, confusion matrix and items, linked.
 
@@ -124,68 +179,15 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     seen, neighbors = see(model, X, y, "sketch", {"thumbnails": True, **flags}), model[-1]
     with suppress(NotFittedError):
         neighbors = with_answers(model)
-    (given, table), stored, of_values = seen, neighbors.items_, is_regressor(neighbors)
-    if (names := X.index if names is None and isinstance(X, pd.DataFrame) else names) is not None:
-        if len(names) != len(given):
-            raise ValueError(f"X has {len(given)} rows, but there are {len(names)} names.")
-        given = replace(given, names=texts(names))
-    rows, points = known_rows(stored, seen), table["point"].copy()
-    folds, anchors = (
-        stored.get("fold", np.full(len(stored["point"]), -1)),
-        stored.get("unseen", stored["point"]),
-    )
-    own_folds = np.where(rows < 0, -1, folds[rows])
-    held = own_folds >= 0
-    trained = (rows >= 0) & ~held & has_target(stored["target"][rows])
-    truth = (
-        np.where(given.labelled, given.labels, np.nan).astype(float)
-        if of_values
-        else label_texts(given.labels)
-    )
-    own = None if of_values else pd.Index(label_texts(neighbors.classes_)).get_indexer(truth)
-    answers = neighbors.answers(points, own)
-    if not of_values and not hasattr(neighbors, "kernel_"):
-        answers["probability"] = neighbors.predict_proba(points).max(axis=1)
-    for name in answers.keys() & stored.keys():
-        answers[name][held] = stored[name][rows[held]]
-    points[held], said = anchors[rows[held]], comparable(neighbors, answers["predicted"])
-    wrong, sure = given.labelled & (said != truth), answers["probability"]
-    if of_values:
-        doubt = abs(said - truth)
-        wrong &= doubt > 2 * np.mean(doubt[given.labelled] if wrong.any() else 0)
-    else:
-        changed = held & (own != stored["target"][rows])
-        doubt = np.where(changed, np.where(wrong, sure, 1 - sure), answers["doubt"])
-        doubt[trained | ~given.labelled] = np.nan
-
-    voters, scored = neighbors.labelled()[0], given.labelled & ~trained
-    plane = _plane(anchors[voters], of_values)
-    flat, flat_voters, flat_said = (
-        plane.transform(points),
-        plane.transform(anchors[voters]),
-        answers["predicted"].copy(),
-    )
-    for fold in np.unique(own_folds[scored]):
-        others, asked = (folds[voters] != fold) | (fold < 0), scored & (own_folds == fold)
-        electorate = Electorate(flat_voters[others], stored["target"][voters[others]])
-        flat_said[asked] = electorate.answers(flat[asked], [neighbors.n_neighbors_])[0]
-    scores = {
-        "model": getattr(neighbors, "report_", {}).get("held_out") if trained.any() else None,
-        "held_out": None,
-    }
-    for name, answer in (("model", said), ("held_out", comparable(neighbors, flat_said))):
-        scores[name] = score_report(answer[scored], truth[scored]) if scored.any() else scores[name]
-    columns = {
-        "name": given.names,
-        "x": flat[:, 0],
-        "y": flat[:, 1],
-        "label": pd.Series(given.labels).where(given.labelled),
-        "prediction": neighbors.named(answers["predicted"]),
-        "probability": sure,
-        "doubt": doubt,
-        "wrong": wrong,
-        "unfamiliar": strangeness(model, seen) > 1,
-        "trained": trained,
-        "stored": rows,
-    }
-    return Page(subject, scores, pd.DataFrame(columns).infer_objects(), given, points, neighbors)
+    names = X.index if names is None and isinstance(X, pd.DataFrame) else names
+    given = seen.items if names is None else replace(seen.items, names=texts(names))
+    if len(given) != len(seen.items):
+        raise ValueError(f"X has {len(seen.items)} rows, but there are {len(given)} names.")
+    items, points = _answered(neighbors, seen)
+    anchors = neighbors.items_.get("unseen", neighbors.items_["point"])[neighbors.labelled()[0]]
+    plane = _plane(anchors, is_regressor(neighbors))
+    places = pd.DataFrame(plane.transform(points), columns=["x", "y"])
+    places.insert(0, "name", given.names)
+    items = places.join(items).assign(unfamiliar=strangeness(model, seen) > 1)
+    scores = _scores(neighbors, items, plane.transform(anchors))
+    return Page(subject, scores, items, given, points, neighbors)

@@ -11,7 +11,7 @@ SMALL = {"atoms": 16, "patch_size": 4, "contrast": False, "pool_grid": 2}
 def one_candidate(request, monkeypatch):
     """Trying settings is most of a small fit's time, so only tests marked `choosing` do it."""
     if not request.node.get_closest_marker("choosing"):
-        monkeypatch.setattr("jtemb.model.fitting.choose", lambda _, each, *a, **k: (each[0], {}))
+        monkeypatch.setattr("jtemb.model.settings.choose", lambda _, each, *a, **k: (each[0], {}))
 
 
 def make_blobs(n, gap, seed):

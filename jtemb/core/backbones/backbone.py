@@ -19,7 +19,8 @@ _FAMILIES = {"resnet": resnet, "dinov2": dinov2}
 class Backbone:
     """Called on (n, h, w, c) images on 0..1, grey or colour, it gives a vector for each.
 
-    Their shorter side is resampled to `short_side`, and the middle `crop` x `crop` is kept.
+    Each is stretched to `crop` x `crop`. Unless it is to be seen `whole`, its shorter side is
+    resampled to `short_side` instead, and the middle is kept, as the network's makers do.
     """
 
     weights: dict[str, Any]
@@ -29,6 +30,7 @@ class Backbone:
     short_side: int = static()
     crop: int = static()
     resampling: str = static(default="cubic")
+    whole: bool = static(default=True)
 
     def prepared(self, images: AnyArray) -> Array:
         pixels = as_pixels(images)
@@ -36,7 +38,7 @@ class Backbone:
         if channels not in (1, 3):
             raise ValueError(f"A pretrained network takes grey or RGB images, got {pixels.shape}.")
         given = jnp.array(sides, pixels.dtype)
-        scaled = [side * self.short_side // min(sides) for side in sides]
+        scaled = [self.crop if self.whole else x * self.short_side // min(sides) for x in sides]
         # timm rounds an odd margin's half to even, and transformers rounds it down.
         halve = (lambda x: round(x / 2)) if self.family == "resnet" else (lambda x: x // 2)
         shift = jnp.array([-halve(side - self.crop) for side in scaled], pixels.dtype)
