@@ -187,7 +187,12 @@ def mnist_rows(run: Run) -> Record:
     data = run.dataset("mnist")
     x, x_test = (z.reshape(len(z), -1) for z in (data.train_images[:10_000], data.test_images))
     auto, y = TEmbedding(30, objective="auto", random_state=0), data.train_labels[:10_000]
-    steps = {"auto": auto, "mcml": TEmbedding(30, random_state=0), "pca": PCA(30, random_state=0)}
+    steps = {
+        "default": TEmbedding(30, random_state=0),
+        "auto": auto,
+        "mcml": TEmbedding(30, objective="mcml", random_state=0),
+        "pca": PCA(30, random_state=0),
+    }
     scores = {}
     for name, step in steps.items():
         model = make_pipeline(step, KNeighborsClassifier(5)).fit(x, y)

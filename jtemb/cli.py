@@ -20,7 +20,7 @@ from jtemb.flags import Choices, Reading
 from jtemb.report.output import prepare_streams, write_json
 from jtemb.report.targets import MODEL, TABLE, check_targets, file_name
 from jtemb.run.callbacks import note
-from jtemb.run.files import cache_folder
+from jtemb.run.files import cache_folder, drops_damaged_programs
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -38,7 +38,7 @@ Sheet = Annotated[
     Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
 ]
 _FLAGS = {flag.name: flag for kind in (Reading, Choices) for flag in fields(kind) if flag.metadata}
-_READING = "decimal encoding sheet_name exclude skip_unreadable"
+_READING = "decimal date_order encoding sheet_name exclude skip_unreadable"
 _LABELLED = f"label labels {_READING}"
 
 
@@ -239,12 +239,16 @@ def add(
         print(counts.format_map(summary), f"{target} stores {summary['items']:,} items.")
 
 
+def _warn(message: Any, *_: Any, **__: Any) -> None:
+    note(f"jtemb: warning: {message}")
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. A user's mistake is one line, not a traceback."""
     prepare_streams()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"jtemb: warning: {message}")
+            warnings.showwarning = drops_damaged_programs(_warn, cache_folder() / "compiled")
             return int(app(list(arguments) or ["--help"], "jtemb", standalone_mode=False) or 0)
     except typer.TyperException as error:
         note(f"jtemb: {error.format_message()}")

@@ -22,7 +22,12 @@ def _whole_job(data: Dataset, size: Size, compiled: str) -> Record:
     model = make_pipeline(
         PatchFeatures(size.atoms, patch_size=size.patch_size, n_rounds=size.rounds, random_state=0),
         TEmbedding(
-            size.dimensions, beta=0.01, standardize=False, max_epochs=size.epochs, random_state=0
+            size.dimensions,
+            objective="mcml",
+            beta=0.01,
+            standardize=False,
+            max_epochs=size.epochs,
+            random_state=0,
         ),
         NeighborClassifier(_K),
     )

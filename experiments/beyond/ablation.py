@@ -36,7 +36,11 @@ def recipes(run: Run, data: str) -> dict[str, tuple[Any, Any]]:
         "minibatches": clone(line).set_params(schedule="paper", batch_size=1000, max_epochs=epochs),
         "linear-2d": clone(line).set_params(n_components=2),
         "deep-2d": TEmbedding(
-            2, hidden_layers=(run.size.atoms,), standardize=False, max_epochs=2 * epochs
+            2,
+            hidden_layers=(run.size.atoms,),
+            learning_rate=1e-3,
+            standardize=False,
+            max_epochs=2 * epochs,
         ),
         "linear-deep-2d": flattened(line),
     }

@@ -71,7 +71,9 @@ def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -
     fit_seconds = time.process_time() - started
     points, neighbors = model[:-1].transform(data.test_images), model["neighbors"]
     flat = make_pipeline(
-        jtemb.TEmbedding(2, hidden_layers=(64, 64), learn_alpha=False, random_state=seed),
+        jtemb.TEmbedding(
+            2, hidden_layers=(64, 64), learning_rate=1e-3, learn_alpha=False, random_state=seed
+        ),
         jtemb.NeighborClassifier(random_state=seed),
     ).fit(neighbors.points_, labels)
     return {

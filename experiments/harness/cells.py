@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from experiments.harness.cache import write_array
-from experiments.harness.identity import describe
+from experiments.harness.identity import describe, own_code
 from experiments.harness.run import Record, Run
 from experiments.harness.splits import NO_LABEL, Split
 from jtemb import NeighborClassifier, TEmbedding
@@ -89,6 +89,8 @@ def cell(
     Returns the runs, and the first one's embedded test rows.
     """
     settings = {"fit": describe(model), "trial": describe(trial)}
+    if code := own_code(model, splits[0].x):
+        settings["code"] = code
     keys = [{**one.settings, **settings, "seed": seed} for seed, one in enumerate(splits)]
 
     def compute(seed: int) -> Record:

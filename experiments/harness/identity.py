@@ -8,9 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 from sklearn.base import BaseEstimator
 
-from jtemb import core
+from jtemb import TEmbedding, core
 
 # The data behind the committed records. Any other data puts its digest in a record's name.
 PUBLISHED_DATA = {
@@ -41,11 +42,34 @@ def data_digest(
     return digest.hexdigest()[:12]
 
 
+def _traced(function: Any, *examples: Any) -> str:
+    """A hash of the traced program, which holds whatever the function read."""
+    program = jax.jit(lambda *arguments: function(*arguments)).lower(*examples).as_text()
+    return hashlib.sha256(program.encode()).hexdigest()[:16]
+
+
 def _objective(function: Any) -> str:
-    """Its name, and a hash of its traced program, which holds whatever the function read."""
     points = partial(function, y=np.arange(8) % 2, alpha=2.0, mask=np.ones(8, bool))
-    traced = jax.jit(lambda z: jax.value_and_grad(points)(z)).lower(np.zeros((8, 2), np.float32))
-    return f"{function.__name__}-{hashlib.sha256(traced.as_text().encode()).hexdigest()[:16]}"
+    return f"{function.__name__}-{_traced(jax.value_and_grad(points), np.zeros((8, 2), 'f'))}"
+
+
+def own_code(model: Any, x: np.ndarray) -> list[str]:
+    """For each step with a map or an optimiser of the user's, a name for what those compute."""
+    names, rows = [], np.asarray(x[:8], np.float32)
+    for step in dict(getattr(model, "steps", [("", model)])).values():
+        map_, solver = getattr(step, "map", None), getattr(step, "solver", "")
+        is_optax = isinstance(solver, optax.GradientTransformation)
+        if is_optax or (isinstance(map_, core.Map) and not map_.made_by):
+            used = map_ or (
+                core.mlp(step.hidden_layers, 2) if step.hidden_layers else core.linear(2)
+            )
+            options = {"solver": solver if is_optax else core.adam(), "n_epochs": 1}
+            fit = partial(core.fit, jax.random.key(0), used, y=np.arange(len(rows)) % 2, **options)
+            names.append(_traced(fit, rows))
+        if isinstance(step, TEmbedding):
+            width = step.n_components if isinstance(step.n_components, int) else 50
+            rows = np.zeros((len(rows), width), np.float32)
+    return names
 
 
 def describe(value: Any, argument: str = "") -> Any:

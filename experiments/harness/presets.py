@@ -44,4 +44,7 @@ def preset_features(run: Run, data: Dataset, model: Pipeline) -> Split:
 
 def flattened(embedding: Any) -> Pipeline:
     """The embedding, and then a small deep map to two dimensions."""
-    return make_pipeline(clone(embedding), TEmbedding(2, hidden_layers=(64, 64), standardize=False))
+    return make_pipeline(
+        clone(embedding),
+        TEmbedding(2, hidden_layers=(64, 64), learning_rate=1e-3, standardize=False),
+    )

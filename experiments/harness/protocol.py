@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
@@ -14,7 +13,7 @@ from jtemb import TEmbedding, classify
 
 KS = (1, 3, 5, 10, 15, 20, 25)
 SVM_PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
-_PAPER_SCHEDULE_ROWS_ON_CPU = 1000
+_PAPER_SCHEDULE_ROWS = 1000
 
 
 def paper_embedding(run: Run, objective: str, schedule: str = "paper") -> TEmbedding:
@@ -32,7 +31,7 @@ def schedule_for(run: Run, n_rows: int, early_stopping: bool) -> str:
     """The one that `--schedule` asks for. A pooled epoch is too long a step to stop early at."""
     if (run.args.schedule or "auto") != "auto":
         return str(run.args.schedule)
-    slow = jax.default_backend() == "cpu" and n_rows > _PAPER_SCHEDULE_ROWS_ON_CPU
+    slow = n_rows > _PAPER_SCHEDULE_ROWS
     return "pooled" if slow and not early_stopping else "paper"
 
 
@@ -49,7 +48,8 @@ def choose_and_refit(
         x, y = split.train()
         held = _held_out(y, seed)
         if early_stopping:
-            first = fitted(run, model, x, y, seed, validation=held)
+            by_objective = clone(model).set_params(stop_on="objective")
+            first = fitted(run, by_objective, x, y, seed, validation=held)
             model = clone(model).set_params(max_epochs=first.best_epoch_)
             chosen["validation_loss"] = training_facts(first)["validation_loss"]
         else:

@@ -4,6 +4,7 @@ import argparse
 import fnmatch
 import json
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
@@ -16,7 +17,7 @@ from experiments.harness.cache import Cache, Settings, write_json
 from experiments.harness.identity import PUBLISHED_DATA, data_digest
 from experiments.harness.provenance import Stopwatch, provenance
 from jtemb.data import Dataset, default_data_dir, load_dataset
-from jtemb.run.files import cache_folder
+from jtemb.run.files import cache_folder, drops_damaged_programs
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
@@ -186,7 +187,7 @@ def parser(description: str | None, *, sizes: bool = True) -> argparse.ArgumentP
         flags.add_argument(
             "--schedule",
             choices=("auto", "paper", "pooled"),
-            help="auto, the default, is pooled on a CPU for over 1,000 labelled rows that do not "
+            help="auto, the default, is pooled for over 1,000 labelled rows that do not "
             "stop early, and else paper",
         )
         for size in fields(Size):
@@ -218,6 +219,7 @@ def start(name: str, args: argparse.Namespace, full: Size = Size(), **own: Any) 
     cache = Cache(args.cache_dir.expanduser())
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache.root / "compiled"))
+        warnings.showwarning = drops_damaged_programs(warnings.showwarning, cache.root / "compiled")
     print(f"{name}: {args.preset} size", file=sys.stderr)
     run = Run(
         name,

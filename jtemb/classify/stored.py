@@ -46,7 +46,11 @@ def stacked(first: Table, second: Table) -> Table:
 
 
 def has_target(targets: np.ndarray) -> np.ndarray:
-    return np.asarray(targets >= 0 if are_classes(targets) else ~np.isnan(targets))
+    return np.asarray(
+        targets >= 0
+        if are_classes(targets)
+        else ~np.isnan(targets.T).reshape(-1, len(targets)).any(axis=0)
+    )
 
 
 def numbered(labels: np.ndarray, unlabeled: Any, of_values: bool) -> tuple[Any, np.ndarray]:

@@ -5,12 +5,12 @@ changes nothing.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from jtemb.core.neighbors import check_search
+from jtemb.core.neighbors import check_search, tie_direction
 from jtemb.data.splits import deal_folds
 from jtemb.run.neighbors import nearest_neighbors
 
@@ -48,10 +48,18 @@ class Electorate:
 
     def __init__(self, points: np.ndarray, targets: np.ndarray) -> None:
         first, kinds = distinct_rows(points)
+        # Among equally near points, the search ranks those first that come first here.
+        order = np.argsort(points[first] @ tie_direction(points.shape[1]), kind="stable")
+        first, kinds = first[order], np.argsort(order)[kinds]
         self.points, self.sizes = points[first], np.bincount(kinds)
         self.of_classes = are_classes(targets)
-        votes, columns = (np.ones(len(kinds)), targets) if self.of_classes else (targets, 0 * kinds)
-        self.ballots = sparse.csr_array((votes, (kinds, columns)))
+        self.shape, rows = targets.shape[1:], np.arange(len(kinds))
+        own = sparse.csr_array(
+            (np.ones(len(rows)), (rows, targets))
+            if self.of_classes
+            else targets.reshape(len(rows), -1)
+        )
+        self.ballots = sparse.csr_array((np.ones(len(rows)), (kinds, rows))) @ own
 
     def _tally(self, distances: np.ndarray, found: np.ndarray, k: int) -> np.ndarray:
         rows, sizes = np.arange(len(found)), self.sizes[found]
@@ -61,23 +69,23 @@ class Electorate:
         remaining = (k - (sizes * inside).sum(axis=1)) / (sizes * tied).sum(axis=1)
         weights = (inside + tied * remaining[:, None]) / k
 
-        def summed(weights: np.ndarray) -> np.ndarray:
+        def summed(weights: np.ndarray, ballots: Any) -> np.ndarray:
             entries = (weights.ravel(), (rows.repeat(found.shape[1]), found.ravel()))
             chosen = sparse.csr_array(entries, shape=(len(found), len(self.points)))
-            return np.asarray((chosen @ self.ballots).toarray())
+            return np.asarray((chosen @ ballots).toarray())
 
-        votes = summed(weights)
+        votes = summed(weights, self.ballots)
         if not self.of_classes:
             return votes
         leading = votes >= votes.max(axis=1, keepdims=True) - 1e-10
-        nearness = summed(weights * 0.5 ** np.arange(found.shape[1]) / sizes)
+        nearness = summed((weights > 0) * 0.5 ** np.arange(found.shape[1]), self.ballots.sign())
         votes[rows, np.where(leading, nearness, -1).argmax(axis=1)] += 1e-7 * (leading.sum(1) > 1)
         return votes / votes.sum(axis=1, keepdims=True)
 
     def vote(
         self, queries: np.ndarray, ks: Sequence[int], skip: int = 0, count: int = 0
     ) -> np.ndarray:
-        """(ks, queries, classes) shares of the vote, or (ks, queries, 1) mean values.
+        """(ks, queries, classes) shares of the vote, or (ks, queries, columns) mean values.
 
         Rows at the k-th distance share the votes that remain. Among classes tied for the most, the
         one with the nearest neighbour gains a little. The nearest `skip` points do not vote.
@@ -95,7 +103,12 @@ class Electorate:
         at_once = max(1, 2**24 // (len(ks) * self.ballots.shape[1]))
         blocks = (queries[start : start + at_once] for start in range(0, len(queries), at_once))
         votes = (self.vote(block, ks, skip) for block in blocks)
-        return np.hstack([x.argmax(axis=2) if self.of_classes else x[..., 0] for x in votes])
+        return np.hstack(
+            [
+                x.argmax(axis=2) if self.of_classes else x.reshape(*x.shape[:2], *self.shape)
+                for x in votes
+            ]
+        )
 
 
 def knn_accuracies(
@@ -139,7 +152,8 @@ def marks(said: np.ndarray, targets: np.ndarray, rows: np.ndarray, balanced: boo
     With `balanced`, every class but the stray ones weighs the same.
     """
     if not are_classes(targets):
-        return np.asarray(-((said - targets[rows]) ** 2))
+        errors = (said - targets[rows]) ** 2 / (np.nanvar(targets, axis=0) + 1e-300)
+        return np.asarray(-errors.sum(axis=-1) if targets.ndim > 1 else -errors)
     sizes = np.bincount(targets[targets >= 0])
     weights = ~stray_classes(sizes) * sizes.mean() / sizes.clip(1) if balanced else sizes > 0
     return np.asarray((said == targets[rows]) * weights[targets[rows]], float)

@@ -12,6 +12,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Integer, Real
 
@@ -43,6 +44,11 @@ def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
     check_count("k", k)
     if k > (n := len(stored)):
         raise ValueError(f"Cannot find {k} neighbours among {n} stored rows (n_samples = {n}).")
+
+
+def tie_direction(width: int) -> np.ndarray:
+    """Of equally near points, the one that lies first along this counts as the nearer."""
+    return 1 / np.sqrt(np.arange(width) + np.pi)
 
 
 def _smallest(values: Array, k: int, lane_lengths: tuple[int, ...] = _LANES) -> tuple[Array, Array]:
@@ -147,6 +153,7 @@ def knn_predict(
 ) -> Integer[Array, " m"]:
     """argmax over c of the number of the k nearest stored rows with label c, counted from 0.
 
+    Rows at the k-th distance share the votes that remain, so the rows' order changes nothing.
     Among classes tied for the most votes, the one with the nearest neighbour wins.
 
     >>> stored, labels = jnp.array([[0.0], [5.0], [6.0]]), jnp.array([0, 1, 1])
@@ -154,8 +161,29 @@ def knn_predict(
     [1]
     """
     chex.assert_shape(labels, stored.shape[:1], exception_type=ValueError)
+    queries, stored, labels = as_floats(queries), as_floats(stored), jnp.asarray(labels)
+    along = matmul(stored, tie_direction(stored.shape[1]).astype(stored.dtype))
 
-    def winner(voters: Array) -> Array:
-        return voters[jnp.bincount(voters, length=n_classes)[voters].argmax()]
+    def winner(query: Array, rows: Array) -> tuple[Array, Array]:
+        """The vote of these rows, and whether the last is tied with the k-th."""
+        squared = jnp.sum((stored[rows] - query) ** 2, axis=1)
+        squared, place, voters = lax.sort((squared, along[rows], labels[rows]), num_keys=3)
+        inside, tied = squared < squared[k - 1], squared == squared[k - 1]
+        weights = inside * tied.sum() + tied * (k - inside.sum())
+        votes = jnp.zeros(n_classes, weights.dtype).at[voters].add(weights)
+        new_point = (jnp.diff(squared, prepend=-1) != 0) | (jnp.diff(place, prepend=0) != 0)
+        counts = (new_point | (jnp.diff(voters, prepend=-1) != 0)) & (weights > 0)
+        nearness = jnp.zeros(n_classes).at[voters].add(counts * 0.5 ** jnp.cumsum(new_point))
+        return jnp.where(votes == votes.max(), nearness, -1).argmax(), tied[-1]
 
-    return jax.vmap(winner)(jnp.asarray(labels)[nearest_neighbors(queries, stored, k)[1]])
+    def with_all_rows(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        at = state[1].argmax()
+        return state[0].at[at].set(winner(queries[at], jnp.arange(len(stored)))[0]), state[1].at[
+            at
+        ].set(False)
+
+    found = nearest_neighbors(queries, stored, min(k + 1, max(k, len(stored))))[1]
+    first = jax.vmap(winner)(queries, found)
+    return lax.while_loop(lambda state: state[1].any(), with_all_rows, first)[0].astype(
+        labels.dtype
+    )

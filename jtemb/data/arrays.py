@@ -79,9 +79,11 @@ def array_items(values: Any, layout: Layout | None, reading: Reading) -> Items:
     if layout and (layout["kind"] != "images" or layout.get("as_given")):
         return items
     if layout:
+        items.notes.extend(images.colour_notes(pictures, layout["shape"][2]))
         shape, pictures = layout["shape"][:2], images.with_channels(pictures, layout["shape"][2])
     else:
         shape = images.working_shape([pictures.shape[1:3]], reading.image_size, reading.most_side)
+    items.notes.extend(images.unlike_notes(pictures.shape[1:3], shape))
     if pictures.dtype == np.uint16:
         pictures = pictures / np.float32(257)
     if pictures.shape[1:3] != tuple(shape):
@@ -97,9 +99,9 @@ def read_arrays(path: Path, layout: Layout | None, reading: Reading) -> Items:
     if np.shape(groups) != (len(values),) and (reading.group or groups is not None):
         raise ValueError(f"--group must name an array in {path} with an entry for each item.")
     return replace(
-        array_items(values, layout, reading),
+        items := array_items(values, layout, reading),
         names=texts(range(1, len(values) + 1)),
         labels=labels,
         groups=None if groups is None else label_texts(groups),
-        notes=[f"Reading `{name}` from {path.name}."] * ("_" in name),
+        notes=[f"Reading `{name}` from {path.name}."] * ("_" in name) + items.notes,
     )

@@ -45,17 +45,10 @@ def parse_numbers(text: pd.Series, mark: str) -> pd.Series:
     return pd.Series(np.where(bare.str.endswith("%"), values / 100, values), text.index)
 
 
-def decimal_votes(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The mark that each of the `folded` cells proves, and the cells like 1,234 that prove none."""
-    marked = text[text.str.contains("[.,]")]
-    point, comma = (parse_numbers(marked, mark).notna() for mark in MARKS)
-    return point[point != comma].map({True: ".", False: ","}), marked[point & comma]
-
-
-def mostly_numbers(text: pd.Series, readable: pd.Series) -> bool:
-    """Whether a column is numbers with some remarks among them, and not codes or words."""
-    others = text[~readable & ~text.isin(MISSING)]
+def mostly(cells: np.ndarray, readable: np.ndarray) -> bool:
+    """Whether cells, none of them missing, are of one kind with some remarks among them."""
+    others = cells[~readable]
     if len(others) <= _MOST_OTHERS * readable.sum():
         return True
-    # One word in many cells, such as "unknown", says that the number is missing.
-    return bool(others.nunique() == 1 and (len(others) <= readable.sum() or text.nunique() > 10))
+    # One word in many cells, such as "unknown", says that the value is missing.
+    return len(set(others)) == 1 and (len(others) <= readable.sum() or len(set(cells)) > 10)

@@ -1,10 +1,12 @@
 """Decoding images with Pillow, in threads and a batch at a time."""
 
 import io
+import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,9 +24,11 @@ from jtemb.run.callbacks import Progress
 MAX_PIXELS = 80_000_000
 LARGER_SIDE = 128
 THUMBNAIL_SIDE = 64
-_NARROWEST = 8
+_NARROWEST, _MOST_STRETCH = 8, 3
 _BATCH_PIXELS = 2**21
 _THREADS = 8
+# Larger images are decoded one at a time, so that no more pixels are in flight than in one.
+_SHARED_PIXELS, _ONE_LARGE = MAX_PIXELS // _THREADS // 2, threading.Lock()
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -74,15 +78,40 @@ def working_shape(
     return max(1, round(height)), max(1, round(width))
 
 
-def _decode(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
-    """(h, w, 3) on 0..255: uint8, or float32 where the file has more than 8 bits."""
+def _deep_colour(image: Image.Image, path: Any) -> np.ndarray | None:
+    """A 16-bit colour PNG or TIFF, upright and on 0..255. Pillow keeps only 8 of its bits."""
+    stored_as = str(image.tile[0].args) if getattr(image, "tile", None) else ""
+    is_deep = ";16" in stored_as or 16 in np.ravel(getattr(image, "tag_v2", {}).get(258, ()))
+    if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA") or not is_deep:
+        return None
+    import imagecodecs
+
+    try:
+        pixels = getattr(imagecodecs, f"{image.format.lower()}_decode")(path.read_bytes())
+    except RuntimeError as error:
+        raise ValueError(error) from error
+    if getattr(image, "tag_v2", {}).get(284) == 2:  # a plane for each channel
+        pixels = np.moveaxis(pixels, 0, -1)
+    turn = image.getexif().get(ExifTags.Base.Orientation, 1)
+    pixels = pixels.swapaxes(0, 1) if turn > 4 else pixels
+    pixels = pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+    colours = pixels[..., [0, 0, 0] if pixels.shape[-1] < 3 else [0, 1, 2]] / np.float32(257)
+    if pixels.shape[-1] in (2, 4):
+        colours += (255 - colours) * (1 - pixels[..., -1:] / np.float32(65535))
+    return np.asarray(colours)
+
+
+def _decode(image: Image.Image, path: Any, shape: Sequence[int]) -> np.ndarray:
+    """(h, w, 1 or 3) on 0..255: uint8, or float32 where the file has more than 8 bits."""
+    if (pixels := _deep_colour(image, path)) is not None:
+        return pixels
     image.draft(None, (4 * max(*shape, THUMBNAIL_SIDE),) * 2)
-    image = ImageOps.exif_transpose(image)
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image, np.float32)[..., None]
         if not np.isfinite(pixels).all():
             raise ValueError("it holds NaN or infinity")
-        return np.repeat(pixels * 255 if image.mode == "F" else pixels / 257, 3, axis=-1)
+        return pixels * 255 if image.mode == "F" else pixels / 257
     if image.has_transparency_data:
         image = image.convert("RGBA")
         colours, opacity = np.split(np.asarray(image), [3], axis=-1)
@@ -90,7 +119,7 @@ def _decode(image: Image.Image, shape: tuple[int, int]) -> np.ndarray:
         white = opacity.any() and colours[opacity[..., 0] > 0].min() >= 240
         ground = Image.new("RGBA", image.size, "black" if white else "white")
         image = Image.alpha_composite(ground, image)
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def resize(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -134,11 +163,16 @@ def image_layout(images: np.ndarray) -> Layout:
 
 
 def _picture(shape: Sequence[int], small_too: bool, path: Any) -> tuple[np.ndarray, bytes, str]:
-    with _opened(path) as image:
-        pixels = _decode(image, (shape[0], shape[1]))
+    with (
+        _opened(path) as image,
+        _ONE_LARGE if math.prod(image.size) > _SHARED_PIXELS else nullcontext(),
+    ):
         known_by = digest(path.read_bytes() if isinstance(path, Path) else image.tobytes())
-    stretch = () if pixels.dtype == np.uint8 else (pixels.min(), pixels.max())
-    return resize(pixels, shape), thumbnail(pixels, *stretch) if small_too else b"", known_by
+        pixels = _decode(image, path, shape)
+        image.close()
+        stretch = () if pixels.dtype == np.uint8 else (pixels.min(), pixels.max())
+        small, pixels = thumbnail(pixels, *stretch) if small_too else b"", resize(pixels, shape)
+    return with_channels(pixels, 3), small, known_by
 
 
 def _in_threads(read: Callable[[Path], Any], files: Sequence[Path]) -> list[Any]:
@@ -154,8 +188,8 @@ def _in_threads(read: Callable[[Path], Any], files: Sequence[Path]) -> list[Any]
         return list(threads.map(attempt, files))
 
 
-def _surveyed(listing: Listing) -> tuple[list[tuple[int, int]], list[str]]:
-    """The readable images' shapes, and a note on those with several pages."""
+def _surveyed(listing: Listing) -> list[tuple[int, int]]:
+    """The readable images' shapes. The listing gains a note on those with several pages."""
     shapes, paged = [], []
     for start in range(0, len(listing.files), 1024):
         headers = _in_threads(_header, listing.files[start : start + 1024])
@@ -163,7 +197,27 @@ def _surveyed(listing: Listing) -> tuple[list[tuple[int, int]], list[str]]:
             if not isinstance(header, ValueError):
                 shapes.append(header[0])
                 paged += [name] * header[1]
-    return shapes, [f"Only the first page is read of {some(paged, 3)}."][: len(paged)]
+    listing.notes.extend([f"Only the first page is read of {some(paged, 3)}."][: len(paged)])
+    return shapes
+
+
+def unlike_notes(shapes: Any, shape: Sequence[int]) -> list[str]:
+    """A note on the images that must be stretched far to get this shape."""
+    ratios = np.divide(*np.reshape(shapes, (-1, 2)).T) * shape[1] / shape[0]
+    count = np.sum(abs(np.log(ratios)) > np.log(_MOST_STRETCH))
+    stretched = (
+        f"{count:,} image(s) are stretched over {_MOST_STRETCH} times, to {shape[0]}x{shape[1]}."
+    )
+    return [stretched] * bool(count)
+
+
+def colour_notes(images: np.ndarray, n_channels: int) -> list[str]:
+    is_grey = (images == images[..., :1]).all()
+    if is_grey and n_channels == 3:
+        return ["These images are grey, and the model's have colour. Its answers may be worse."]
+    return ["These images have colour, and are turned grey as the model's were."] * (
+        not is_grey and n_channels == 1
+    )
 
 
 def _batches(
@@ -200,11 +254,13 @@ def stream_images(
     listing: Listing, layout: Layout, reading: Reading, progress: Progress
 ) -> Iterator[Items]:
     """Batches of images in a model's shape, so that memory does not grow with their number."""
-    (shapes, notes), (*shape, n_channels) = _surveyed(listing), layout["shape"]
-    listing.notes.extend(notes)
+    shapes, (*shape, n_channels), said = _surveyed(listing), layout["shape"], set[str]()
     shape = shape if all(shape) else working_shape(shapes or [(1, 1)], None, reading.most_side)
+    listing.notes.extend(unlike_notes(shapes, shape))
     for batch in _batches(listing, shape, reading, progress):
         values = with_channels(batch.values, n_channels)
+        said |= (notes := set(colour_notes(batch.values, n_channels)) - said)
+        batch.notes.extend(notes)
         if "white" in layout:
             values = values * np.float32(layout["white"] / 255)
         yield replace(batch, values=values, layout=layout)
@@ -212,11 +268,11 @@ def stream_images(
 
 def read_images(listing: Listing, reading: Reading, progress: Progress) -> Items:
     """All the images, for `fit`, in a shape that suits them. If none has colour, they are grey."""
-    shapes, notes = _surveyed(listing)
-    listing.notes.extend(notes)
+    shapes = _surveyed(listing)
 
     def read(listing: Listing, side: int | None, reading: Reading) -> Items:
         shape = working_shape(shapes or [(1, 1)], side, reading.most_side)
+        listing.notes.extend(unlike_notes(shapes, shape))
         n, size = len(listing.files), 2 * shape[0] * shape[1] * 3
         memory.require(n * size, memory.host_bytes(), f"Reading {n:,} images", "--image-size")
         return joined(list(_batches(listing, shape, reading, progress)))

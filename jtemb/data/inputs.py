@@ -65,10 +65,9 @@ def read_marks(validation: Any, n_rows: int) -> np.ndarray | None:
 
 
 def read_values(y: Any, n_rows: int, unlabeled: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the rows that have a measured value, and those values."""
+    """The numbers of the rows that have a measured value in each column, and those values."""
     given = check_labels_given(y, n_rows)
-    given = column_or_1d(given, warn=True) if given.ndim != 1 else given
-    rows = np.flatnonzero(has_label(given, unlabeled))
+    rows = np.flatnonzero(has_label(given, unlabeled).reshape(n_rows, -1).all(axis=1))
     try:
         values = given[rows].astype(np.float64)
     except (ValueError, TypeError) as error:

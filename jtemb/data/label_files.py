@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from jtemb.data.items import some, texts
+from jtemb.data.items import label_texts, some, texts
 from jtemb.data.labels import tidy_labels
 from jtemb.data.sheets import read_sheet, require_columns
 from jtemb.flags import Reading
@@ -48,13 +48,21 @@ def labels_from_table(
     wanted = [reading.label] if reading.label else []
     table = read_sheet(path, reading, wanted, notes, optional=reading.group)[0]
     require_columns(path, table, wanted)
+    table = table.apply(lambda column: pd.Series(label_texts(column), column.index, str))
     # jtemb's own CSV files put an apostrophe before whatever a spreadsheet would run.
     table = table.apply(lambda column: column.str.replace(r"^'('*[=+@-])", r"\1", regex=True))
     matches = {name: _rows_of(names, table[name]) for name in table.columns.drop(wanted)}
-    naming = max(matches, key=lambda name: sum(map(bool, matches[name])), default=None)
+
+    def fitness(column: str) -> tuple[int, int, bool]:
+        """Row numbers and labels can match stems such as 0 and 1, but no whole file name."""
+        cells = table[column].str.casefold()
+        whole = (own and "." in cells.iloc[own[0]] for own in matches[column])
+        return sum(map(bool, whole)), sum(map(bool, matches[column])), "Unnamed: " not in column
+
+    naming = max(matches, key=fitness, default=None)
     if naming is None or not any(rows := matches[naming]):
         raise ValueError(f"No column of {path} names the items, such as {names[0]!r}.")
-    rest = [name for name in table.columns if name not in (naming, reading.group)]
+    rest = [name for name in table.columns if name not in (naming, reading.group, "Unnamed: 0")]
     rest = wanted or [name for name in rest if name.casefold() == "label"] or rest
     if len(rest) != 1:
         raise ValueError(f"Name the column of labels with --label. {path} has {some(table, 12)}.")

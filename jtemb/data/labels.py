@@ -1,6 +1,7 @@
 """Labels as people write them: which mean none, which are one class, and which look alike."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ _NO_LABELS = MISSING - {"", "-", "--", "."}
 
 
 def _whole(labels: pd.Series) -> pd.Series:
-    return labels.str.replace(r"^([+-]?[0-9]+)[.,]0+$", r"\1", regex=True)
+    """Three zeros may be thousands, and stay."""
+    return labels.str.replace(r"^([+-]?[0-9]+)[.,](0|00|0{4,})$", r"\1", regex=True)
 
 
 def tidy_labels(cells: pd.Series, classes: Sequence[str], notes: list[str]) -> np.ndarray:
@@ -48,3 +50,14 @@ def seem_measured(labels: np.ndarray) -> bool:
     """Whether the labels are numbers, and mostly distinct."""
     kinds = pd.Series(np.unique(labels), dtype=str)
     return bool(len(kinds) > max(10, len(labels) / 2) and looks_numeric(folded(kinds)).mean() > 0.9)
+
+
+def strata_of_labels(y: Any) -> np.ndarray | None:
+    """A number for each label's class, or for its range if they are measured. -1 marks none."""
+    if np.ndim(y) != 1:
+        return None
+    labels = pd.Series(np.asarray(y, object)).replace(NO_LABEL, None)
+    values = pd.to_numeric(labels, errors="coerce").to_numpy(float)
+    if len(np.unique(known := values[~np.isnan(values)])) < max(20, len(known) / 5):
+        return np.asarray(pd.factorize(labels)[0])
+    return np.where(np.isnan(values), -1, np.searchsorted(value_bins(known), values))

@@ -109,8 +109,7 @@ def read_batches(
         if (layout or vars(reading)).get("target") == "values":
             if reading.labels or "columns" not in items.layout:
                 cells = pd.Series(label_texts(labels), items.names)
-                mark = reading.decimal if path else "."
-                labels = value_labels(reading.labels or path, cells, mark, items.notes)
+                labels = value_labels(reading.labels or path or "y", cells, reading, items.notes)
             known |= {"target": "values"}
         yield replace(items, labels=labels, layout=known, source=path or items.source)
 
@@ -147,7 +146,11 @@ def values_and_layout(X: Any, **flags: Any) -> tuple[Any, Layout]:
         items = X if isinstance(X, Items) else read(X, thumbnails=False, **flags)
         return items.values, items.layout
     if isinstance(X, pd.DataFrame):
-        return X, {"kind": "rows", "label": None, "columns": dict.fromkeys(map(str, X.columns))}
+        return X, {
+            "kind": "rows",
+            "label": None,
+            "columns": {str(name): {"kind": "number"} for name in X.columns},
+        }
     if isinstance(X, list | tuple) and len({np.shape(x) for x in X}) == 1:
         X = np.asarray(X) if np.ndim(X[0]) > 1 else X
     if len(getattr(X, "shape", ())) < 3:

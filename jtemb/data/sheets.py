@@ -7,13 +7,14 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
+from jtemb.data.cells import folded, looks_numeric
 from jtemb.data.items import some
 from jtemb.flags import Reading
 
@@ -52,13 +53,13 @@ def _text(path: Path, encoding: str | None, notes: list[str]) -> str:
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line, limit = 1, csv.field_size_limit(MAX_BYTES)
     try:
         for record in reader:
             yield line, record
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line} opens a quote that is never closed") from error
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _separator(text: str) -> str:
@@ -80,12 +81,13 @@ def _from_text(text: str) -> tuple[pd.DataFrame, str]:
     width = max(map(len, records.values()), default=0)
     _check_width(width)
     _check_size(width * len(records) // 2)
+    # In prose a space follows a comma. In the file's own lines it does if it does in the first.
+    spaced = f"{separator} " in text.lstrip().partition("\n")[0]
     for line, record in records.items():
         for cell in record if "\n" in (whole := "".join(record)) or "\r" in whole else ():
             lines = cell.splitlines()
-            swallowed = sum(part.count(separator) for part in lines) >= (len(lines) - 1) * (
-                width - 1
-            )
+            n_cuts = cell.count(separator) - (not spaced) * cell.count(f"{separator} ")
+            swallowed = n_cuts >= (len(lines) - 1) * (width - 1)
             if len(lines) > 1 and (swallowed or len(record) < width):
                 raise ValueError(f"line {line} has a stray quote, which swallows the next lines")
     rows = [record + [None] * (width - len(record)) for record in records.values()]
@@ -102,7 +104,25 @@ def _from_workbook(path: Path, name: str | None, notes: list[str]) -> pd.DataFra
         if name is None and len(sheets) > 1:
             notes.append(f"Reading the first sheet of {some(sheets)}; --sheet-name picks another.")
         cells = pd.read_excel(book, name or 0, header=None, dtype=str, keep_default_na=False)
+    _check_formulas(path, name or sheets[0])
     return cells.set_axis(cells.index + 1)
+
+
+def _check_formulas(path: Path, sheet: Any) -> None:
+    """Programs other than spreadsheets write formulas without their results."""
+    from openpyxl import load_workbook
+
+    content = path.read_bytes()
+    formulas, values = (
+        chain.from_iterable(load_workbook(io.BytesIO(content), True, data_only=x)[sheet].rows)
+        for x in (False, True)
+    )
+    for cell, result in zip(formulas, values, strict=True):
+        if cell.data_type == "f" and result.value is None and result.data_type == "n":
+            raise ValueError(
+                f"{cell.coordinate} is a formula with no stored value; open the file in a "
+                "spreadsheet and save it again"
+            )
 
 
 def _from_parquet(path: Path) -> pd.DataFrame:
@@ -110,10 +130,9 @@ def _from_parquet(path: Path) -> pd.DataFrame:
 
     described = parquet.read_metadata(path)
     _check_size(described.num_rows * described.num_columns * 2)
-    frame = pd.read_parquet(path)
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    rows = frame.astype(str).where(frame.notna(), "").to_numpy(object).tolist()
-    return pd.DataFrame([list(map(str, frame.columns)), *rows], range(1, len(rows) + 2))
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
 def _stripped(cells: pd.Series) -> pd.Series:
@@ -131,6 +150,13 @@ def _header(cells: pd.DataFrame, wanted: Sequence[str]) -> int:
     return int([*has_names, full.index[0]][0])
 
 
+def _no_header(names: Any) -> str:
+    numeric = looks_numeric(folded(pd.Series(names, dtype=object))).mean() >= 0.5
+    return " Its first line holds numbers: if it has no header, add a line of names." * bool(
+        numeric
+    )
+
+
 def _named(path: Path, cells: pd.DataFrame, header: int, notes: list[str]) -> pd.DataFrame:
     names, table = cells.loc[header], cells.loc[header + 1 :]
     if header > cells.index[0]:
@@ -146,7 +172,7 @@ def _named(path: Path, cells: pd.DataFrame, header: int, notes: list[str]) -> pd
         )
     named = [name or f"Unnamed: {place}" for place, name in enumerate(names)]
     if twice := [name for name, count in Counter(named).items() if count > 1]:
-        raise ValueError(f"{path} has two columns named {twice[0]!r}.")
+        raise ValueError(f"{path} has two columns named {twice[0]!r}.{_no_header(named)}")
     if (again := (table == names).all(axis=1)).any():
         notes.append(f"Line {again.idxmax()} repeats the column names, and is left out.")
     used = (names != "").to_numpy() | (table != "").any().to_numpy()
@@ -160,19 +186,21 @@ def read_sheet(
     notes: list[str],
     optional: str | None = None,
 ) -> tuple[pd.DataFrame, str | None]:
-    """The cells as text, by line and column name, without empty rows; and a text file's separator.
+    """The cells by line and column name, without empty rows; and a text file's separator.
 
-    A `wanted` or `optional` name is given to the one column that has it in another case.
+    They are text, except in Parquet, which has types of its own.
     """
     suffix, separator = path.suffix.lower(), None
-    if reading.sheet_name is not None and not suffix.startswith(".xls"):
+    with path.open("rb") as stream:
+        is_workbook = stream.read(4) == b"PK\x03\x04" or suffix.startswith(".xls")
+    if reading.sheet_name is not None and not is_workbook:
         raise ValueError(f"--sheet-name is for .xlsx files, and {path} is not one.")
     try:
         _check_size(path.stat().st_size)
-        if suffix.startswith(".xls"):
+        if suffix == ".parquet":
+            return by_names(_from_parquet(path), wanted, optional), None
+        if is_workbook:
             cells = _from_workbook(path, reading.sheet_name, notes)
-        elif suffix == ".parquet":
-            cells = _from_parquet(path)
         else:
             cells, separator = _from_text(_text(path, reading.encoding, notes).lstrip("\ufeff"))
         _check_width(cells.shape[1])
@@ -188,13 +216,19 @@ def read_sheet(
     table = _named(path, cells, _header(cells, wanted), notes)
     if separator and len(short := table.index[lengths[table.index] < table.shape[1]]):
         notes.append(f"{len(short):,} line(s) end early, such as line {short[0]}.")
-    for name in filter(None, [*wanted, optional]):
+    return by_names(table.rename_axis("line"), wanted, optional), separator
+
+
+def by_names(table: pd.DataFrame, wanted: Sequence[str], optional: str | None) -> pd.DataFrame:
+    """A `wanted` or `optional` name is given to the one column that has it in another case."""
+    for name in {*wanted, optional or ""} - {"", *table.columns}:
         alike = [column for column in table.columns if column.casefold() == name.casefold()]
         if len(alike) == 1 and alike[0] not in wanted:
             table = table.rename(columns={alike[0]: name})
-    return table, separator
+    return table
 
 
 def require_columns(path: Path | str, table: pd.DataFrame, names: Sequence[str]) -> None:
     if missing := [name for name in names if name not in table]:
-        raise ValueError(f"{path} has no column {missing[0]!r}. It has {some(table.columns, 12)}.")
+        found = f"It has {some(table.columns, 12)}.{_no_header(table.columns)}"
+        raise ValueError(f"{path} has no column {missing[0]!r}. {found}")

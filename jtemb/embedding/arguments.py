@@ -25,14 +25,18 @@ def built_in_name(model: Any) -> str | None:
 
 
 def objective_of(model: Any) -> Any:
-    """MCML on values finds one straight trend. NCA follows a curved one too."""
-    if model.target == "values" and model.objective in ("mcml", "auto"):
-        return core.nca
-    return model.objective if callable(model.objective) else NAMED_OBJECTIVES.get(model.objective)
+    given = model.objective
+    return given if callable(given) else NAMED_OBJECTIVES.get(given, core.mcml)
+
+
+def has_plain_schedule(model: Any) -> bool:
+    """Whether the map is linear, and how it is solved is left to us."""
+    unasked = model.schedule == "paper" and is_auto(model.solver) and is_auto(model.batch_size)
+    return unasked and built_in_name(model) == "linear"
 
 
 def check_arguments(model: Any) -> None:
-    if not callable(model.objective):
+    if not (model.objective is None or callable(model.objective)):
         check_choice("objective", model.objective, (*NAMED_OBJECTIVES, "pca", "auto"))
     for name in ("n_components", "max_epochs", "batch_size", "pretrain_epochs"):
         if not is_auto(count := getattr(model, name)):
@@ -40,7 +44,9 @@ def check_arguments(model: Any) -> None:
     for name in ("alpha", "perplexity", "beta", *_TERMS):
         if not is_auto(value := getattr(model, name)) and (name, value) != ("beta", "scaled"):
             check_number(name, value, positive=name in ("alpha", "perplexity"))
-    check_number("dropout", model.dropout, positive=False, below=1)
+    if not is_auto(model.dropout):
+        check_number("dropout", model.dropout, positive=False, below=1)
+    check_choice("stop_on", model.stop_on, ("auto", "objective", "accuracy"))
     check_number("validation_fraction", model.validation_fraction or 0, positive=False, below=1)
     check_choice("target", model.target, ("classes", "values"))
     check_choice("standardize", model.standardize, ("auto", True, False, "together"))
@@ -51,8 +57,11 @@ def check_arguments(model: Any) -> None:
         raise ValueError(f"hidden_layers must be a tuple of widths, got {model.hidden_layers!r}.")
     if model.map is not None and not isinstance(model.map, core.Map):
         raise ValueError(f"map must be a jtemb.core.Map(init, apply), got {model.map!r}.")
-    if model.map and (len(model.hidden_layers) or model.pretrain is True):
-        raise ValueError("hidden_layers and pretrain are for the built-in network, not a map.")
+    if model.map and len(model.hidden_layers):
+        raise ValueError("hidden_layers are for the built-in network, not a map.")
+    for name in ("pretrain", "dropout"):
+        if not (len(model.hidden_layers) or is_auto(value := getattr(model, name)) or not value):
+            raise ValueError(f"{name}={value!r} is for the built-in network: give hidden_layers.")
     linear = built_in_name(model) == "linear"
     if model.objective == "pca" and not linear:
         raise ValueError("objective='pca' is for the linear map.")

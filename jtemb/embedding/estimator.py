@@ -1,11 +1,13 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import normalize
@@ -18,9 +20,19 @@ from jtemb.core.objectives import Objective
 from jtemb.data.inputs import LAZY, is_auto, make_key, read_groups, read_marks
 from jtemb.data.named import with_channel_axis
 from jtemb.data.own import values_and_layout, values_of
+from jtemb.data.schema import read_columns
+from jtemb.data.sheets import require_columns
 from jtemb.data.splits import deal_folds
-from jtemb.embedding.arguments import built_in_name, check_arguments, is_deep, objective_of
+from jtemb.data.tables import as_table
+from jtemb.embedding.arguments import (
+    built_in_name,
+    check_arguments,
+    has_plain_schedule,
+    is_deep,
+    objective_of,
+)
 from jtemb.embedding.planning import fitting
+from jtemb.embedding.probes import suited_objective
 from jtemb.embedding.recipes import Recipe, map_of, recipe_of, starts_from_pca
 from jtemb.embedding.selection import choose, objectives_to_try
 from jtemb.embedding.training_data import parted, read_targets, scaled, tame_rows, value_target
@@ -38,6 +50,13 @@ from jtemb.run.training import Fit, embed, finish
 _OF_READING = ("layout_", "n_features_in_")
 
 
+def _filled(frame: pd.DataFrame, means: Any) -> pd.DataFrame:
+    """A gap in a table of numbers changes only its own row."""
+    if not frame.isna().any(axis=None) or frame.shape[1] != len(means):
+        return frame
+    return frame.astype(float).fillna(dict(zip(frame.columns, means, strict=True)))
+
+
 @dataclass(eq=False, repr=False)
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Learn a map under which rows with equal labels are near each other.
@@ -47,7 +66,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
         objective: "mcml", "cmm", "nca", "supcon", or a function like those in `jtemb.objectives`.
-            "auto" tries MCML, NCA and PCA on a validation part. "pca" ignores the labels.
+            None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
+            compares them on a validation part. "pca" ignores the labels.
         kernel: "t" or "gaussian".
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
@@ -74,9 +94,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
         centre_weight: the weight of the deep map's term for learned class centres.
-        target: "classes", or "values" if `y` holds a measured number for each row. Values are
-            trained by NCA, unless `objective` is "cmm" or a function such as `core.mcml`.
-        stop_on: what early stopping watches on the held-out rows: "objective" or "accuracy".
+        target: "classes", or "values" if `y` holds a measured number for each row.
+        stop_on: what early stopping watches: "objective", "accuracy", or "auto" for the accuracy
+            wherever there are classes.
         patience: how many epochs without a better score there end the fit.
         dropout: the share of the inputs that the deep map drops, under Adam or Muon.
         pretrain_epochs: the epochs of each RBM.
@@ -85,8 +105,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     Attributes:
         alpha_: the final alpha, or None for the Gaussian kernel.
-        objective_: what "auto" chose.
-        table_: the `TableFeatures` of a DataFrame with missing values or text.
+        objective_: the name of the objective that was trained.
+        table_: the `TableFeatures` of a DataFrame with text, categories or dates.
         recipe_, method_: the name of the recipe behind each "auto", and the `core.Method` that ran.
         history_: a dict for each epoch.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
@@ -96,7 +116,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     n_components: int | str = "auto"
     _: KW_ONLY
-    objective: str | Objective = "mcml"
+    objective: str | Objective | None = None
     kernel: str = "t"
     alpha: float | str = "auto"
     learn_alpha: bool = True
@@ -120,9 +140,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     n_iterations: int | str = "auto"
     precision: str = "highest"
     centre_weight: float | str = "auto"
-    stop_on: str = "objective"
+    stop_on: str = "auto"
     patience: int = 10
-    dropout: float = 0.2
+    dropout: float | str = "auto"
     pretrain_epochs: int = 50
     target: str = "classes"
     verbose: bool = True
@@ -153,10 +173,11 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         check_arguments(self)
         X, self.layout_ = values_and_layout(X)
         if is_untidy(X):
-            self.table_ = TableFeatures().fit(X)
+            self.table_ = TableFeatures().fit(X, None if isinstance(y, core.Target) else y)
             validate_data(self, X, skip_check_array=True)
             source, self.layout_ = self.table_.transform(X), self.layout_ | self.table_.layout_
         else:
+            X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
             source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
         n, key = source.shape[0], make_key(self.random_state)
         if built_in_name(self) == "conv":
@@ -165,19 +186,21 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.target == "values":
             labelled, labels = value_target(y, n, self.unlabeled)
         else:
-            optional = is_deep(self) or self.objective == "pca"
-            vectors = self.objective not in ("mcml", "nca")
+            optional = self.objective == "pca" or is_deep(self)
+            vectors = self.objective not in (None, "mcml", "nca")
             labelled, labels = read_targets(
                 y, n, self.unlabeled, optional=optional, vectors_allowed=vectors
             )
-        everything, model = Labeled(Rows.of(source).subset(labelled), labels), self
-        if is_auto(self.objective) and self.target != "values":
-            self.picked_ = self._choose(key, everything, groups, hooks)
-            model = self.as_picked()
-        self.objective_ = model.objective if isinstance(model.objective, str) else None
-
+        if not len(labelled) and self.objective not in (None, "auto", "pca"):
+            raise ValueError("No row has a label, so the objective would go unused. Leave it out.")
         tame = tame_rows(Rows.of(source), labelled, labels)
         kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
+        everything, model = Labeled(Rows.of(source).subset(labelled), labels).subset(kept), self
+        if self.objective in (None, "auto"):
+            self.picked_ = self._choose(key, everything, groups, hooks)
+            model = copy(self).set_params(**self.picked_)
+        self.objective_ = model.objective if isinstance(model.objective, str) else None
+
         standardize = model.standardize
         if is_auto(standardize) and starts_from_pca(model, len(labelled)):
             # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
@@ -188,6 +211,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if model.objective == "pca":
             return self._keep_axes(key, rows)
         everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
+        if marked is not None and self.validation_fraction:
+            raise ValueError("Give `validation` or `validation_fraction`, and not both.")
         data, held = parted(key, everything, marked, self.validation_fraction, groups)
         recipe = recipe_of(model, rows, data, len(kept), held is not None)
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
@@ -221,8 +246,15 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return self
 
     def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
+        if self.target == "values":
+            # MCML on values finds one straight trend. NCA follows a curved one too.
+            return {"objective": "nca"}
         if not data.has_classes or len(data) == 0:
-            return {"objective": "cmm"}
+            return {"objective": "cmm" if self.objective else "mcml"} if len(data) else {}
+        if self.objective is None:
+            if not has_plain_schedule(self):
+                return {"objective": "mcml"}
+            return suited_objective(host_generator(key), data, self.standardize)
         source, classes = data.rows.source, np.full(data.rows.source.shape[0], np.nan)
         classes[data.rows.index] = data.labels
         folds = deal_folds(host_generator(key), classes, groups)
@@ -231,9 +263,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return choose(self, objectives_to_try(self), X, targets, folds, hooks).overall
 
     def as_picked(self) -> Self:
-        """An unfitted copy, with what `objective="auto"` chose."""
-        copy: Self = clone(self).set_params(**getattr(self, "picked_", {}))
-        return copy
+        """An unfitted copy, with the objective that this one picked."""
+        unfitted: Self = clone(self).set_params(**getattr(self, "picked_", {}))
+        return unfitted
 
     def adopt(self, other: Self) -> Self:
         """Take the map that `other` learned from this one's `numbers`, and read as before."""
@@ -256,13 +288,25 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         X = values_of(X, self.layout_)
         if hasattr(self, "table_"):
             return self.table_.transform(X)
+        if isinstance(X, pd.DataFrame):
+            X = _filled(self._by_name(X), self.mean_)
         source = validate_data(self, X, reset=False, allow_nd=len(self.item_shape_) > 1, **LAZY)
-        if is_untidy(X):
-            source = np.where(np.isnan(source), self.mean_.astype(source.dtype), source)
         # Grey images may come with their one channel, or without.
         if (*source.shape[1:], 1)[:3] != (*self.item_shape_, 1)[:3]:
             raise ValueError(f"X has shape {source.shape}; its items were {self.item_shape_}.")
         return source.reshape(-1, *self.item_shape_) if source.ndim > 2 else source
+
+    def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The columns of `fit`, whatever their order and the type of their names."""
+        if (schema := self.layout_.get("columns")) is None:
+            return frame
+        require_columns("X", table := as_table(frame, list(schema)), list(schema))
+        table = read_columns(table, schema)[0] if is_untidy(table) else table[list(schema)]
+        return (
+            table
+            if hasattr(self, "feature_names_in_")
+            else table.set_axis(range(len(schema)), axis=1)
+        )
 
     def transform(self, X: Any) -> np.ndarray:
         source = self.numbers(X)

@@ -8,7 +8,7 @@ import numpy as np
 from jtemb import core
 from jtemb.core.numerics import ceil_div
 from jtemb.data.inputs import is_auto
-from jtemb.embedding.arguments import built_in_name, is_deep, objective_of
+from jtemb.embedding.arguments import built_in_name, has_plain_schedule, is_deep, objective_of
 from jtemb.run import devices
 from jtemb.run.batches import Labeled
 from jtemb.run.rows import Rows
@@ -71,10 +71,12 @@ def slides() -> Recipe:
     return Recipe("slides", Schedule("cg", 5000, n_iterations=3, max_epochs=30), 0.0, start="rbm")
 
 
-def deep(n_rows: int, epochs: int, objective: Any) -> Recipe:
+def deep(n_rows: int, epochs: int, objective: Any, widest: int) -> Recipe:
     """Adam. NCA overfits without RBMs, and MCML does better without."""
     start = "rbm" if objective is core.nca else "random"
-    return Recipe("deep", adam_schedule(n_rows, epochs), 0.0, start)
+    # A narrow network has larger weights, which steps made for the slides' would hardly move.
+    rate = Schedule.learning_rate * max(1, 2000 / widest) ** 0.5
+    return Recipe("deep", replace(adam_schedule(n_rows, epochs), learning_rate=rate), 0.0, start)
 
 
 def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
@@ -91,9 +93,9 @@ def _given(value: Any, otherwise: Any) -> Any:
 
 def starts_from_pca(model: Any, n_rows: int) -> bool:
     """In few dimensions the principal directions keep no neighbours near, and are no help."""
-    unasked = model.schedule == "paper" and is_auto(model.solver) and is_auto(model.batch_size)
-    plain = unasked and objective_of(model) is core.nca and not (model.map or is_deep(model))
-    return plain and n_rows > Schedule.batch_size and _given(model.n_components, 50) >= 10
+    plain = has_plain_schedule(model) and objective_of(model) is core.nca and not model.map
+    local = model.target == "classes" or n_rows > Schedule.batch_size
+    return plain and local and _given(model.n_components, 50) >= 10
 
 
 def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
@@ -137,9 +139,11 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
         if model.solver == "adam":
             recipe = replace(recipe, schedule=replace(recipe.schedule, learning_rate=1e-3))
     else:
-        recipe = deep(n, epochs, objective)
+        recipe = deep(n, epochs, objective, max(model.hidden_layers, default=2000))
     pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
     terms: Any = {"tsne": float(tsne), "autoencoder": float(autoencoder), "centre": float(centre)}
+    if model.solver in ("lbfgs", "cg") and _given(model.dropout, 0):
+        raise ValueError("dropout is for solver='adam' or 'muon'. A line search needs one loss.")
     settings = {"perplexity": model.perplexity, "pretrain_epochs": model.pretrain_epochs}
     return replace(recipe, start="rbm" if pretrain else "random", **terms, **settings)
 
@@ -152,7 +156,9 @@ def recipe_of(model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_earl
         recipe = _for_linear(model, data, stops_early)
     names = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
     given = {name: value for name in names if not is_auto(value := getattr(model, name))}
-    schedule = replace(recipe.schedule, **given, stop_on=model.stop_on, patience=model.patience)
+    # The objective on held-out rows rises long before their accuracy does.
+    stop_on = _given(model.stop_on, "accuracy" if data.has_classes else "objective")
+    schedule = replace(recipe.schedule, **given, stop_on=stop_on, patience=model.patience)
     if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
         raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
     if "n_iterations" in given and not schedule.searches:
@@ -169,7 +175,10 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
     if model.map is None:
         activation = "logistic" if recipe.start == "rbm" else "relu"
         return core.mlp(
-            model.hidden_layers, d, activation=activation, dropout=model.dropout or None
+            model.hidden_layers,
+            d,
+            activation=activation,
+            dropout=_given(model.dropout, 0.2) or None,
         )
     if not model.map.made_by:
         # A new object, so that no older compilation of the user's code is used.

@@ -40,9 +40,16 @@ def read_targets(
     given = check_labels_given(y.toarray() if sparse.issparse(y) else y, n_rows)
     if given.ndim == 2 and given.shape[1] > 1:
         if not vectors_allowed:
-            raise ValueError(f"y has shape {given.shape}: label vectors need objective='cmm'.")
-        vectors = check_array(given, dtype=np.float32, input_name="y")
-        rows = np.flatnonzero(vectors.any(axis=1) & ~(vectors == unlabeled).all(axis=1))
+            raise ValueError(
+                f"y has shape {given.shape}: label vectors need objective='cmm', and measured "
+                "columns need target='values'."
+            )
+        vectors = check_array(
+            given, dtype=np.float32, ensure_all_finite="allow-nan", input_name="y"
+        )
+        rows = np.flatnonzero(~np.isnan(vectors).any(axis=1) & ~(vectors == unlabeled).all(axis=1))
+        # Rows with no tag are like each other.
+        vectors = np.c_[vectors, ~vectors.any(axis=1)]
         if len(np.unique(vectors[rows], axis=0)) < 2:
             raise ValueError("y needs at least two different label vectors, got one class.")
         return rows, vectors[rows]
@@ -59,9 +66,9 @@ def read_targets(
 def value_target(y: Any, n_rows: int, unlabeled: Any) -> tuple[np.ndarray, Target]:
     """The rows that have a value, and their similarity. It is in ranks, which no outlier bends."""
     rows, measured = read_values(y, n_rows, unlabeled)
-    if np.ptp(measured) == 0:
-        raise ValueError(f"Every value is {measured[0]:g}, so there is nothing to learn.")
-    scores = ndtri(pd.Series(measured).rank().to_numpy() / (len(rows) + 1))
+    if not np.ptp(measured, axis=0).any():
+        raise ValueError(f"Every value is {measured.flat[0]:g}, so there is nothing to learn.")
+    scores = ndtri(pd.DataFrame(measured).rank().to_numpy() / (len(rows) + 1))
     return rows, jax.tree.map(np.asarray, values(scores, bandwidth=_BANDWIDTH))
 
 

@@ -11,6 +11,7 @@ from jtemb.features.outliers import tame_images
 
 # 12-bit values in 16-bit files are 16 times too dim.
 _SUSPECT_SCALE = 12
+_MARGIN, _MOST_OUTSIDE = 0.1, 0.05
 
 
 def as_images(X: Any) -> np.ndarray:
@@ -48,7 +49,9 @@ def check_scale(images: np.ndarray, fitted: np.ndarray) -> None:
     ratio = (high - low) / np.ptp(fitted)
     # A faint image on a bright ground is on the right scale.
     dim = 0 < ratio < 1 / _SUSPECT_SCALE and abs(high) < np.abs(fitted).max() / _SUSPECT_SCALE
-    if dim or ratio > _SUSPECT_SCALE:
+    sample, margin = images[:: 1 + len(images) // 256], _MARGIN * np.ptp(fitted)
+    outside = np.mean((sample < fitted[0] - margin) | (sample > fitted[1] + margin))
+    if dim or outside > _MOST_OUTSIDE or ratio > _SUSPECT_SCALE:
         before = "{:g} to {:g}".format(*fitted)
         message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {before}."
         warnings.warn(message, stacklevel=4)

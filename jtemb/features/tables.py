@@ -1,184 +1,207 @@
-"""`TableFeatures`: a DataFrame with missing values, text and categories to numbers."""
+"""`TableFeatures`: a DataFrame with missing values, text, categories and dates to numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jtemb.core.checks import check_count
-from jtemb.data.cells import MISSING, folded, mostly_numbers, parse_numbers
-from jtemb.data.identifiers import is_identifier
-from jtemb.data.own import values_and_layout, values_of
+from jtemb.data.cells import MISSING, folded
+from jtemb.data.identifiers import id_column, is_identifier
+from jtemb.data.items import Items, label_texts
+from jtemb.data.labels import strata_of_labels
+from jtemb.data.own import is_files, read, values_of
+from jtemb.data.schema import read_columns
+from jtemb.data.sheets import require_columns
+from jtemb.data.tables import as_table
 from jtemb.features.outliers import fences, usual_range
 
 _MOST_UNKNOWN = 1 / 3
+_FEWEST_FAR = 3
+_SIDES = ("is far below", "is far above")
 
 
-def _as_frame(X: Any, names: Any = None) -> pd.DataFrame:
+def _as_frame(X: Any, names: Any = None, wanted: Any = ()) -> pd.DataFrame:
     if np.ndim(X) != 2 or len(X) == 0:
         raise ValueError(f"Expected a table with rows and columns, got shape {np.shape(X)}.")
     if not isinstance(X, pd.DataFrame):
         if names is not None and np.shape(X)[1] != len(names):
             raise ValueError(f"X has {np.shape(X)[1]} columns, and at fit it had {len(names)}.")
         X = pd.DataFrame(X, columns=names)
-    frame = X.rename(columns=str).infer_objects()
-    if frame.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    return frame
+    return as_table(X, wanted)
 
 
-def _holds_numbers(cells: pd.Series) -> bool:
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return False
-    if pd.api.types.is_numeric_dtype(cells):
-        return True
-    text = folded(cells)
-    return mostly_numbers(text, parse_numbers(text, ".").notna())
-
-
-def _numbers(cells: pd.Series) -> np.ndarray:
-    if not pd.api.types.is_numeric_dtype(cells):
-        cells = parse_numbers(folded(cells), ".")
-    values = cells.to_numpy(float, na_value=np.nan)
-    return np.asarray(np.where(np.isfinite(values), values, np.nan))
-
-
-def _words(cells: pd.Series, known: Any = ()) -> pd.Series:
-    """Missing cells are the category "". A whole number is one category as 3 and as 3.0."""
-    text = folded(cells)
-    plain = text.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True).str.rstrip(".")
+def _words(cells: pd.Series, known: Any = ()) -> np.ndarray:
+    """Missing cells are the category "". A whole number is one category as 3, 3.0 and 03."""
+    text = folded(pd.Series([*label_texts(cells.cat.categories), ""]))
+    plain = text.str.replace(r"^(-?)0*([0-9]+)(\.0)?$", r"\1\2", regex=True).str.rstrip(".")
     plain = plain.mask(text.isin(MISSING), "")
-    return text.where(text.isin(known), plain)
+    return np.asarray(text.where(text.isin(known), plain).to_numpy(object)[cells.cat.codes])
+
+
+def _parts(name: str, cells: pd.Series) -> dict[str, pd.Series]:
+    """A date is its days since 1970, and its place in the year, the month, the week and the day."""
+    if cells.dtype.kind != "M":
+        return {name: cells}
+    days, dates = (cells - pd.Timestamp(0)) / pd.Timedelta(days=1), cells.dt
+    parts = {
+        name: days,
+        f"{name}: weekend": (dates.dayofweek >= 5).astype(float).where(cells.notna()),
+    }
+    turns = {"year": dates.dayofyear / 365.25, "month": (dates.day - 1) / dates.days_in_month}
+    for cycle, turn in (turns | {"week": dates.dayofweek / 7, "day": days % 1}).items():
+        parts |= {f"{name}: {cycle} {f.__name__}": f(2 * np.pi * turn) for f in (np.sin, np.cos)}
+    return parts
+
+
+def _far(values: np.ndarray, how: dict[str, Any]) -> np.ndarray:
+    """(2, n): whether each is below the lower fence, and above the upper."""
+    return np.array([values < how["fences"][0], values > how["fences"][1]])
 
 
 @dataclass(eq=False, repr=False)
 class TableFeatures(TransformerMixin, BaseEstimator):
     """Turn a table into numbers, with nothing missing. Later tables are matched by column name.
 
-    A missing number becomes the column's median, with a column that marks it. A rare wild one,
-    such as -9999, moves to the edge of the usual range. Text becomes a column of 0 and 1 for each
-    common value. Identifiers, constant columns and free text are left out.
+    Each column's kind and unit are learned at `fit`. A missing number becomes the column's median,
+    and a rare wild one, such as -9999, the edge of the usual range; a column of 0 and 1 marks each.
+    Text becomes such a column for each common value, and a date its time and its cycles.
+    Identifiers, constant columns and free text are left out.
 
     Args:
         max_categories: the most values of one column that get a column of their own.
 
     Attributes:
         columns_: for each column in use, a dict of its `categories`, or of its `fill`, whether
-            it is `marked`, its `usual` range and its `fences`.
+            it is `marked`, its `usual` range, its `fences`, and which `far` sides are marked.
         left_out_: for each other column, the reason.
     """
 
-    max_categories: int = 32
+    max_categories: int = 256
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """`y` only tells a column that counts the rows from one that counts days."""
         check_count("max_categories", self.max_categories)
-        X, layout = values_and_layout(X)
-        frame = _as_frame(X)
-        learned = {
-            name: self._of_numbers(name, _numbers(cells))
-            if _holds_numbers(cells)
-            else self._of_text(_words(cells))
-            for name, cells in frame.items()
-        }
-        left_out = {name: why for name, why in learned.items() if isinstance(why, str)}
-        if len(left_out) == len(learned):
-            reasons = "".join(f" {name!r} is {why}." for name, why in list(left_out.items())[:4])
+        if isinstance(X := read(X, thumbnails=False) if is_files(X) else X, Items):
+            frame, layout, order = X.values, X.layout, sorted(X.values)
+        else:
+            table = _as_frame(X)
+            frame, schema = read_columns(table, dict.fromkeys(order := list(table)))
+            layout = {"kind": "table", "label": None, "id": id_column(table), "columns": schema}
+        strata, kinds = strata_of_labels(y), layout["columns"]
+        self.columns_, self.left_out_, used = {}, {}, {}
+        for name in order:
+            counted = kinds[name]["kind"] == "number" and frame[name].notna().to_numpy()
+            if np.any(counted) and is_identifier(
+                name, frame[name].to_numpy()[counted], strata if strata is None else strata[counted]
+            ):
+                self.left_out_[name] = "an identifier"
+                continue
+            learned = {
+                part: self._learn(cells) for part, cells in _parts(name, frame[name]).items()
+            }
+            if isinstance(learned[name], str):
+                self.left_out_[name] = learned[name]
+                continue
+            self.columns_ |= {part: how for part, how in learned.items() if isinstance(how, dict)}
+            used[name] = kinds[name]
+        if not used:
+            reasons = "".join(
+                f" {name!r} is {why}." for name, why in list(self.left_out_.items())[:4]
+            )
             raise ValueError(f"The table has no column of numbers or categories to use.{reasons}")
-        self.columns_ = {name: how for name, how in learned.items() if isinstance(how, dict)}
-        self.left_out_, self.n_features_in_ = left_out, frame.shape[1]
+        # Later tables need only the columns that are used.
+        self.layout_, self.n_features_in_ = layout | {"columns": used}, frame.shape[1]
         self.feature_names_in_ = frame.columns.to_numpy(object)
-        # Later files need only the columns that are used.
-        kinds = {name: () if "categories" in how else None for name, how in self.columns_.items()}
-        self.layout_ = {"label": None, **layout, "kind": "table", "columns": kinds}
         return self
 
-    def _of_numbers(self, name: str, values: np.ndarray) -> dict[str, Any] | str:
-        known = values[~np.isnan(values)]
-        if len(known) == 0:
-            return "empty"
-        if len(known) == len(values) and np.ptp(known) == 0:
-            return "constant"
-        if is_identifier(name, known):
-            return "an identifier"
-        return {
-            "fill": float(np.median(known)),
-            "marked": len(known) < len(values),
-            "usual": usual_range(known).tolist(),
-            "fences": fences(known).tolist(),
-        }
+    def _learn(self, cells: pd.Series) -> Any:
+        """How to encode the column, or why it is left out."""
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            counts = pd.Series(_words(cells)).value_counts().sort_index()
+            common = counts[counts > 1].sort_values(ascending=False, kind="stable")[
+                : self.max_categories
+            ]
+            if len(counts) == 1 or common.sum() < len(cells) / 2:
+                return "constant" if len(counts) == 1 else "text, with too many values"
+            return {"categories": sorted(common.index)}
+        known = cells.dropna().to_numpy()
+        if len(known) == 0 or (len(known) == len(cells) and np.ptp(known) == 0):
+            return "constant" if len(known) else "empty"
+        how = {"fill": float(np.median(known)), "marked": len(known) < len(cells)}
+        how |= {"usual": usual_range(known).tolist(), "fences": fences(known).tolist()}
+        # Several far values may be what tells a rare class.
+        return how | {"far": (_far(known, how).sum(axis=1) >= _FEWEST_FAR).tolist()}
 
-    def _of_text(self, words: pd.Series) -> dict[str, Any] | str:
-        counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        if len(counts) == 1:
-            return "constant"
-        common = counts[counts > 1][: self.max_categories]
-        if common.sum() < len(words) / 2:
-            return "text, with too many values"
-        return {"categories": sorted(common.index)}
-
-    def _read(self, X: Any) -> pd.DataFrame:
+    def _read(self, X: Any, notes: Any = None) -> Iterator[tuple[str, dict[str, Any], np.ndarray]]:
+        """Each column in use: its name, its encoding, and its words or numbers."""
         check_is_fitted(self, "columns_")
-        frame = _as_frame(values_of(X, self.layout_), self.feature_names_in_)
-        if lacking := [name for name in self.columns_ if name not in frame]:
-            raise ValueError(f"X has no column {lacking[0]!r}, which it had at fit.")
-        return frame
+        schema = self.layout_["columns"]
+        table = _as_frame(values_of(X, self.layout_), self.feature_names_in_, list(schema))
+        require_columns("X", table, list(schema))
+        frame = read_columns(table, schema, notes=notes)[0]
+        parts = {
+            part: x for name, cells in frame.items() for part, x in _parts(name, cells).items()
+        }
+        for name, how in self.columns_.items():
+            cells = parts[name]
+            yield (
+                name,
+                how,
+                _words(cells, how["categories"]) if "categories" in how else cells.to_numpy(),
+            )
 
     def transform(self, X: Any) -> np.ndarray:
-        frame, parts = self._read(X), []
-        for name, how in self.columns_.items():
+        parts: list[Any] = []
+        for _, how, values in self._read(X):
             if "categories" in how:
-                words = _words(frame[name], how["categories"]).to_numpy(object)[:, None]
-                options = {"handle_unknown": "ignore", "sparse_output": False}
-                encoder = OneHotEncoder(categories=[how["categories"]], **options)
-                parts.append(encoder.fit_transform(words))
+                places = pd.Index(how["categories"]).get_indexer(values)
+                parts.append(places[:, None] == np.arange(len(how["categories"])))
                 continue
-            values = _numbers(frame[name])
-            tamed = np.where(self._is_wild(values, how), values.clip(*how["usual"]), values)
-            parts.append(np.nan_to_num(tamed, nan=how["fill"]))
-            if how["marked"]:
-                parts.append(np.isnan(values))
+            tamed = np.where(
+                (far := _far(values, how)).any(axis=0), values.clip(*how["usual"]), values
+            )
+            parts += [np.nan_to_num(tamed, nan=how["fill"]), *[np.isnan(values)] * how["marked"]]
+            parts += list(far[how["far"]])
         return np.column_stack(parts).astype(float, copy=False)
-
-    @staticmethod
-    def _is_wild(values: np.ndarray, how: dict[str, Any]) -> np.ndarray:
-        return np.asarray((values < how["fences"][0]) | (values > how["fences"][1]))
 
     def strangeness(self, X: Any) -> np.ndarray:
         """Over 1 where `transform` hides much: a wild cell, or a third that fit never met."""
-        frame = self._read(X)
-        wild, unknown = np.zeros((2, len(frame)))
-        for name, how in self.columns_.items():
+        wild, unknown = 0.0, 0
+        for _, how, values in self._read(X):
             if "categories" in how:
-                unknown += ~np.array(_words(frame[name], how["categories"]).isin(how["categories"]))
+                unknown += pd.Index(how["categories"]).get_indexer(values) < 0
                 continue
-            values = _numbers(frame[name])
             unknown += np.isnan(values) * (not how["marked"])
-            if np.isfinite(reach := how["fences"][1] - how["usual"][1]):
-                wild = np.fmax(wild, abs(values - values.clip(*how["usual"])) / reach)
+            excess = (
+                abs(values - values.clip(*how["usual"])) / (how["fences"][1] - how["usual"][1])
+                if np.isfinite(how["fences"][1])
+                else 0
+            )
+            wild = np.fmax(wild, excess * ~_far(values, how)[how["far"]].any(axis=0))
         hidden = np.maximum(wild, unknown / (_MOST_UNKNOWN * len(self.columns_)))
         return np.where(hidden > 1, hidden, 0)
 
     def notes(self, X: Any) -> list[str]:
         """What `transform` changes in this table. Rows are counted from 1."""
-        frame, notes, filled = self._read(X), [], {}
-        for name, how in self.columns_.items():
+        notes, filled = list[str](), {}
+        for name, how, values in self._read(X, notes):
             if "categories" in how:
-                words = _words(frame[name], how["categories"])
-                if len(others := words[~words.isin(how["categories"])].replace("", "(empty)")):
+                if len(others := values[pd.Index(how["categories"]).get_indexer(values) < 0]):
                     notes.append(
                         f"Column {name!r} has {len(others):,} value(s) that fit saw seldom or "
-                        f"never, such as {others.iloc[0]!r}. They count as no category."
+                        f"never, such as {others[0] or '(empty)'!r}. They count as no category."
                     )
                 continue
-            values = _numbers(frame[name])
-            if count := int(np.isnan(values).sum()):
+            if name in self.layout_["columns"] and (count := int(np.isnan(values).sum())):
                 filled[name] = count
-            if len(wild := np.flatnonzero(self._is_wild(values, how))):
+            if len(wild := np.flatnonzero(_far(values, how).any(axis=0))):
                 more = f", as are {len(wild) - 1:,} more" if len(wild) > 1 else ""
                 notes.append(
                     f"Row {wild[0] + 1}, column {name!r}: {values[wild[0]]:g} is far outside the "
@@ -198,7 +221,8 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             if "categories" in how:
                 names += [f"{name}={value}" for value in how["categories"]]
             else:
-                names += [name, *[f"{name} is missing"] * how["marked"]]
+                marks = compress(("is missing", *_SIDES), (how["marked"], *how["far"]))
+                names += [name, *(f"{name} {mark}" for mark in marks)]
         return np.array(names, object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -208,9 +232,11 @@ class TableFeatures(TransformerMixin, BaseEstimator):
 
 
 def is_untidy(X: Any) -> bool:
-    """Whether `X` is a DataFrame that needs `TableFeatures`."""
+    """Whether `X` is a DataFrame with more than numbers and gaps, and so needs `TableFeatures`."""
     if not isinstance(X, pd.DataFrame) or X.empty:
         return False
-    words = X.select_dtypes(exclude=["number", "bool"]).astype(object)
-    unreadable = words.apply(pd.to_numeric, errors="coerce").isna()
-    return bool(X.isna().to_numpy().any() or unreadable.to_numpy().any())
+    words = (cells.dropna() for _, cells in X.items() if cells.dtype.kind not in "biufc")
+    return any(
+        x.dtype.kind in "mM" or x.dtype == "category" or pd.to_numeric(x, "coerce").isna().any()
+        for x in words
+    )

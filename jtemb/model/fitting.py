@@ -104,7 +104,9 @@ def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: 
     items = whole if whole.tested is None else whole.subset(~whole.tested)
     remarks.check_labels(items)
     targets, picked = numbered(items.labels, None, items.has_values)[1], {}
-    step: Any = TableFeatures().fit(items) if items.layout["kind"] == "table" else None
+    step: Any = (
+        TableFeatures().fit(items, items.labels) if items.layout["kind"] == "table" else None
+    )
     raw = items.values if step is None else step.transform(items.values)
     table = columns_of(items, targets) | kept_together(raw, targets)
     remarks.describe(whole, items, step, table)

@@ -50,7 +50,12 @@ def _image_layout(shape: Any, brightest: float) -> Parts:
 
 
 def _table_layout(columns: Parts) -> Parts:
-    kinds = {name: () if "categories" in how else None for name, how in columns.items()}
+    """No unit or mark was kept. A column of 0 and 1 may have been of booleans."""
+    kinds = {}
+    for name, how in columns.items():
+        kind = "category" if "categories" in how else "number"
+        kinds[name] = {"kind": "boolean" if set(how.get("usual", [2])) <= {0, 1} else kind}
+        how.setdefault("far", [False, False])
     return {"kind": "table", "label": None, "columns": kinds}
 
 
@@ -59,6 +64,10 @@ def _embedding(arguments: Parts, state: Parts) -> None:
     arguments["checkpoint_dir"] = arguments.get("checkpoint_dir") or rbm_dir
     if arguments.get("schedule") == "preconditioned":
         arguments["schedule"] = "pooled"
+    if arguments.get("target") == "values" and arguments["objective"] == "mcml":
+        arguments["objective"] = "nca"
+    if arguments.get("dropout") == 0.2 or not arguments.get("hidden_layers"):
+        arguments["dropout"] = "auto"
     if given is not None and arguments["n_components"] == 50:
         arguments["n_components"] = "auto"
     if "history_" not in state:
@@ -88,7 +97,10 @@ def _embedding(arguments: Parts, state: Parts) -> None:
     elif len(shape) > 1:
         state["layout_"] = _image_layout(shape, state.get("value_range_", (0, 255))[1])
     elif "feature_names_in_" in state:
-        state["layout_"] |= {"label": None, "columns": dict.fromkeys(state["feature_names_in_"])}
+        state["layout_"] |= {
+            "label": None,
+            "columns": {x: {"kind": "number"} for x in state["feature_names_in_"]},
+        }
 
 
 def _neighbors(state: Parts) -> None:
@@ -141,6 +153,8 @@ def _catalog(steps: list[Any], catalog: Parts) -> None:
     neighbors.report_ = catalog["report"] | {"store_items": catalog["names"] is not None}
     if layout["kind"] == "table" and steps[0][0] != "features":
         steps.insert(0, ("features", _unchanging(layout["columns"], steps[0][1].mean_)))
+    if layout["kind"] == "table":
+        layout = layout | {"columns": _table_layout(steps[0][1].columns_)["columns"]}
     steps[0][1].layout_ = layout
 
 

@@ -41,7 +41,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
         embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
     elif name == "paper":
         features = PatchFeatures(symmetry=symmetry, **seed)
-        embedding = TEmbedding(standardize=False, max_epochs=50, **seed)
+        embedding = TEmbedding(objective="mcml", standardize=False, max_epochs=50, **seed)
     else:
         symmetry = "mirror" if (name, symmetry) == ("best-mirror", "none") else symmetry
         features = LayeredFeatures(BEST_ATOMS, symmetry=symmetry, dtype="float16", **seed)

@@ -1,5 +1,6 @@
 """What `fit` refuses in its data, and what it tells the user of the rest."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,21 @@ def name_clashes(items: Items) -> None:
             note(f"{len(rows):,} items are the same as another under another label: {some(pair)}.")
 
 
+def _copies_the_label(items: Items, name: str) -> bool:
+    """Whether the column's values and the labels pair off one to one, or rise together."""
+    cells, labels = items.values[name][items.labelled], label_texts(items.labels[items.labelled])
+    if items.has_values:
+        ranks = pd.Series(labels.astype(float), cells.index).rank()
+        varied = cells.dtype == float and cells.nunique() > 1
+        return bool(varied and abs(cells.rank().corr(ranks)) > 0.9999)
+    few = cells.nunique() <= len(set(labels))
+    return bool(
+        few
+        and len(set(zip(pd.factorize(cells)[0], labels, strict=True)))
+        == cells.nunique(dropna=False)
+    )
+
+
 def describe(whole: Items, items: Items, step: Any, table: Table) -> None:
     """`items` are those of the `whole` that are learned from, and `step` their `TableFeatures`."""
     if items.has_values:
@@ -70,6 +86,10 @@ def describe(whole: Items, items: Items, step: Any, table: Table) -> None:
         if worded := [name for name, how in step.columns_.items() if "categories" in how]:
             note(f"Read as categories: {some(worded, 12)}.")
         note(*step.notes(items.values))
+        for name in filter(partial(_copies_the_label, items), step.layout_["columns"]):
+            note(
+                f"Column {name!r} gives the label away. If new rows lack it, give --ignore {name}."
+            )
     elif len(
         wild := pixel_range([items.values])[1]
         if items.are_images

@@ -1,7 +1,7 @@
 """Choosing feature settings for a set of images, by cheap trials on a sample of them."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -16,6 +16,7 @@ from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.patches.layer import two_layers
 from jtemb.data.images import LARGER_SIDE
 from jtemb.data.items import Items
+from jtemb.embedding.probes import leave_one_out_scores, sample_by_class
 from jtemb.embedding.selection import Picks, pick
 from jtemb.features.layered import LayeredFeatures
 from jtemb.features.patches import PatchFeatures
@@ -28,7 +29,6 @@ from jtemb.run.callbacks import Progress, silent
 _TRIAL_ATOMS = 256
 _TRIAL_PIXELS = 2**20
 _GRIDS = (1, 2, 4)
-_RIDGES = (0.03, 0.1, 0.3, 1, 3)
 _SHARPNESS = 3
 _ROUNDS = 10
 _MOST_FEATURES = 16_384
@@ -44,18 +44,6 @@ _LAYERED_SIDE = 20
 _MOST_PICKED_BY_FOLD = 400
 
 ImageFeatures = PatchFeatures | LayeredFeatures
-
-
-def leave_one_out_scores(features: np.ndarray, targets: np.ndarray) -> Iterator[np.ndarray]:
-    """For each ridge, every row's targets as a regression on the other rows predicts them."""
-    centred = features - features.mean(axis=0)
-    gram = (centred @ centred.T).astype(np.float64)
-    energy, axes = np.linalg.eigh(gram / (gram.diagonal().mean() + 1e-30))
-    along = axes.T @ (targets - targets.mean(axis=0))
-    for ridge in _RIDGES:
-        left = ridge / (energy + ridge)
-        # The intercept's leverage, 1 / n, lies in the direction that centring emptied.
-        yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
 
 
 def soft_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
@@ -75,12 +63,8 @@ def _patch_sizes(shape: Sequence[int]) -> list[int]:
 
 
 def _sample(strata: np.ndarray, n_pixels: int, seed: int) -> np.ndarray:
-    """Labelled rows for the trials, taken class by class so that each class has several."""
     most = int(np.clip(_TRIAL_PIXELS // n_pixels, 200, 1000))
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(strata >= 0))
-    classes = np.unique(strata[order])
-    per_class = most if len(order) <= most else max(5, most // len(classes))
-    return np.concatenate([order[strata[order] == name][:per_class] for name in classes])[:most]
+    return sample_by_class(np.random.default_rng(seed), strata, most)
 
 
 def _dictionaries(shape: Sequence[int], value_range: Any, choices: Choices) -> list[ImageFeatures]:

@@ -46,6 +46,8 @@ def opened(model: Any) -> Pipeline:
             f"NeighborRegressor, got {type(model).__name__}."
         )
     check_is_fitted(model[-1])
+    if model[-1].items_["target"].ndim > 1:
+        raise ValueError("This model has several values an item. Use its predict and score.")
     return model
 
 

@@ -42,7 +42,9 @@ def _candidates(
     d = d if choices.store_items else min(d, max(1, width // 2))
     template = TEmbedding(choices.dimensions or d, target=target, random_state=choices.seed)
     template.set_params(
-        beta="auto" if is_open else choices.beta, **_DEEP if choices.map == "deep" else {}
+        objective="mcml",
+        beta="auto" if is_open else choices.beta,
+        **_DEEP if choices.map == "deep" else {},
     )
     betas: list[Changes] = [{"beta": beta} for beta in _OTHER_BETAS if is_open]
     if of_images:

@@ -53,16 +53,15 @@ def digest(settings: str, key: Array, data: Labeled, rows: Rows) -> str:
 
 
 def with_checkpoint(hooks: Hooks, path: Path) -> Hooks:
-    """Hooks that resume from `path` if it exists, and write it after each epoch.
+    """Hooks that resume from `path` if it is whole, and write it after each epoch.
 
     The path must be particular to the data and the settings. With several hosts the first
     writes it, and all must be able to read it.
     """
 
     def resume(fresh: Any) -> Any:
-        if not path.exists():
-            return fresh
-        return jax.tree.unflatten(jax.tree.structure(fresh), store.read(path))
+        leaves = store.read(path)
+        return fresh if leaves is None else jax.tree.unflatten(jax.tree.structure(fresh), leaves)
 
     def save(state: Any) -> None:
         store.write(path, jax.tree.leaves(state))

@@ -2,12 +2,13 @@
 
 import io
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 def is_stream(path: Path) -> bool:
@@ -75,3 +76,18 @@ def one_writer(path: Path) -> Iterator[None]:
 def cache_folder() -> Path:
     """Where compiled code and unfinished work are kept."""
     return Path(os.environ.get("JTEMB_CACHE_DIR", "~/.cache/jtemb")).expanduser()
+
+
+def drops_damaged_programs(show: Callable[..., None], folder: Path) -> Callable[..., None]:
+    """A `warnings.showwarning`. JAX only warns of a damaged entry in its cache, and keeps it."""
+
+    def show_or_drop(message: Any, *arguments: Any, **options: Any) -> None:
+        named = re.match(
+            r"Error reading persistent compilation cache entry for '([\w.-]+)'", str(message)
+        )
+        for entry in folder.glob(f"{named[1]}-*") if named else ():
+            entry.unlink(missing_ok=True)
+        if not named:
+            show(message, *arguments, **options)
+
+    return show_or_drop

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 from jax import Array
@@ -66,8 +66,6 @@ def kept_rbm(
     """`train_rbm`, unless `folder` holds the result for these rows, this key and these layers."""
     below = Labeled(rows, list(stack))
     path = Path(folder, f"rbm-{digest(repr(settings), key, below, rows)}.npz")
-    if path.exists():
-        kept: RBM = store.read(path, (RBM, Dense))
-        return kept
-    store.write(path, rbm := train_rbm(key, rows, stack, *settings, progress=progress))
-    return rbm
+    if (rbm := store.read(path, (RBM, Dense))) is None:
+        store.write(path, rbm := train_rbm(key, rows, stack, *settings, progress=progress))
+    return cast(RBM, rbm)

@@ -126,7 +126,13 @@ def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Mapping[str, np.n
 
 
 def read(path: Path, classes: Sequence[type] = ()) -> Any:
-    """What `write` was given. Its named tuples and dataclasses must be among `classes`."""
+    """What `write` was given, or None if the file is missing or damaged, and is to be made again.
+
+    Its named tuples and dataclasses must be among `classes`.
+    """
     by_name = {known.__name__: known for known in classes}
-    with path.open("rb") as stream, opened(stream) as (manifest, arrays):
-        return unpack(manifest["model"], arrays, lambda _, name, parts: by_name[name](**parts))
+    try:
+        with path.open("rb") as stream, opened(stream) as (manifest, arrays):
+            return unpack(manifest["model"], arrays, lambda _, name, parts: by_name[name](**parts))
+    except (OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile, zlib.error):
+        return None

@@ -207,6 +207,9 @@ def training(
             report(sampler.n_batches if step is None else len(reports))
             if interrupted := hooks.stopped():
                 break
+        refused = np.hstack([report.refused for report in reports]).all()
+        if refused and not (len(state.history) or isinstance(method.solver, Searching)):
+            raise Diverged("The gradient is not finite on any minibatch. Check the objective.")
         score = validate(latest.params) if validate else np.nan
         state = _after_epoch(state._replace(latest=latest), reports, float(alpha), score)
         if schedule.least_gain:

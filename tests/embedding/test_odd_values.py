@@ -81,8 +81,9 @@ def test_the_rows_order_changes_nothing_among_ties(rng, k):
 
 def test_the_deep_map_finds_pairs_among_many_small_classes(rng):
     y, centres = np.arange(8000) % 2000, np.pad(rng.normal(size=(2000, 8)), [(0, 0), (0, 16)])
-    x = centres[y] + rng.normal(size=(8000, 24)) * np.repeat([0.15, 1], [8, 16])
-    deep = TEmbedding(8, hidden_layers=(128,), random_state=0)
+    x = centres[y] + rng.normal(size=(8000, 24)) * np.repeat([0.15, 2], [8, 16])
+    x = x @ np.linalg.qr(rng.normal(size=(24, 24)))[0]
+    deep = TEmbedding(8, hidden_layers=(64,), random_state=0)
     lda, ours = (
         make_pipeline(step, KNeighborsClassifier(1))
         .fit(x[:6000], y[:6000])
