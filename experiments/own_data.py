@@ -4,8 +4,8 @@ Cells: cifar10-folder (2,000 images through the command), few-shot-NAME for each
 images a class, beside HOG and LBP with a tuned SVM; needs scikit-image), and table-wine,
 table-breast_cancer and table-digits (beside LDA and NCA). A set is NAME.npz in --data-dir, with
 arrays `images` and `labels`. gaps-NAME is the command on a table with missing cells, beside
-gradient boosting; NAME.csv is in --data-dir, as docs/tables.md says. mnist-rows is
-`objective="auto"` on 10,000 rows of MNIST's pixels, beside PCA.
+gradient boosting; NAME.csv is in --data-dir, as docs/tables.md says. objectives-NAME
+is the default objective beside MCML, NCA and PCA.
 """
 
 import json
@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from sklearn import datasets
-from sklearn.decomposition import PCA
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
@@ -36,7 +36,7 @@ from experiments.harness.command import command
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
 from experiments.harness.small_sets import SETS, few_shot_split, small_set
-from jtemb import TEmbedding
+from jtemb import LayeredFeatures, TEmbedding
 
 TABLES = ("wine", "breast_cancer", "digits")
 # Each table's column of labels. The last has no line of names, so its columns count from 0.
@@ -46,6 +46,14 @@ WITH_GAPS = {
     "mpg": "origin",
     "planets": "method",
     "horse-colic": "23",
+}
+# Each set of rows: its source, and the most that are trained on.
+OF_OBJECTIVES = {
+    "mnist-2500": ("mnist", 2500),
+    "mnist-10000": ("mnist", 10_000),
+    "usps": ("usps", 2500),
+    "cifar10-features": ("cifar10", 1500),
+    **{name: (name, 2500) for name in TABLES},
 }
 _FOLDER_IMAGES = 2000
 _SHOTS = 5
@@ -183,21 +191,37 @@ def with_gaps(run: Run, name: str) -> Record:
     }
 
 
-def mnist_rows(run: Run) -> Record:
-    data = run.dataset("mnist")
-    x, x_test = (z.reshape(len(z), -1) for z in (data.train_images[:10_000], data.test_images))
-    auto, y = TEmbedding(30, objective="auto", random_state=0), data.train_labels[:10_000]
-    steps = {
-        "default": TEmbedding(30, random_state=0),
-        "auto": auto,
-        "mcml": TEmbedding(30, objective="mcml", random_state=0),
-        "pca": PCA(30, random_state=0),
-    }
-    scores = {}
-    for name, step in steps.items():
-        model = make_pipeline(step, KNeighborsClassifier(5)).fit(x, y)
-        scores[name] = _percent(model.score(x_test, data.test_labels))
-    return {**scores, "chosen": auto.objective_}
+def _rows(run: Run, name: str) -> tuple[np.ndarray, np.ndarray, int]:
+    """Rows in a random order, their labels, and how many of them are trained on."""
+    source, n_train = OF_OBJECTIVES[name]
+    if source in TABLES:
+        x, y = getattr(datasets, f"load_{source}")(return_X_y=True)
+    elif source == "usps":
+        x, y = small_set(run, source)
+    else:
+        x, y = (data := run.dataset(source)).train_images, data.train_labels
+    order = np.random.default_rng(run.args.first_split or 0).permutation(len(y))[: n_train + 3000]
+    x, y, n_train = x[order], y[order], min(n_train, 2 * len(y) // 3)
+    if source == "cifar10":
+        x = LayeredFeatures(256, random_state=0).fit(x[:n_train]).transform(x)
+    return x.reshape(len(x), -1), y, n_train
+
+
+def objectives(run: Run, name: str) -> Record:
+    """5-NN in 30 dimensions. NCA and PCA get the better of scaled and unscaled columns."""
+    (x, y, n), result = _rows(run, name), dict[str, Any]()
+    for objective in (None, "mcml", "nca", "pca"):
+        trials = []
+        for scaling in (True, False) if objective in ("nca", "pca") else ("auto",):
+            model = TEmbedding(30, objective=objective, standardize=scaling, random_state=0)
+            clone(model).set_params(max_epochs=1).fit(x[:n], y[:n])  # to compile
+            started = time.perf_counter()
+            points, seconds = model.fit(x[:n], y[:n]).transform(x), time.perf_counter() - started
+            right = KNeighborsClassifier(5).fit(points[:n], y[:n]).predict(points[n:]) == y[n:]
+            trials.append({"accuracy": _percent(right), "seconds": round(seconds, 2)})
+        result[objective or "default"] = max(trials, key=lambda trial: trial["accuracy"])
+        result.setdefault("chosen", model.objective_)
+    return result | {"rows": n, "tested": len(y) - n}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -212,7 +236,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},
         **{f"gaps-{name}": partial(with_gaps, name=name) for name in WITH_GAPS},
-        "mnist-rows": mnist_rows,
+        **{f"objectives-{name}": partial(objectives, name=name) for name in OF_OBJECTIVES},
         **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
     }
     with start("own_data", args, first_split=args.first_split) as run:

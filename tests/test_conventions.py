@@ -11,12 +11,13 @@ from jtemb import (
     NeighborRegressor,
     PatchFeatures,
     PretrainedFeatures,
+    TableFeatures,
     TEmbedding,
 )
 
 
 @estimator_checks.parametrize_with_checks(
-    [TEmbedding(2, solver="adam", max_epochs=2), NeighborClassifier(), NeighborRegressor()]
+    [TEmbedding(2), TableFeatures(), NeighborClassifier(), NeighborRegressor()]
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

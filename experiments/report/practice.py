@@ -48,17 +48,28 @@ def gaps() -> str:
     return markdown(["Table", "Rows", "Missing cells", "jtemb", "Boosting", "Gap", "Picked"], rows)
 
 
-def mnist_rows() -> str:
-    keys = ("mcml", "pca", "auto", "chosen")
-    row = row_of("Accuracy", "own_data/mnist-rows", lambda result: [result[key] for key in keys])
-    return markdown(["", "t-MCML", "PCA", '`objective="auto"`', "It chose"], [row])
+def objectives() -> str:
+    def cells(result: Record) -> list[str]:
+        fits = [result[name] for name in ("default", "mcml", "nca", "pca")]
+        shown = [f"{fit['accuracy']} ({fit['seconds']:.1f} s)" for fit in fits]
+        return [f"{result['rows']:,}", result["chosen"].upper(), *shown]
+
+    titles = {
+        "mnist-2500": "MNIST's pixels",
+        "mnist-10000": "MNIST's pixels",
+        "usps": "USPS's pixels",
+        "cifar10-features": "CIFAR-10's layered features",
+        **{name: name.replace("_", " ") for name in ("wine", "breast_cancer", "digits")},
+    }
+    rows = [row_of(title, f"own_data/objectives-{name}", cells) for name, title in titles.items()]
+    return markdown(["Rows of", "Trained on", "It picks", "Default", "t-MCML", "NCA", "PCA"], rows)
 
 
 TABLES: dict[str, Callable[[], str]] = {
     "folder": folder,
     "few-shot": few_shot,
     "gaps": gaps,
-    "mnist-rows": mnist_rows,
+    "objectives": objectives,
     "small-tables": tables,
     "practice-hardware": partial(hardware, "own_data"),
 }

@@ -32,7 +32,7 @@ from jtemb.embedding.arguments import (
     objective_of,
 )
 from jtemb.embedding.planning import fitting
-from jtemb.embedding.probes import suited_objective
+from jtemb.embedding.probes import likely_objectives
 from jtemb.embedding.recipes import Recipe, map_of, recipe_of, starts_from_pca
 from jtemb.embedding.selection import choose, objectives_to_try
 from jtemb.embedding.training_data import parted, read_targets, scaled, tame_rows, value_target
@@ -44,9 +44,10 @@ from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
 from jtemb.run.keys import host_generator
-from jtemb.run.rows import Rows
+from jtemb.run.rows import Rows, column_moments
 from jtemb.run.training import Fit, embed, finish
 
+_MOST_TO_TRY_UNASKED = 1200
 _OF_READING = ("layout_", "n_features_in_")
 
 
@@ -195,6 +196,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise ValueError("No row has a label, so the objective would go unused. Leave it out.")
         tame = tame_rows(Rows.of(source), labelled, labels)
         kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
+        moments = column_moments(rows)
         everything, model = Labeled(Rows.of(source).subset(labelled), labels).subset(kept), self
         if self.objective in (None, "auto"):
             self.picked_ = self._choose(key, everything, groups, hooks)
@@ -205,7 +207,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if is_auto(standardize) and starts_from_pca(model, len(labelled)):
             # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
             standardize = not rows.in_unit_range()
-        rows = scaled(rows, standardize, deep=is_deep(self), own_map=bool(self.map))
+        rows = scaled(rows, moments, standardize, deep=is_deep(self), own_map=bool(self.map))
         self.mean_, self.scale_ = np.asarray(rows.mean), np.asarray(rows.scale)
         self.item_shape_ = rows.image_shape or (rows.width,)
         if model.objective == "pca":
@@ -251,16 +253,18 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return {"objective": "nca"}
         if not data.has_classes or len(data) == 0:
             return {"objective": "cmm" if self.objective else "mcml"} if len(data) else {}
+        if self.objective is None and not has_plain_schedule(self):
+            return {"objective": "mcml"}
+        candidates, limit = objectives_to_try(self), dict[str, Any]()
         if self.objective is None:
-            if not has_plain_schedule(self):
-                return {"objective": "mcml"}
-            return suited_objective(host_generator(key), data, self.standardize)
+            candidates = likely_objectives(host_generator(key), data, self.standardize)
+            limit = {"most_rows": _MOST_TO_TRY_UNASKED}
         source, classes = data.rows.source, np.full(data.rows.source.shape[0], np.nan)
         classes[data.rows.index] = data.labels
         folds = deal_folds(host_generator(key), classes, groups)
         X = source.reshape(-1, *data.rows.image_shape) if data.rows.image_shape else source
         targets = np.nan_to_num(classes, nan=-1).astype(int)
-        return choose(self, objectives_to_try(self), X, targets, folds, hooks).overall
+        return choose(self, candidates, X, targets, folds, hooks, **limit).overall
 
     def as_picked(self) -> Self:
         """An unfitted copy, with the objective that this one picked."""

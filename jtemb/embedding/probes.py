@@ -47,10 +47,10 @@ def _clearly_better(right: np.ndarray, other: np.ndarray, errors: float) -> bool
     return bool(right.sum() - other.sum() > errors * np.sqrt(np.sum(right != other)))
 
 
-def suited_objective(rng: np.random.Generator, data: Labeled, standardize: Any) -> dict[str, Any]:
-    """NCA where neighbours already tell the classes as well as flat boundaries do, else MCML.
+def likely_objectives(rng: np.random.Generator, data: Labeled, standardize: Any) -> list[Any]:
+    """NCA alone where neighbours already tell the classes as well as flat boundaries do.
 
-    NCA sharpens the neighbourhoods that there are. MCML finds directions that noise hides, but
+    NCA sharpens the neighbourhoods that there are. MCML can find directions that noise hides, but
     pulls together a class that lies in several places.
     """
     most = int(np.clip(_MOST_NUMBERS // data.rows.width, _FEWEST_ROWS, _MOST_ROWS))
@@ -66,6 +66,6 @@ def suited_objective(rng: np.random.Generator, data: Labeled, standardize: Any) 
         unscaled = _clearly_better(plain, near, 1)
         near, changes = plain if unscaled else near, {"standardize": not unscaled}
     flat = max((s.argmax(axis=1) == classes for s in leave_one_out_scores(first, targets)), key=sum)
-    return (
-        {"objective": "mcml"} if _clearly_better(flat, near, 2) else {"objective": "nca"} | changes
-    )
+    return [{"objective": "mcml"}] * _clearly_better(flat, near, 2) + [
+        {"objective": "nca"} | changes
+    ]

@@ -16,6 +16,7 @@ from jtemb.run.schedules import Schedule, adam_schedule
 
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 _ROWS_TO_WHITEN = 100
+_SLIDES_WIDTH = 2000
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def deep(n_rows: int, epochs: int, objective: Any, widest: int) -> Recipe:
     """Adam. NCA overfits without RBMs, and MCML does better without."""
     start = "rbm" if objective is core.nca else "random"
     # A narrow network has larger weights, which steps made for the slides' would hardly move.
-    rate = Schedule.learning_rate * max(1, 2000 / widest) ** 0.5
+    rate = Schedule.learning_rate * max(1, _SLIDES_WIDTH / widest) ** 0.5
     return Recipe("deep", replace(adam_schedule(n_rows, epochs), learning_rate=rate), 0.0, start)
 
 
@@ -139,7 +140,9 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
         if model.solver == "adam":
             recipe = replace(recipe, schedule=replace(recipe.schedule, learning_rate=1e-3))
     else:
-        recipe = deep(n, epochs, objective, max(model.hidden_layers, default=2000))
+        made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
+        widths = made_of.get("hidden_layers", model.hidden_layers)
+        recipe = deep(n, epochs, objective, max(widths, default=_SLIDES_WIDTH))
     pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
     terms: Any = {"tsne": float(tsne), "autoencoder": float(autoencoder), "centre": float(centre)}
     if model.solver in ("lbfgs", "cg") and _given(model.dropout, 0):

@@ -23,7 +23,7 @@ from jtemb.data.splits import held_out_mask
 from jtemb.features.outliers import wild_rows
 from jtemb.run.batches import Labeled
 from jtemb.run.keys import host_generator
-from jtemb.run.rows import Rows, column_moments
+from jtemb.run.rows import Rows
 
 _BANDWIDTH = 0.5
 
@@ -98,9 +98,9 @@ def tame_rows(rows: Rows, labelled: np.ndarray, labels: Any) -> np.ndarray:
     return tame
 
 
-def scaled(rows: Rows, standardize: bool | str, *, deep: bool, own_map: bool) -> Rows:
+def scaled(rows: Rows, moments: Any, standardize: bool | str, *, deep: bool, own_map: bool) -> Rows:
     """Centre and scale the rows, except where a `deep` map can take them as they are."""
-    mean, variance = column_moments(rows)
+    mean, variance = moments
     if not variance.any():
         raise ValueError("Every feature is constant, so the rows cannot be told apart.")
     as_they_are = deep and (is_auto(standardize) or not standardize) and rows.in_unit_range()

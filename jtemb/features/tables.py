@@ -52,10 +52,10 @@ def _parts(name: str, cells: pd.Series) -> dict[str, pd.Series]:
     days, dates = (cells - pd.Timestamp(0)) / pd.Timedelta(days=1), cells.dt
     parts = {
         name: days,
-        f"{name}: weekend": (dates.dayofweek >= 5).astype(float).where(cells.notna()),
+        f"{name}: weekend": (dates.day_of_week >= 5).astype(float).where(cells.notna()),
     }
-    turns = {"year": dates.dayofyear / 365.25, "month": (dates.day - 1) / dates.days_in_month}
-    for cycle, turn in (turns | {"week": dates.dayofweek / 7, "day": days % 1}).items():
+    turns = {"year": dates.day_of_year / 365.25, "month": (dates.day - 1) / dates.days_in_month}
+    for cycle, turn in (turns | {"week": dates.day_of_week / 7, "day": days % 1}).items():
         parts |= {f"{name}: {cycle} {f.__name__}": f(2 * np.pi * turn) for f in (np.sin, np.cos)}
     return parts
 

@@ -1,9 +1,13 @@
+import time
+
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
 
 from jtemb.data import images
 from jtemb.data.own import read_batches
+from jtemb.features.pixels import check_scale
 from jtemb.flags import Reading
 from tests.reading import read_items
 
@@ -129,3 +133,40 @@ def test_a_models_images_come_in_batches_and_large_ones_can_be_read_again(tmp_pa
     larger = items.enlarge(items.names[[3, 1]])
     assert larger.shape == (2, 128, 128, 1) and larger[:, 0, 0, 0].tolist() == [3, 1]
     assert read_items(tmp_path, image_size=64).enlarge is None
+
+
+@pytest.mark.parametrize("kind", ["png", "tiff"])
+def test_sixteen_bit_colour_keeps_every_level(tmp_path, rng, kind):
+    pixels = rng.integers(4096, size=(40, 48, 3), dtype=np.uint16)
+    (tmp_path / f"a.{kind}").write_bytes(getattr(imagecodecs, f"{kind}_encode")(pixels))
+    np.testing.assert_array_equal(np.rint(257 * read_items(tmp_path).values[0]), pixels)
+
+
+def test_grey_files_for_a_colour_model_and_stretched_ones_get_a_note(tmp_path):
+    Image.new("L", (20, 400)).save(tmp_path / "tall.png")
+    Image.new("L", (400, 20)).save(tmp_path / "wide.png")
+    assert "2 image(s) are stretched" in str(read_items(tmp_path).notes)
+    assert "are grey" in str(read_items(tmp_path, {"kind": "images", "shape": [8, 8, 3]}).notes)
+
+
+def test_large_images_are_decoded_one_at_a_time(tmp_path, monkeypatch):
+    for number in range(8):
+        Image.new("L", (20, 20), number).save(tmp_path / f"{number}.png")
+    decode, in_flight, counts = images._decode, [], []
+
+    def counted(*arguments):
+        in_flight.append(None)
+        time.sleep(0.01)
+        counts.append(len(in_flight))
+        in_flight.pop()
+        return decode(*arguments)
+
+    monkeypatch.setattr(images, "_decode", counted)
+    monkeypatch.setattr(images, "_SHARED_PIXELS", 399)
+    assert len(read_items(tmp_path)) == 8 and counts == [1] * 8
+
+
+@pytest.mark.parametrize("factor", [2, 1 / 255])
+def test_pixels_on_another_scale_are_warned_of(digits, factor):
+    with pytest.warns(UserWarning, match="at fit they ran from 0 to 16"):
+        check_scale(factor * digits[0].astype(float), np.array([0, 16]))

@@ -96,13 +96,14 @@ def test_missing_numbers_refuse_no_row(read, cell):
     text = CLEAN.replace("2.25", cell)
     for items in (read(text), read(text, read(CLEAN).layout)):
         np.testing.assert_array_equal(items.values["height"], [1.5, np.nan, 4])
-        assert ("'unknown' on line 3" in str(items.notes)) == (cell == "unknown")
+        assert ("line 3, column 'height': 'unknown'" in "".join(items.notes)) == (cell == "unknown")
 
 
 def test_mostly_missing_is_numbers_and_codes_are_text(read):
     rows = ["110152,NA", "A/5 2117,NA", "110152,3.5", "PC 17599,NA", "347082,NA"]
     items = read("ticket,rare,kind\n" + "".join(f"{row},x\n" for row in rows))
-    assert items.layout["columns"] == {"rare": None, "ticket": ()}
+    kinds = {name: how["kind"] for name, how in items.layout["columns"].items()}
+    assert kinds == {"rare": "number", "ticket": "category"}
     assert list(items.values["ticket"][:2]) == ["110152", "A/5 2117"]
 
 
@@ -136,7 +137,7 @@ def test_an_ambiguous_mark_is_asked_about(read):
 
 def test_a_column_of_groups_is_no_feature(read):
     items = read("a,who,kind\n1,p,x\n2,,x\n3,p,y\n4,,y\n", group="WHO")
-    assert list(items.values) == ["a"] and list(pd.factorize(items.groups)[0]) == [0, 1, 0, 2]
+    assert list(items.values) == ["a"] and list(items.groups) == ["p", "", "p", ""]
 
 
 @pytest.mark.parametrize(

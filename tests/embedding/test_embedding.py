@@ -228,4 +228,5 @@ def test_hidden_layers_is_a_short_way_to_write_a_map_and_the_method_shows_what_r
     np.testing.assert_array_equal(short.transform(blobs[0]), long.transform(blobs[0]))
     method = short.method_
     assert method.map == long.map and method.loss.objective is core.mcml and method.beta == 0
-    assert (short.recipe_, method.solver.learning_rate, method.solver.n_steps) == ("deep", 1e-3, 3)
+    assert (short.recipe_, method.solver.n_steps) == ("deep", 3)
+    assert method.solver.learning_rate == pytest.approx(1e-3 * (2000 / 16) ** 0.5)

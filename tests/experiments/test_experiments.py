@@ -2,16 +2,19 @@ import ast
 import json
 import re
 
+import jax
 import numpy as np
+import optax
 import pytest
 
 from experiments import mnist, report, reproduce
 from experiments import run as any_data
-from experiments.harness import identity
+from experiments.harness import identity, protocol
 from experiments.harness.features import featured
 from experiments.harness.run import ROOT, parser, start
 from experiments.harness.splits import Split, stratified
 from jtemb import PatchFeatures, TEmbedding, core
+from jtemb.data import load_dataset
 
 
 @pytest.fixture(scope="module")
@@ -73,18 +76,35 @@ def test_only_that_matches_nothing_is_an_error_and_a_failure_keeps_its_traceback
         any_data.main([*flags(tmp_path), "--dataset", "nowhere.npz"])
 
 
-def test_a_recipe_runs_on_a_file_that_is_sorted_by_class(flags, digits, tmp_path):
-    order = np.argsort(np.tile(digits[1], 2), kind="stable") % 256
-    train, test = order[order < 200], order[order >= 200]
-    parts = {"train": train, "test": test}
-    arrays = {f"{name}_images": digits[0][rows] for name, rows in parts.items()}
-    arrays |= {f"{name}_labels": digits[1][rows, None] for name, rows in parts.items()}
-    np.savez(tmp_path / "medical.npz", **arrays)
-    any_data.main(
-        [*flags(tmp_path), "--dataset", str(tmp_path / "medical.npz"), "--patch-size", "4"]
-    )
-    (record,) = (tmp_path / "run").glob("medical-paper,*.json")
-    assert results(record)[0]["accuracy"] > 75 and list(tmp_path.glob("run-medical-paper*.png"))
+def test_a_file_that_is_sorted_by_class_does_as_well_as_a_mixed_one(flags, tmp_path):
+    data, accuracies = load_dataset("digits"), []
+    test = {"test_images": data.test_images, "test_labels": data.test_labels[:, None]}
+    for name, rows in (("mixed", slice(None)), ("sorted", data.train_labels.argsort())):
+        train = {"train_images": data.train_images[rows], "train_labels": data.train_labels[rows]}
+        np.savez(path := tmp_path / f"{name}.npz", **train, **test)
+        any_data.main([*flags(tmp_path), "--dataset", str(path), "--patch-size", "4"])
+        (record,) = (tmp_path / "run").glob(f"{name}-paper,*.json")
+        accuracies.append(results(record)[0]["accuracy"])
+    assert accuracies[1] > accuracies[0] - 5 > 75 and list(tmp_path.glob("run-sorted-paper*.png"))
+
+
+def test_cells_that_differ_in_an_optimiser_or_a_map_are_told_apart(blobs):
+    def name(**arguments):
+        return identity.own_code(TEmbedding(2, **arguments), blobs[0])
+
+    assert name(solver=optax.sgd(0.1)) == name(solver=optax.sgd(0.1)) != name(solver=optax.sgd(1.0))
+    line = core.linear(2)
+    bent = core.Map(line.init, lambda w, x: jax.numpy.tanh(line.apply(w, x)))
+    assert name(map=core.Map(line.init, line.apply)) != name(map=bent)
+
+
+def test_a_cells_schedule_does_not_depend_on_the_device(flags, tmp_path, monkeypatch):
+    args = parser("").parse_args(["--cache-dir", str(tmp_path), "--output", str(tmp_path)])
+    with start("mnist", args) as run:
+        on_cpu = protocol.schedule_for(run, 50_000, False)
+        monkeypatch.setattr("jtemb.core.hardware.platform", lambda: "gpu")
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        assert protocol.schedule_for(run, 50_000, False) == on_cpu == "pooled"
 
 
 def test_a_share_of_the_labels_is_stratified():

@@ -49,7 +49,7 @@ def test_images_of_another_size_get_features_of_the_same_length(fitted, rng):
     [
         ({"n_atoms": 1}, ValueError, "n_atoms"),
         ({"pool_grid": 0}, ValueError, "pool_grid"),
-        ({"mirror": "yes"}, ValueError, "mirror"),
+        ({"symmetry": "yes"}, ValueError, "symmetry"),
         ({"value_range": (3, 1)}, ValueError, "value_range"),
         ({"n_atoms": 10**6}, MemoryError, "n_atoms"),
     ],
@@ -66,9 +66,9 @@ def test_another_channel_count_names_the_shapes(fitted):
 
 def test_the_best_preset_fits_and_the_papers_keeps_the_defaults(digits):
     model = preset("best", random_state=0).set_params(features__n_atoms=8)
-    model.set_params(embedding__n_components=8).fit(*digits)
-    assert model.score(*digits) > 0.8
-    assert preset("best-mirror")["features"].mirror
+    model.set_params(embedding__n_components=8).fit(digits[0][:192], digits[1][:192])
+    assert model.score(digits[0][192:], digits[1][192:]) > 0.8
+    assert preset("best-mirror")["features"].symmetry == "mirror"
     paper = preset("paper")
     assert (paper[0].n_atoms, paper[1].schedule, paper[1].beta) == (4000, "paper", "auto")
     with pytest.raises(ValueError, match="'best-mirror'"):

@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file, save_file
 from sklearn.datasets import load_sample_image
 
 import jtemb
@@ -44,11 +46,12 @@ def folder(tmp_path):
 @pytest.mark.parametrize("name", [RESNET, pytest.param(DINO, marks=pytest.mark.slow)])
 def test_the_features_are_the_reference_implementations(name, photograph):
     fetched(name)
-    (first, length), features = REFERENCE[name], PretrainedFeatures(name).fit_transform(photograph)
+    (first, length), network = REFERENCE[name], PretrainedFeatures(name, crop=True)
+    features = network.fit_transform(photograph)
     # Pillow rounds to 8 bits while it resizes, and jtemb does not.
     np.testing.assert_allclose(features[0, :8], first, atol=0.002 * length)
     assert np.linalg.norm(features) == pytest.approx(length, rel=0.005)
-    on_0_to_1 = PretrainedFeatures(name).fit_transform(photograph / 255)
+    on_0_to_1 = network.fit_transform(photograph / 255)
     np.testing.assert_allclose(on_0_to_1, features, atol=1e-3)
 
 
@@ -110,4 +113,46 @@ def test_a_model_holds_no_absolute_path_of_its_weights(folder, digits, tmp_path,
     jtemb.save(model, path := tmp_path / "models/model")
     monkeypatch.chdir("/")
     assert str(tmp_path.parent).encode() not in path.read_bytes()
-    assert jtemb.load(path).predict(15 * digits[0][rows[:2]]).tolist() == [0, 1]
+    assert (
+        jtemb.load(path).predict(15 * digits[0][rows[:2]]).tolist() == digits[1][rows[:2]].tolist()
+    )
+
+
+def test_the_network_sees_both_ends_of_a_wide_picture(rng):
+    fetched(RESNET)
+    images, y = rng.integers(90, 110, (18, 32, 64, 3), "u1"), np.arange(18) % 3
+    images[y == 1, 12:20, 2:10], images[y == 2, 12:20, -10:-2] = (255, 0, 0), (0, 0, 255)
+    features = PretrainedFeatures(RESNET).fit_transform(images)
+    assert jtemb.NeighborClassifier(1).fit(features[:6], y[:6]).score(features[6:], y[6:]) == 1
+
+
+def test_bfloat16_weights_load_and_a_missing_block_is_named(folder, photograph):
+    expected = PretrainedFeatures(folder).fit_transform(photograph)
+    weights = load_file(path := folder / "model.safetensors")
+    save_file({name: x.astype(jnp.bfloat16) for name, x in weights.items()}, path)
+    gap = PretrainedFeatures(folder).fit_transform(photograph) - expected
+    assert 0 < np.linalg.norm(gap) < 0.1 * np.linalg.norm(expected)
+    save_file({name: x for name, x in weights.items() if "layer2.1" not in name}, path)
+    with pytest.raises(ValueError, match=r"differ in block layer2\.1"):
+        PretrainedFeatures(folder).fit(photograph)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"global_pool": "max"},
+        {"model_args": {"act_layer": "gelu"}},
+        {"model_type": "dinov2", "num_attention_heads": 3},
+        {"model_type": "dinov2", "hidden_act": "relu"},
+        {"model_type": "dinov2", "layer_norm_eps": 0.1},
+        {"model_type": "dinov2", "do_center_crop": False},
+    ],
+)
+def test_a_configuration_that_is_not_run_is_refused_by_name(changes, photograph, tmp_path):
+    config = {"hidden_size": 384, "crop_size": {"height": 224, "width": 224}}
+    if "model_type" not in changes:
+        config = {"architecture": "resnet18", "pretrained_cfg": {"input_size": [3, 224, 224]}}
+    for name in ("config.json", "preprocessor_config.json"):
+        (tmp_path / name).write_text(json.dumps(config | changes), encoding="utf-8")
+    with pytest.raises(ValueError, match=f"has {[*changes][-1]}="):
+        PretrainedFeatures(tmp_path).fit(photograph)

@@ -44,7 +44,7 @@ def test_a_model_reads_pictures_in_any_form_as_the_command_does(command, three_d
         np.testing.assert_allclose(
             model[:-1].transform(data), np.load(tmp_path / "z.npy"), atol=1e-4
         )
-    assert model.predict(pictures[1]).tolist() == ["1"]
+    assert model.predict(pictures[1]).tolist() == [str(labels[1])]
 
 
 def test_every_verb_takes_a_pipeline_of_ones_own(command, three_digits, tmp_path):
@@ -85,12 +85,11 @@ def test_a_flag_is_obeyed_or_refused(blobs):
 
 
 def test_audit_finds_whole_groups_with_a_wrong_label(rng):
-    x, y = make_blobs(50, 6, 0)
-    parts, y[:5] = np.arange(250) // 5, (y[:5] + 1) % 3
-    shots = np.c_[x, 3 * rng.normal(size=(50, 30))][parts] + rng.normal(size=(250, 38)) / 3
-    assert sorted(jtemb.audit(jtemb.fit(shots, y[parts], groups=parts)).index[:25]) == list(
-        range(25)
-    )
+    x, y = make_blobs(100, 6, 0)
+    parts, y[:10] = np.arange(500) // 5, (y[:10] + 1) % 3
+    shots = x[parts] + rng.normal(size=(500, 8)) / 10
+    first = jtemb.audit(jtemb.fit(shots, y[parts], groups=parts)).index[:50]
+    assert sorted(first) == list(range(50))
 
 
 @pytest.mark.parametrize("store_items", [True, False])

@@ -56,16 +56,16 @@ def test_ids_that_start_again_are_refused_unless_they_are_meant():
 
 def test_a_moved_folder_is_not_doubled_and_a_clash_is_mended(three_digits, tmp_path, capsys):
     data = write_images(tmp_path / "data", *three_digits)
-    wrong = shutil.copy(data / "1/001.png", data / "0/wrong.png")
+    wrong = shutil.copy(data / "1/000.png", data / "0/wrong.png")
     model, n = jtemb.fit(data, **SMALL), len(three_digits[1])
-    assert "under another label: '0/wrong.png', '1/001.png'" in capsys.readouterr().err
+    assert "under another label: '0/wrong.png', '1/000.png'" in capsys.readouterr().err
     wrong.unlink()
     for path in list(data.glob("*/*")):
         path.rename(path.with_stem(f"new-{path.stem}"))
     assert added(model, data.rename(tmp_path / "moved"))[0] == 0
-    matches = jtemb.search(model, tmp_path / "moved/1/new-001.png", n + 1)
+    matches = jtemb.search(model, tmp_path / "moved/1/new-000.png", n + 1)
     assert len(matches) == n and matches["match"].str.contains("/new-").all()
-    assert matches.iloc[0][["match", "label"]].tolist() == ["1/new-001.png", "1"]
+    assert matches.iloc[0][["match", "label"]].tolist() == ["1/new-000.png", "1"]
 
 
 def test_add_reads_the_training_folder(three_digits, tmp_path):

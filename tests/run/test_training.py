@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -119,6 +123,26 @@ def test_a_killed_fit_resumes_to_the_same_result(data, tmp_path, solver):
     assert reported[0] == 6
     np.testing.assert_array_equal(resumed.weights, whole.weights)
     np.testing.assert_array_equal(resumed.history, whole.history)
+    (tmp_path / "state").write_bytes((tmp_path / "state").read_bytes()[:-99])
+    np.testing.assert_array_equal(
+        fit_linear(KEY, data, settings, hooks=hooks).weights, whole.weights
+    )
+
+
+def test_a_damaged_compiled_program_is_dropped_once(tmp_path):
+    program = """
+import sys, warnings, jax
+from pathlib import Path
+from jtemb.run.files import drops_damaged_programs
+warnings.showwarning = drops_damaged_programs(warnings.showwarning, Path(sys.argv[1]))
+jax.jit(jax.numpy.sin)(1.0)
+"""
+    run = partial(subprocess.run, [sys.executable, "-c", program, tmp_path], capture_output=True)
+    cached = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    run(env=cached, check=True)
+    (entry,) = tmp_path.glob("*sin*-cache")
+    entry.write_bytes(b"damaged")
+    assert run(env=cached, check=True).stderr == b"" and entry.read_bytes() != b"damaged"
 
 
 def test_the_entry_point_for_plain_arrays(blobs):
