@@ -19,6 +19,9 @@ def objective(name, z, y, alpha, normalization):
     alike = (y[:, None] == y) & others
     if name == "nca":
         return -np.exp(log_q[alike]).sum() / (len(z) if axis else 1)
+    if name == "log_nca":
+        shares = logsumexp(np.where(alike, log_q, -np.inf), axis=axis, keepdims=True)
+        return -shares[np.isfinite(shares)].mean()
     groups = [row[mask] for row, mask in zip(log_q, alike, strict=True)] if axis else [log_q[alike]]
     return np.mean([np.mean(-np.log(len(g)) - g) for g in groups if len(g)])
 

@@ -14,8 +14,9 @@ from jtemb.core.maps.conv import conv
 from jtemb.core.maps.linear import linear
 from jtemb.core.maps.mlp import mlp
 from jtemb.core.maps.rbm import rbm_start
+from jtemb.core.maps.table import table, table_start
 from jtemb.core.neighbors import knn_predict, nearest_neighbors
-from jtemb.core.objectives import cmm, mcml, nca, supcon
+from jtemb.core.objectives import cmm, log_nca, mcml, nca, supcon
 from jtemb.core.pairs import summarize_pairs
 from jtemb.core.patches.dictionary import learn_dictionary
 from jtemb.core.patches.features import extract, learn_features, learn_layered_features
@@ -55,6 +56,7 @@ __all__ = [
     "learn_layered_features",
     "linear",
     "log_kernel",
+    "log_nca",
     "mcml",
     "mlp",
     "muon",
@@ -66,6 +68,8 @@ __all__ = [
     "step",
     "summarize_pairs",
     "supcon",
+    "table",
+    "table_start",
     "values",
     "whiten",
 ]

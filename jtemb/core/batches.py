@@ -146,6 +146,32 @@ def shuffle(
     return Shuffle(n_batches, round_up(largest, multiple), n_groups, n_batches == 1, together)
 
 
+def _rounds(keys: Array, sampler: Sampler, data: Batch) -> Batch:
+    """An epoch for each key, end to end."""
+    drawn = jax.vmap(lambda key: sampler.draw(key, data))(keys)
+    joined: Batch = jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), drawn)
+    return joined
+
+
+@pytree
+class Repeated:
+    """An epoch of several passes over the rows, for data that would give it too few steps."""
+
+    order: Any
+    n_passes: int = static()
+
+    @property
+    def n_batches(self) -> int:
+        return int(self.n_passes * self.order.n_batches)
+
+    @property
+    def n_slots(self) -> int:
+        return int(self.order.n_slots)
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        return _rounds(jax.random.split(key, self.n_passes), self.order, data)
+
+
 class Graph(NamedTuple):
     """(n, k) row numbers, and the chance of drawing each. A row's chances sum to 1, or are 0."""
 
@@ -201,11 +227,8 @@ class Mixed:
 
     def draw(self, key: Array, data: Batch) -> Batch:
         keys = jax.random.split(key, 1 + ceil_div(self.n_batches, self.labeled.n_batches))
-        rounds = jax.vmap(lambda key: self.labeled.draw(key, data._replace(unlabeled=None)))
-        labeled: Batch = jax.tree.map(
-            lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:])[: self.n_batches],
-            rounds(keys[1:]),
-        )
+        rounds = _rounds(keys[1:], self.labeled, data._replace(unlabeled=None))
+        labeled: Batch = jax.tree.map(lambda x: x[: self.n_batches], rounds)
         return labeled._replace(unlabeled=self.unlabeled.draw(keys[0], data.unlabeled))
 
 

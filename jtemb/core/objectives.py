@@ -28,6 +28,7 @@ Objective = Callable[..., Array]
 
 # The peak of a piece with no pairs. It is finite so that differences of peaks are too.
 _NO_PEAK = -1e30
+_LEAST_AFFINITY = 1e-12
 
 
 def _prepare(
@@ -61,6 +62,11 @@ def _to_common_peak(peaks: Array) -> Array:
     return jnp.exp(peaks - peaks.max(axis=0))
 
 
+def _log_sum(peaks: Array, sums: Array) -> Array:
+    """The logarithm of the pieces' total, each being a share of its own peak."""
+    return peaks.max(axis=0) + safe_log(jnp.sum(sums * _to_common_peak(peaks), axis=0))
+
+
 def _cross_entropy(
     z: Any, y: Any, alpha: Any, normalization: str, mask: Any, *, less_entropy: bool
 ) -> Array:
@@ -75,8 +81,7 @@ def _cross_entropy(
     peak, total, pull, count = summarize_pairs(
         summarize, z, y, mask, alpha, by_row=normalization == "row"
     )
-    log_total = peak.max(axis=0) + safe_log(jnp.sum(total * _to_common_peak(peak), axis=0))
-    count = count.sum(axis=0)
+    log_total, count = _log_sum(peak, total), count.sum(axis=0)
     loss = (
         log_total - (safe_log(count) if less_entropy else 0) - safe_divide(pull.sum(axis=0), count)
     )
@@ -159,6 +164,39 @@ def nca(
     )
     total, alike = (jnp.sum(sums * _to_common_peak(peak), axis=0) for sums in (total, alike))
     return -safe_divide(safe_divide(alike, total).sum(), jnp.sum(total > 0, dtype=z.dtype))
+
+
+@partial(jax.jit, static_argnames="normalization")
+def log_nca(
+    z: Float[AnyArray, "n d"],
+    y: Shaped[AnyArray, "n ..."] | Target,
+    alpha: ArrayLike | None,
+    *,
+    normalization: str = "row",
+    mask: Shaped[AnyArray, " n"] | None = None,
+) -> Float[Array, ""]:
+    """Minus the logarithm of the sum of s q: for classes, of each row's same-class share of Q.
+
+    The mean is over the rows that have a like one. Unlike NCA's, its gradient is largest for the
+    rows that are worst placed, so it learns from a random start.
+
+    >>> z = jnp.zeros((4, 2))  # one of each row's three others is of its class
+    >>> print(f"{jnp.exp(core.log_nca(z, jnp.array([0, 0, 1, 1]), 1.0)):.3f}")
+    3.000
+    """
+    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+
+    def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> Any:
+        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
+        # A far class would round to nothing below the peak of all the pairs.
+        peak, k = _below_peak(log_k, tile.valid, axis)
+        own_peak, own_k = _below_peak(log_k, s > _LEAST_AFFINITY, axis)
+        return (peak, k.sum(axis)), (own_peak, jnp.sum(s * own_k, axis))
+
+    total, alike = summarize_pairs(summarize, z, y, mask, alpha, by_row=normalization == "row")
+    paired = alike[1].sum(axis=0) > 0
+    loss = jnp.where(paired, _log_sum(*total) - _log_sum(*alike), 0)
+    return safe_divide(loss.sum(), jnp.sum(paired, dtype=z.dtype))
 
 
 class _Moments(NamedTuple):
@@ -244,5 +282,5 @@ def cmm(
 
 
 # Those that take either kernel, and all that `TEmbedding` knows by name.
-OBJECTIVES: dict[str, Objective] = {"mcml": mcml, "cmm": cmm, "nca": nca}
+OBJECTIVES: dict[str, Objective] = {"mcml": mcml, "cmm": cmm, "nca": nca, "log_nca": log_nca}
 NAMED_OBJECTIVES: dict[str, Objective] = {**OBJECTIVES, "supcon": supcon}

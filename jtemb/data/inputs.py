@@ -57,10 +57,16 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return group_numbers(np.asarray(groups, object))
 
 
-def read_marks(validation: Any, n_rows: int) -> np.ndarray | None:
-    marks = None if validation is None else np.asarray(validation)
-    if marks is not None and (marks.shape != (n_rows,) or marks.dtype != bool):
-        raise ValueError(f"validation must hold True or False for each of the {n_rows} rows.")
+def read_marks(validation: Any, n_rows: int, n_members: int = 1) -> np.ndarray | None:
+    """True for each row to hold out or, for several members, the one that holds it out, or -1."""
+    if validation is None:
+        return None
+    marks, each = np.asarray(validation), f"for each of the {n_rows} rows"
+    if n_members == 1 and (marks.shape != (n_rows,) or marks.dtype != bool):
+        raise ValueError(f"validation must hold True or False {each}.")
+    numbered = marks.dtype.kind in "iu" and np.isin(marks, range(-1, n_members)).all()
+    if n_members > 1 and not (marks.shape == (n_rows,) and numbered):
+        raise ValueError(f"validation must hold a number from -1 to {n_members - 1} {each}.")
     return marks
 
 

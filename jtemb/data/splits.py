@@ -37,16 +37,19 @@ def held_out_mask(
 
 
 def deal_folds(
-    rng: np.random.Generator, strata: np.ndarray, groups: np.ndarray | None = None
+    rng: np.random.Generator,
+    strata: np.ndarray,
+    groups: np.ndarray | None = None,
+    n_folds: int = N_FOLDS,
 ) -> np.ndarray:
     """Each row's fold, from 0. Strata are shared out, and no group is parted.
 
     Rows whose stratum is NaN get -1. The strata's and groups' names change nothing.
     """
     strata, folds = pd.factorize(strata)[0], np.full(len(strata), -1)
-    for fold in range(N_FOLDS):
+    for fold in range(n_folds):
         if len(rest := np.flatnonzero((folds < 0) & (strata >= 0))):
             within = None if groups is None else pd.factorize(groups[rest])[0]
-            held = held_out_mask(rng, strata[rest], 1 / (N_FOLDS - fold), keep=0, groups=within)
+            held = held_out_mask(rng, strata[rest], 1 / (n_folds - fold), keep=0, groups=within)
             folds[rest[held]] = fold
     return folds

@@ -9,6 +9,7 @@ from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.objectives import NAMED_OBJECTIVES
 from jtemb.data.inputs import is_auto
+from jtemb.run.schedules import STOP_RULES
 
 _TERMS = ("tsne_weight", "autoencoder_weight", "centre_weight")
 
@@ -41,12 +42,15 @@ def check_arguments(model: Any) -> None:
     for name in ("n_components", "max_epochs", "batch_size", "pretrain_epochs"):
         if not is_auto(count := getattr(model, name)):
             check_count(name, count, minimum=1 + (name == "batch_size"))
+    check_count("n_members", model.n_members)
+    if model.n_members > 1 and (model.validation_fraction or model.objective == "pca"):
+        raise ValueError("n_members rules out validation_fraction and objective='pca'.")
     for name in ("alpha", "perplexity", "beta", *_TERMS):
         if not is_auto(value := getattr(model, name)) and (name, value) != ("beta", "scaled"):
             check_number(name, value, positive=name in ("alpha", "perplexity"))
     if not is_auto(model.dropout):
         check_number("dropout", model.dropout, positive=False, below=1)
-    check_choice("stop_on", model.stop_on, ("auto", "objective", "accuracy"))
+    check_choice("stop_on", model.stop_on, ("auto", *STOP_RULES))
     check_number("validation_fraction", model.validation_fraction or 0, positive=False, below=1)
     check_choice("target", model.target, ("classes", "values"))
     check_choice("standardize", model.standardize, ("auto", True, False, "together"))

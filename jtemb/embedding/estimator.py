@@ -31,11 +31,19 @@ from jtemb.embedding.arguments import (
     is_deep,
     objective_of,
 )
+from jtemb.embedding.members import fit_members, joining, side_by_side
 from jtemb.embedding.planning import fitting
 from jtemb.embedding.probes import likely_objectives
 from jtemb.embedding.recipes import Recipe, map_of, recipe_of, starts_from_pca
 from jtemb.embedding.selection import choose, objectives_to_try
-from jtemb.embedding.training_data import parted, read_targets, scaled, tame_rows, value_target
+from jtemb.embedding.training_data import (
+    in_folds,
+    parted,
+    read_targets,
+    scaled,
+    tame_rows,
+    value_target,
+)
 from jtemb.features.axes import principal_axes
 from jtemb.features.pixels import check_scale, pixel_range
 from jtemb.features.tables import TableFeatures, is_untidy
@@ -43,7 +51,7 @@ from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
-from jtemb.run.keys import host_generator
+from jtemb.run.keys import host_generator, split_key
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.training import Fit, embed, finish
 
@@ -66,7 +74,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
-        objective: "mcml", "cmm", "nca", "supcon", or a function like those in `jtemb.objectives`.
+        objective: "mcml", "cmm", "nca", "log_nca", "supcon", or a function like those.
             None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
             compares them on a validation part. "pca" ignores the labels.
         kernel: "t" or "gaussian".
@@ -96,11 +104,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
         centre_weight: the weight of the deep map's term for learned class centres.
         target: "classes", or "values" if `y` holds a measured number for each row.
-        stop_on: what early stopping watches: "objective", "accuracy", or "auto" for the accuracy
-            wherever there are classes.
+        stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
+            the likelihood for "log_nca", and else the accuracy wherever there are classes.
         patience: how many epochs without a better score there end the fit.
         dropout: the share of the inputs that the deep map drops, under Adam or Muon.
         pretrain_epochs: the epochs of each RBM.
+        n_members: how many maps to train. Each leaves out one fold, and stops early on it. Their
+            points are joined into `n_components` dimensions.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -112,7 +122,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         history_: a dict for each epoch.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
         mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.
-        map_, params_: `transform(X) = map_.apply(params_, (X - mean_) / scale_)`.
+        map_, params_: `transform(X) = map_.apply(params_, (X - mean_) / scale_)`. With
+            `n_members`, each leaf has a first axis of members, and the history is the first's.
     """
 
     n_components: int | str = "auto"
@@ -146,6 +157,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     dropout: float | str = "auto"
     pretrain_epochs: int = 50
     target: str = "classes"
+    n_members: int = 1
     verbose: bool = True
     random_state: Any = None
 
@@ -162,7 +174,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
         The deep map with no labels at all is parametric t-SNE. Rows of one of the `groups` stay on
         one side of every split. `validation` marks the rows to stop early on, in place of
-        `validation_fraction`. `hooks` takes the place of the progress bars, and may stop the fit.
+        `validation_fraction`; with `n_members`, it holds each row's fold. `hooks` takes the place
+        of the progress bars, and may stop the fit.
         """
         with progress_bars(self.verbose) as progress:
             return finish(self.fitting(X, y, groups, validation, hooks or Hooks(progress)))[0]
@@ -183,7 +196,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n, key = source.shape[0], make_key(self.random_state)
         if built_in_name(self) == "conv":
             self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
-        groups, marked = read_groups(groups, n), read_marks(validation, n)
+        groups, marked = read_groups(groups, n), read_marks(validation, n, self.n_members)
         if self.target == "values":
             labelled, labels = value_target(y, n, self.unlabeled)
         else:
@@ -215,16 +228,49 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
         if marked is not None and self.validation_fraction:
             raise ValueError("Give `validation` or `validation_fraction`, and not both.")
-        data, held = parted(key, everything, marked, self.validation_fraction, groups)
-        recipe = recipe_of(model, rows, data, len(kept), held is not None)
+        parts: list[Any] = (
+            in_folds(key, everything, marked, self.n_members, groups)
+            if self.n_members > 1
+            else [(0, *parted(key, everything, marked, self.validation_fraction, groups))]
+        )
+        recipe = recipe_of(model, rows, parts[0][1], len(kept), parts[0][2] is not None)
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
         loss = core.PairLoss(
             objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha)
         )
+        keys = split_key(key, len(parts)) if self.n_members > 1 else [key]
+        fits = [
+            self._training(own, loss, recipe, everything, rows, data, held, hooks)
+            for own, (_, data, held) in zip(keys, parts, strict=True)
+        ]
+        ends = fit_members(fits, rows, hooks) if self.n_members > 1 else [(yield from fits[0])]
+        end, self.method_ = ends[0]
+        weights, self.alpha_ = end.weights, end.alpha if self.kernel == "t" else None
+        self.n_components_ = jax.eval_shape(self.map_.apply, weights, rows.examples()).shape[1]
+        if self.n_members > 1:
+            weights = jax.tree.map(lambda *x: np.stack(x), *(one.weights for one, _ in ends))
+            self.folds_ = [fold for fold, *_ in parts[: len(ends)]]
+            self.joining_ = joining(key, rows, self._map_to_apply(), weights, self.n_components_)
+        self.weights_ = jax.tree.leaves(weights)
+        self.history_ = [epoch._asdict() for epoch in end.history]
+        self.best_epoch_, self.stop_reason_ = end.best_epoch, end.stop_reason
+        return self
+
+    def _training(
+        self,
+        key: jax.Array,
+        loss: core.PairLoss,
+        recipe: Recipe,
+        everything: Labeled,
+        rows: Rows,
+        data: Labeled,
+        held: Labeled | None,
+        hooks: Hooks,
+    ) -> Fit[Any]:
         if self.checkpoint_dir is not None:
             checkpoint = self._checkpoint(key, everything, rows, loss, recipe, data.rows.index)
             hooks = with_checkpoint(hooks, checkpoint)
-        end, self.method_ = yield from fitting(
+        result = yield from fitting(
             key,
             self._map_to_apply(),
             loss,
@@ -238,16 +284,20 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         )
         if self.checkpoint_dir is not None and jax.process_index() == 0:
             checkpoint.unlink(missing_ok=True)
-        self.weights_, self.alpha_ = (
-            jax.tree.leaves(end.weights),
-            end.alpha if self.kernel == "t" else None,
-        )
-        self.n_components_ = jax.eval_shape(self.map_.apply, end.weights, rows.examples()).shape[1]
-        self.history_ = [epoch._asdict() for epoch in end.history]
-        self.best_epoch_, self.stop_reason_ = end.best_epoch, end.stop_reason
-        return self
+        return result
+
+    def members(self) -> dict[int, Self]:
+        """After a fit with `n_members`: for each fold, the one map that never trained on it."""
+        check_is_fitted(self, "folds_")
+        members = {fold: copy(self).set_params(n_members=1) for fold in self.folds_}
+        for number, member in enumerate(members.values()):
+            member.weights_ = [leaf[number] for leaf in self.weights_]
+            del member.folds_, member.joining_
+        return members
 
     def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
+        if self.objective is None and built_in_name(self) == "table":
+            return {"objective": "log_nca"} if len(data) else {}
         if self.target == "values":
             # MCML on values finds one straight trend. NCA follows a curved one too.
             return {"objective": "nca"}
@@ -316,7 +366,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         source = self.numbers(X)
         if hasattr(self, "value_range_"):
             check_scale(source, self.value_range_)
-        points = embed(Rows.of(source, self.mean_, self.scale_), self._map_to_apply(), self.params_)
+        mapped = (Rows.of(source, self.mean_, self.scale_), self._map_to_apply(), self.params_)
+        points = (
+            side_by_side(*mapped) @ self.joining_ if hasattr(self, "folds_") else embed(*mapped)
+        )
         if self.objective == "supcon" or self.objective is core.supcon:
             points = normalize(points)
         return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
@@ -325,14 +378,16 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def components_(self) -> np.ndarray:
         if built_in_name(self) != "linear":
             raise AttributeError("Only the linear map has components_. Use params_.")
-        return np.asarray(self.weights_[0] / self.scale_)
+        matrix = self.weights_[0].reshape(-1, len(self.scale_)) / self.scale_
+        return np.asarray(self.joining_.T @ matrix if hasattr(self, "folds_") else matrix)
 
     @property
     def params_(self) -> Any:
         check_is_fitted(self, "weights_")
         examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
         shapes = jax.eval_shape(self._map_to_apply().init, jax.random.key(0), examples)
-        if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape for x in self.weights_]:
+        stacked = hasattr(self, "folds_")
+        if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape[stacked:] for x in self.weights_]:
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
         return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
 

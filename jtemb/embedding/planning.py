@@ -13,7 +13,7 @@ from jtemb.core.checks import check_number
 from jtemb.core.kernels import default_alpha
 from jtemb.core.maps.mlp import random_layers
 from jtemb.core.maps.rbm import pretrain, unrolled
-from jtemb.core.numerics import working_dtype
+from jtemb.core.numerics import example_rows, round_up, working_dtype
 from jtemb.core.objectives import Objective
 from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
@@ -28,6 +28,9 @@ from jtemb.run.rbm import kept_rbm, train_rbm
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 from jtemb.run.training import Fit, Trained, embed, finish, training
+
+_MOST_RANKED = 2048
+_table_start = devices.jit_on_mesh(core.table_start)
 
 
 def fitting(
@@ -65,6 +68,10 @@ def fitting(
         examples = data.rows.examples()
         start, shrink = linear_start(start_key, sample_key, map_, data.rows, recipe, alpha)
         data = uncentred(data, pairs)
+    elif recipe.start == "relevance":
+        sample = data.subset(example_rows(len(data), min(_MOST_RANKED, round_up(len(data), 64))))
+        start = _table_start(start_key, map_, sample.rows.read(), sample.labels, quick=True)
+        start = devices.to_host(start)
     elif recipe.start == "rbm":
         one = train_rbm if folder is None else partial(kept_rbm, folder)
         options = {"gaussian_inputs": not rows.in_unit_range(), "n_epochs": recipe.pretrain_epochs}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jtemb import core
-from jtemb.core.numerics import ceil_div
+from jtemb.core.numerics import ceil_div, example_rows
 from jtemb.data.inputs import is_auto
 from jtemb.embedding.arguments import built_in_name, has_plain_schedule, is_deep, objective_of
 from jtemb.run import devices
@@ -17,14 +17,16 @@ from jtemb.run.schedules import Schedule, adam_schedule
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 _ROWS_TO_WHITEN = 100
 _SLIDES_WIDTH = 2000
+_SAMPLE = 8192
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How a map is trained. The defaults are the 2012 paper's.
 
-    The weights start at "random", as the "principal" directions, or from RBMs ("rbm"). A linear map
-    may be solved in `precondition`ed variables, and fitted and penalised on `whiten`ed rows.
+    The weights start at "random", as the "principal" directions, from RBMs ("rbm"), or from each
+    column's "relevance". A linear map may be solved in `precondition`ed variables, and fitted and
+    penalised on `whiten`ed rows.
     `tsne`, `autoencoder` and `centre` weigh further terms of the loss.
     """
 
@@ -88,6 +90,18 @@ def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
     return Recipe("conv", Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate), 0.0)
 
 
+def tabular(n_rows: int, batch_size: Any) -> Recipe:
+    """Adam, for 300 steps or, on more rows, more. They make some 15 epochs, to stop early after."""
+    steps = 300 * max(1, n_rows / 2000) ** 0.75
+    n_batches = ceil_div(n_rows, batch_size := _given(batch_size, 256))
+    n_passes = max(1, round(steps / 15 / n_batches))
+    epochs = max(3, round(steps / n_passes / n_batches))
+    schedule = Schedule(
+        "adam", batch_size, max_epochs=epochs, learning_rate=0.01, n_passes=n_passes
+    )
+    return Recipe("table", schedule, 1 / n_rows)
+
+
 def _given(value: Any, otherwise: Any) -> Any:
     return otherwise if is_auto(value) else value
 
@@ -121,9 +135,9 @@ def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
 
 
 def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
-    is_conv, objective = built_in_name(model) == "conv", objective_of(model)
-    # On images, both terms would ask the network to keep what pixels have in common.
-    partly = n_labelled < len(rows) and not is_conv
+    is_conv, is_table = (built_in_name(model) == name for name in ("conv", "table"))
+    # Both terms would ask the network to keep what pixels have in common, or every idle column.
+    partly, objective = n_labelled < len(rows) and not (is_conv or is_table), objective_of(model)
     tsne = _given(model.tsne_weight, 3.0 * partly if n_labelled else 1.0)
     autoencoder = _given(model.autoencoder_weight, 1.0 * (partly and n_labelled > 0))
     if not (tsne or autoencoder or n_labelled):
@@ -139,6 +153,8 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
         recipe = convolutional(n, model.max_epochs, model.batch_size)
         if model.solver == "adam":
             recipe = replace(recipe, schedule=replace(recipe.schedule, learning_rate=1e-3))
+    elif is_table and not (tsne or autoencoder):
+        recipe = tabular(n, model.batch_size)
     else:
         made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
         widths = made_of.get("hidden_layers", model.hidden_layers)
@@ -148,7 +164,8 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
     if model.solver in ("lbfgs", "cg") and _given(model.dropout, 0):
         raise ValueError("dropout is for solver='adam' or 'muon'. A line search needs one loss.")
     settings = {"perplexity": model.perplexity, "pretrain_epochs": model.pretrain_epochs}
-    return replace(recipe, start="rbm" if pretrain else "random", **terms, **settings)
+    start = "rbm" if pretrain else "relevance" if is_table and len(data) else "random"
+    return replace(recipe, start=start, **terms, **settings)
 
 
 def recipe_of(model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_early: bool) -> Recipe:
@@ -160,7 +177,8 @@ def recipe_of(model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_earl
     names = ("solver", "batch_size", "max_epochs", "n_iterations", "learning_rate")
     given = {name: value for name in names if not is_auto(value := getattr(model, name))}
     # The objective on held-out rows rises long before their accuracy does.
-    stop_on = _given(model.stop_on, "accuracy" if data.has_classes else "objective")
+    usual = "accuracy" if data.has_classes else "objective"
+    stop_on = _given(model.stop_on, "likelihood" if objective_of(model) is core.log_nca else usual)
     schedule = replace(recipe.schedule, **given, stop_on=stop_on, patience=model.patience)
     if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
         raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
@@ -168,6 +186,13 @@ def recipe_of(model: Any, rows: Rows, data: Labeled, n_labelled: int, stops_earl
         raise ValueError("n_iterations is for solver='lbfgs' or 'cg'.")
     beta = scaled_beta(len(data) or len(rows)) if model.beta == "scaled" else model.beta
     return replace(recipe, schedule=schedule, beta=float(_given(beta, recipe.beta)))
+
+
+def many_valued(rows: Rows) -> list[int]:
+    """The columns that hold more than two values."""
+    sample = np.sort(rows.read(example_rows(len(rows), min(len(rows), _SAMPLE))), axis=0)
+    n_steps = np.count_nonzero(np.diff(sample.reshape(len(sample), -1), axis=0), axis=0)
+    return list(np.flatnonzero(n_steps > 1))
 
 
 def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
@@ -192,5 +217,7 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
         # Distortion slows a short training on photographs, and keeps a long one from memorising.
         grey = rows.image_shape is not None and rows.image_shape[2:] in ((), (1,))
         changes["distortion"] = 1.0 if recipe.schedule.max_epochs >= 20 else 0.5 if grey else None
+    if name == "table" and arguments["numbers"] is None:
+        changes["numbers"] = many_valued(rows)
     remade: core.Map = getattr(core, name)(**arguments | changes)
     return remade

@@ -35,6 +35,11 @@ def _part(X: Any, marked: np.ndarray) -> Any:
     return X.subset(marked) if isinstance(X, Items) else _safe_indexing(X, np.flatnonzero(marked))
 
 
+def trial_of(model: Any, X: Any, seen: np.ndarray, held: np.ndarray) -> Trial:
+    points = np.asarray(model.transform(X))
+    return Trial(np.flatnonzero(seen), np.flatnonzero(held), points[seen], points[held])
+
+
 def out_of_fold(
     fits: Sequence[tuple[Any, Any, np.ndarray, np.ndarray]], targets: np.ndarray, hooks: Hooks
 ) -> Iterator[tuple[Any, Trial]]:
@@ -63,9 +68,7 @@ def out_of_fold(
                 )
             )
         for model, (_, X, seen, held) in zip(models, now, strict=True):
-            points = np.asarray(model.transform(X))
-            train, held = np.flatnonzero(seen & known), np.flatnonzero(held & known)
-            yield model, Trial(train, held, points[train], points[held])
+            yield model, trial_of(model, X, seen & known, held & known)
         if hooks.stopped():
             return
 

@@ -19,7 +19,7 @@ from jtemb.data.inputs import (
     is_auto,
     read_values,
 )
-from jtemb.data.splits import held_out_mask
+from jtemb.data.splits import deal_folds, held_out_mask
 from jtemb.features.outliers import wild_rows
 from jtemb.run.batches import Labeled
 from jtemb.run.keys import host_generator
@@ -139,3 +139,29 @@ def parted(
             f"of {len(data)} labelled rows; it takes two on each side to make a pair."
         )
     return data.subset(np.flatnonzero(~held)), data.subset(np.flatnonzero(held))
+
+
+def in_folds(
+    key: jax.Array, data: Labeled, folds: Any, n_members: int, groups: Any
+) -> list[tuple[int, Labeled, Labeled]]:
+    """Each member's fold, the rows that it trains on, and those that it stops early on."""
+    if len(data) == 0:
+        raise ValueError("Each of n_members stops early on labelled rows, and no row has a label.")
+    if folds is None:
+        strata = data.labels if data.has_classes else np.zeros(len(data))
+        within = None if groups is None else groups[data.rows.index]
+        folds = deal_folds(host_generator(key), strata, within, n_members)
+    else:
+        folds = folds[data.rows.index]
+    parts = [
+        (
+            fold,
+            data.subset(np.flatnonzero(folds != fold)),
+            data.subset(np.flatnonzero(folds == fold)),
+        )
+        for fold in np.unique(folds[folds >= 0]).tolist()
+        if np.sum(folds != fold) > 1
+    ]
+    if not parts:
+        raise ValueError("There are too few different items or groups to hold any out.")
+    return parts

@@ -1,4 +1,4 @@
-"""What early stopping watches: the objective on held-out rows, or their k-NN error."""
+"""What early stopping watches: held-out rows' objective, k-NN error or likelihood."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,14 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from sklearn.metrics import euclidean_distances
 
 from jtemb.classify.voting import knn_accuracies, usable_ks
 from jtemb.core.batches import Batch
 from jtemb.core.loss import PairLoss, Params
+from jtemb.core.numerics import example_rows
+from jtemb.core.targets import as_target
 from jtemb.run import devices
 from jtemb.run.batches import Feed, Labeled
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
+
+_MOST_HELD, _MOST_KNOWN = 1000, 2000
 
 
 @jax.jit
@@ -30,6 +35,25 @@ def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: PairL
     return float(np.mean([float(_loss_of_points(loss, batch, alpha)) for batch in batches]))
 
 
+def _sample(data: Labeled, most: int) -> Labeled:
+    return data.subset(example_rows(len(data), min(len(data), most)))
+
+
+def _surprise(points: np.ndarray, known: np.ndarray, alike: np.ndarray, alpha: Any) -> float:
+    """Minus the mean log of the share of each point's kernel that lies on `alike` known points.
+
+    Trained points are too sure of themselves, so the best of several powers of the kernel counts.
+    """
+    squared = euclidean_distances(points, known, squared=True).astype(np.float32)
+    log_k = -squared if alpha is None else -(alpha + 1) / 2 * np.log1p(squared / alpha)
+    kernel, scores = np.exp((log_k - log_k.max(axis=1, keepdims=True)).clip(-40) / 4), []
+    for _ in range(4):
+        shares = np.einsum("ij,ij->i", kernel, alike) / kernel.sum(axis=1)
+        scores.append(-np.log(shares + 1e-3).mean())
+        kernel *= kernel
+    return float(min(scores))
+
+
 def validator(
     points_of: Callable[[Rows, Any], np.ndarray],
     data: Labeled,
@@ -42,14 +66,20 @@ def validator(
         return None
     if stop_on == "accuracy" and not data.has_classes:
         raise ValueError("stop_on='accuracy' needs classes for y.")
+    if stop_on == "likelihood":
+        held, data = _sample(held, _MOST_HELD), _sample(data, _MOST_KNOWN)
+        alike = np.asarray(as_target(held.labels).similarity(as_target(data.labels)), "f").clip(0)
 
     def score(params: Params) -> float:
         points = points_of(held.rows, params.weights)
         if stop_on == "objective":
             return validation_loss(points, held.labels, params, loss)
-        known, ks = points_of(data.rows, params.weights), usable_ks(data.labels)
+        known = points_of(data.rows, params.weights)
+        if stop_on == "likelihood":
+            alpha = float(np.exp(devices.to_host(params.log_alpha))) if loss.kernel == "t" else None
+            return _surprise(points, known, alike, alpha)
         # One k would give a few held-out rows many tied epochs.
-        by_k = knn_accuracies(points, held.labels, known, data.labels, ks)
+        by_k = knn_accuracies(points, held.labels, known, data.labels, usable_ks(data.labels))
         return 1 - float(np.mean(list(by_k.values())))
 
     return score

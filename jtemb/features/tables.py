@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from jtemb.core.checks import check_count
@@ -28,11 +28,14 @@ _SIDES = ("is far below", "is far above")
 
 
 def _as_frame(X: Any, names: Any = None, wanted: Any = ()) -> pd.DataFrame:
-    if np.ndim(X) != 2 or len(X) == 0:
-        raise ValueError(f"Expected a table with rows and columns, got shape {np.shape(X)}.")
-    if not isinstance(X, pd.DataFrame):
-        if names is not None and np.shape(X)[1] != len(names):
-            raise ValueError(f"X has {np.shape(X)[1]} columns, and at fit it had {len(names)}.")
+    if not isinstance(X, pd.DataFrame) or X.empty:
+        least = 2 if names is None else 1
+        X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=least)
+        if names is not None and X.shape[1] != len(names):
+            raise ValueError(
+                f"X has {X.shape[1]} features, but TableFeatures is expecting {len(names)} "
+                "features as input."
+            )
         X = pd.DataFrame(X, columns=names)
     return as_table(X, wanted)
 
@@ -223,6 +226,14 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             else:
                 marks = compress(("is missing", *_SIDES), (how["marked"], *how["far"]))
                 names += [name, *(f"{name} {mark}" for mark in marks)]
+        return np.array(names, object)
+
+    def sources(self) -> np.ndarray:
+        """For each column that `transform` gives, the name of the table's column behind it."""
+        names: list[str] = []
+        for name, how in self.columns_.items():
+            count = len(how.get("categories", ())) or 1 + how["marked"] + sum(how["far"])
+            names += [name if name in self.layout_["columns"] else name.rpartition(": ")[0]] * count
         return np.array(names, object)
 
     def __sklearn_tags__(self) -> Tags:

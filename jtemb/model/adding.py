@@ -120,10 +120,12 @@ def _refitted(embedding: Any, neighbors: Any) -> Any:
     numbers = table["features"].astype(np.promote_types(table["features"].dtype, "f"))
     targets = table["target"]
     with warnings.catch_warnings(action="ignore", category=WildRows):
-        fresh = embedding.as_picked().set_params(unlabeled=None)
-        fresh.fit(numbers, np.where(has_target(targets), targets, np.nan))
+        for name, found in kept_together(numbers, targets).items():
+            table[name] = joined_groups(table[name], found)
+        _, trials, fresh = answer_all(embedding, neighbors, numbers, seed)
+        if fresh is None:
+            fresh = embedding.as_picked().set_params(unlabeled=None)
+            fresh.fit(numbers, np.where(has_target(targets), targets, np.nan))
     table["point"] = fresh.transform(numbers).astype(table["point"].dtype)
-    for name, found in kept_together(numbers, targets).items():
-        table[name] = joined_groups(table[name], found)
-    settle(fresh, neighbors, numbers, answer_all(fresh, neighbors, numbers, seed))
+    settle(fresh, neighbors, numbers, trials)
     return copy.copy(embedding).adopt(fresh)

@@ -1,9 +1,9 @@
 """Giving every labelled item an answer from a map that never saw it."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from jtemb.classify.familiarity import Familiarity
@@ -14,10 +14,10 @@ from jtemb.data.inputs import make_key
 from jtemb.data.items import label_texts
 from jtemb.data.labels import value_bins
 from jtemb.data.own import labelled_by
-from jtemb.data.splits import deal_folds
+from jtemb.data.splits import N_FOLDS, deal_folds
 from jtemb.embedding.arguments import built_in_name
 from jtemb.embedding.estimator import TEmbedding
-from jtemb.embedding.selection import Picks, out_of_fold
+from jtemb.embedding.selection import Picks, out_of_fold, trial_of
 from jtemb.model.duplicates import joined_groups, kept_together
 from jtemb.model.seeing import opened, see
 from jtemb.run.callbacks import Hooks
@@ -48,22 +48,38 @@ def folds_of(table: Table, targets: np.ndarray, seed: Any) -> np.ndarray:
 
 def is_dear(embedding: TEmbedding) -> bool:
     """Whether the map learns its own features, and so is too slow to fit five times."""
-    return built_in_name(embedding) not in ("linear", "mlp")
+    return built_in_name(embedding) not in ("linear", "mlp", "table")
 
 
-def fold_fits(
+class Folded(NamedTuple):
+    """The folds' maps and their trials, and the map of all the items if those make it up."""
+
+    maps: list[TEmbedding]
+    trials: list[Trial]
+    whole: TEmbedding | None = None
+
+
+def fit_folds(
     embeddings: Picks, features: Picks, targets: np.ndarray, folds: np.ndarray, hooks: Hooks
-) -> Iterator[tuple[TEmbedding, Trial]]:
-    fits = [
-        (embeddings.without(fold), features.without(fold), folds != fold, folds == fold)
-        for fold in np.unique(folds[folds >= 0]).tolist()
-    ]
-    found = False
-    for fit in out_of_fold(fits[:1] if is_dear(embeddings.overall) else fits, targets, hooks):
-        found = True
-        yield fit
+) -> Folded:
+    known, template, whole = has_target(targets), embeddings.overall, None
+    if template.n_members == N_FOLDS:
+        X, y = features.overall, np.where(known, targets, np.nan)
+        whole = clone(template).set_params(unlabeled=None).fit(X, y, validation=folds, hooks=hooks)
+        found = [
+            (member, trial_of(member, X, known & (folds != fold), folds == fold))
+            for fold, member in whole.members().items()
+        ]
+    else:
+        fits = [
+            (embeddings.without(fold), features.without(fold), folds != fold, folds == fold)
+            for fold in np.unique(folds[folds >= 0]).tolist()
+        ]
+        found = list(out_of_fold(fits[:1] if is_dear(template) else fits, targets, hooks))
     if not found:
         raise ValueError("There are too few different items or groups to hold any out.")
+    found = [fit for fit in found if fit[0].stop_reason_ != "interrupted"] or found[:1]
+    return Folded([model for model, _ in found], [trial for _, trial in found], whole)
 
 
 def settle(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, trials: list[Trial]) -> None:
@@ -85,11 +101,11 @@ def settle(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, trials: li
     neighbors.calibrate(trials, familiarity)
 
 
-def answer_all(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, seed: Any) -> list[Trial]:
-    """Out-of-fold trials of the stored items, with the embedding's own settings."""
+def answer_all(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, seed: Any) -> Folded:
+    """Out-of-fold fits to the stored items, with the embedding's own settings."""
     targets, template = neighbors.items_["target"], Picks(embedding.as_picked(), {})
     folds = folds_of(neighbors.items_, targets, seed)
-    return [trial for _, trial in fold_fits(template, Picks(numbers, {}), targets, folds, Hooks())]
+    return fit_folds(template, Picks(numbers, {}), targets, folds, Hooks())
 
 
 def calibrate(model: Pipeline, X: Any, *, groups: Any = None, random_state: Any = 0) -> Pipeline:
@@ -112,7 +128,12 @@ def calibrate(model: Pipeline, X: Any, *, groups: Any = None, random_state: Any 
         table["group"] = np.asarray(labelled_by(items, groups=groups).groups)
     kept = before if len(before["point"]) == len(items) else {}
     neighbors.items_ = kept | table | kept_together(numbers, table["target"])
-    settle(embedding, neighbors, numbers, answer_all(embedding, neighbors, numbers, random_state))
+    settle(
+        embedding,
+        neighbors,
+        numbers,
+        answer_all(embedding, neighbors, numbers, random_state).trials,
+    )
     return model
 
 

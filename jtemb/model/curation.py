@@ -36,7 +36,7 @@ def with_answers(model: Pipeline) -> Neighbors:
         embedding.set_params(standardize=False)
     numbers = table["sketch"][:, :-1] * np.float32(np.median(familiarity.scale_ / model[-2].scale_))
     table |= kept_together(numbers, table["target"])
-    neighbors.calibrate(answer_all(embedding, neighbors, numbers, 0), familiarity)
+    neighbors.calibrate(answer_all(embedding, neighbors, numbers, 0).trials, familiarity)
     return neighbors
 
 

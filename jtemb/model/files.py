@@ -40,7 +40,12 @@ _STATE = {
     Pipeline: "",
 }
 _CLASSES = {known.__name__: known for known in _STATE}
-_MAPS: dict[str, Any] = {"linear": core.linear, "mlp": core.mlp, "conv": core.conv}
+_MAPS: dict[str, Any] = {
+    "linear": core.linear,
+    "mlp": core.mlp,
+    "conv": core.conv,
+    "table": core.table,
+}
 # For each model, the file that it was read from, that file's version, and its permissions.
 _ORIGINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 # scikit-learn has no public way to read what `set_output` set, so its version is bounded.

@@ -10,7 +10,6 @@ from sklearn.pipeline import Pipeline
 
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
 from jtemb.classify.stored import has_target, numbered, private
-from jtemb.classify.voting import Trial
 from jtemb.data.backbones import read_checkpoint
 from jtemb.data.images import with_channels
 from jtemb.data.items import Items, joined
@@ -22,10 +21,11 @@ from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 from jtemb.flags import OF_PATCHES, Choices, Reading, refuse, taken
 from jtemb.model import remarks, scouting, settings
-from jtemb.model.answers import fold_fits, folds_of, settle, strata_of
+from jtemb.model.answers import Folded, fit_folds, folds_of, settle, strata_of
 from jtemb.model.budget import MEASURING, SETTINGS, Budget
 from jtemb.model.duplicates import kept_together
 from jtemb.model.files import load
+from jtemb.model.importance import importances
 from jtemb.model.scores import advice, fit_scores
 from jtemb.model.seeing import columns_of
 from jtemb.run.callbacks import Progress, note
@@ -85,19 +85,19 @@ def _reused_dictionary(choices: Choices) -> Any:
 
 def _fit_maps(
     embeddings: Picks, features: Picks, targets: Any, folds: Any, budget: Budget, progress: Progress
-) -> tuple[TEmbedding, list[Trial], bool]:
-    """The model's map, the folds' trials, and whether there was time to fit it on everything."""
-    fits = list(fold_fits(embeddings, features, targets, folds, budget.hooks(progress, MEASURING)))
-    whole = [(model, trial) for model, trial in fits if model.stop_reason_ != "interrupted"]
-    first, trials = fits[0][0], [trial for _, trial in whole or fits[:1]]
+) -> tuple[TEmbedding, Folded, bool]:
+    """The model's map, the folds' fits, and whether there was time to fit it on everything."""
+    folded = fit_folds(embeddings, features, targets, folds, budget.hooks(progress, MEASURING))
+    if folded.whole is not None:
+        return folded.whole, folded, len(folded.maps) > 1
     # The first fold's map can stand in for the last one, if it has the same features.
-    stands_in = folds[fits[0][1].held[0]] not in features.by_fold
+    first, stands_in = folded.maps[0], folds[folded.trials[0].held[0]] not in features.by_fold
     if stands_in and budget.spent():
-        return first, trials, False
+        return first, folded, False
     y = np.where(has_target(targets), targets, np.nan)
     last = embeddings.overall.fit(features.overall, y, hooks=budget.hooks(progress, 1))
     behind = last.stop_reason_ == "interrupted" and len(last.history_) < len(first.history_)
-    return (first, trials, False) if stands_in and behind else (last, trials, True)
+    return (first, folded, False) if stands_in and behind else (last, folded, True)
 
 
 def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress) -> Any:
@@ -131,14 +131,14 @@ def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: 
     numbers = raw if step is None else features.overall
     hooks = budget.hooks(progress, SETTINGS)
     embeddings = settings.pick_embeddings(choices, picked, numbers, targets, folds, hooks)
-    embedding, trials, is_whole = _fit_maps(embeddings, features, targets, folds, budget, progress)
+    embedding, folded, is_whole = _fit_maps(embeddings, features, targets, folds, budget, progress)
 
     table["point"] = embedding.set_params(checkpoint_dir=None).transform(numbers)
     if not choices.store_items:
         table, numbers = private(table, items.are_images), None
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0).store(table, items.labels, k=1)
-    settle(embedding, neighbors, numbers, trials)
+    settle(embedding, neighbors, numbers, folded.trials)
     steps = [("features", step), ("embedding", embedding), ("neighbors", neighbors)]
     model = Pipeline(steps[step is None :])
     if items.are_images:
@@ -153,4 +153,6 @@ def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: 
         "cut_short": budget.cut_short,
         "store_items": choices.store_items,
     }
+    if isinstance(step, TableFeatures) and not budget.spent():
+        neighbors.report_["columns"] = importances(folded, raw, step.sources(), neighbors)
     return model

@@ -1,4 +1,4 @@
-"""Named pipelines from images to labels."""
+"""Named pipelines from images or tables to labels."""
 
 from typing import Any
 
@@ -12,8 +12,9 @@ from jtemb.embedding.estimator import TEmbedding
 from jtemb.features.layered import LayeredFeatures
 from jtemb.features.patches import PatchFeatures
 from jtemb.features.pretrained import PretrainedFeatures
+from jtemb.features.tables import TableFeatures
 
-PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained")
+PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained", "table")
 BEST_ATOMS = 2048
 # Each iteration sees every row of a set as large as CIFAR-10.
 BEST_BATCH_SIZE = 65_536
@@ -25,6 +26,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe on patch features, and
     "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
     themselves, so its "features" pass them through. "pretrained" stands on a frozen network.
+    "table" is five small networks on a table's columns.
 
     `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
     """
@@ -39,6 +41,11 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     elif name == "pretrained":
         features = PretrainedFeatures(symmetry=symmetry)
         embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
+    elif name == "table":
+        check_choice('the "table" preset\'s symmetry', symmetry, ["none"])
+        features = TableFeatures()
+        kernel: dict[str, Any] = {"alpha": 9, "learn_alpha": False}
+        embedding = TEmbedding(map=core.table(), n_members=5, patience=5, **kernel, **seed)
     elif name == "paper":
         features = PatchFeatures(symmetry=symmetry, **seed)
         embedding = TEmbedding(objective="mcml", standardize=False, max_epochs=50, **seed)

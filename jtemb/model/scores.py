@@ -121,7 +121,7 @@ def advice(report: dict[str, Any]) -> list[str]:
             "labels, and that the data can show them; then add items."
         ]
     if score <= raw < 1:
-        remedy = "more items, --map deep or more --dimensions"
+        remedy = "more items, or more columns that bear on the label"
         if "image_size" in report["picked"]:
             remedy = (
                 "more images, a larger --image-size, --backbone, or --features conv with thousands"

@@ -19,6 +19,7 @@ from jtemb.run.files import atomic_write
 _MOST_TILES = 64
 _MOST_MATCHES_SHOWN = 12
 _WIDEST_MATRIX = 25
+_MOST_COLUMNS = 8
 
 
 def show_fit(model: Any, target: Path | None, as_json: bool) -> None:
@@ -37,6 +38,9 @@ def show_fit(model: Any, target: Path | None, as_json: bool) -> None:
     else:
         print("Held out:            ", output.describe_errors(report["held_out"]))
         print("Plain k-NN, raw data:", output.describe_errors(report["raw_knn"]))
+    if losses := [x for x in report.get("columns", {}).items() if x[1] > 0][:_MOST_COLUMNS]:
+        shown = (f"{name} {x:.1%}" if classes else f"{name} {x:.3f}" for name, x in losses)
+        print(printable(f"{'Accuracy' if classes else 'R²'} lost without: {', '.join(shown)}"))
     if report["cut_short"]:
         print("Stopped early: this is the best model so far.")
     trained_on = "everything" if report["refitted_on_everything"] else "four folds of five"

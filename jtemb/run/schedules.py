@@ -1,12 +1,12 @@
 """Schedules: which solver visits the rows, in what minibatches, and for how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import optax
 
-from jtemb.core.batches import Sampler, sampler_for
+from jtemb.core.batches import Repeated, Sampler, sampler_for
 from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.directions import Preconditioner
 from jtemb.core.numerics import ceil_div, round_up
@@ -15,6 +15,7 @@ from jtemb.core.solvers.stochastic import adam, muon
 from jtemb.run.batches import Labeled, is_used_in_place, padding_multiple
 
 SOLVERS = ("lbfgs", "cg", "adam", "muon")
+STOP_RULES = ("objective", "accuracy", "likelihood")
 _FEWEST_ADAM_STEPS = 400
 _RUN = 4
 # Tables of up to this many rows and columns are padded to as many rows, and share one program.
@@ -28,8 +29,8 @@ class Schedule:
     L-BFGS and CG run `n_iterations` on each minibatch. Adam, Muon or the optax optimiser given as
     `solver`, takes one step. With `group_size`, the loss is the mean over random groups of that
     many rows. `patience` counts the epochs without a better validation loss before an early stop,
-    and that loss is the objective or, if `stop_on` is "accuracy", the k-NN error.
-    With `least_gain`, training ends at an epoch that lowers the loss by less than that share.
+    and `stop_on` names that loss. With `least_gain`, training ends at an epoch that lowers the loss
+    by less than that share. With `n_passes`, an epoch is that many passes, and is never cut short.
     """
 
     solver: Any = "lbfgs"
@@ -41,11 +42,12 @@ class Schedule:
     learning_rate: float = 1e-3
     least_gain: float | None = None
     stop_on: str = "objective"
+    n_passes: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
             check_choice("solver", self.solver, SOLVERS)
-        check_choice("stop_on", self.stop_on, ("objective", "accuracy"))
+        check_choice("stop_on", self.stop_on, STOP_RULES)
         check_count("batch_size", self.batch_size, minimum=2)
         check_number("learning_rate", self.learning_rate, positive=True)
         for name in ("n_iterations", "max_epochs", "patience"):
@@ -62,7 +64,14 @@ class Schedule:
         elif len(data) <= self.batch_size and self.searches and is_used_in_place(data.rows):
             multiple = 1
         options = {"multiple": multiple, "together": self._together(data)}
-        return sampler_for(data.labels, len(data), self.batch_size, self.group_size, **options)
+        order: Any = sampler_for(
+            data.labels, len(data), self.batch_size, self.group_size, **options
+        )
+        if self.n_passes is not None:
+            whole = getattr(order, "in_place", False)
+            order = Repeated(replace(order, in_place=False) if whole else order, self.n_passes)
+        sampler: Sampler = order
+        return sampler
 
     def _together(self, data: Labeled) -> int:
         """Runs of one class, if a plain shuffle would leave the usual row too few partners."""

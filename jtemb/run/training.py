@@ -184,10 +184,11 @@ def training(
     state = hooks.resume(TrainState(fresh, fresh.params, 0, history, average))
     key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
     sampler = method.sampler
-    feed = Feed(sampler, data, others, stepwise=hooks.should_stop is not None)
+    feed = Feed(sampler, data, others, stepwise=bool(hooks.should_stop) and not schedule.n_passes)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
     small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
+    small |= (schedule.n_passes or 1) > 1
 
     def report(n_steps: int) -> None:
         done = len(state.history) * sampler.n_batches + n_steps
