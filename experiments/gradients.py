@@ -115,7 +115,9 @@ def error_figure(errors: dict[str, dict[str, list[float]]], steps: np.ndarray) -
     for axes, part in zip(figure.subplots(1, 2, sharey=True), ("W", "alpha"), strict=True):
         axes.axhline(TOLERANCE, color="black", linestyle=":", label="tolerance")
         for colour, objective in enumerate([*OBJECTIVES, "term"]):
-            curves = [e[part] for cell, e in errors.items() if objective in cell and part in e]
+            curves = [
+                e[part] for cell, e in errors.items() if objective in cell.split("-") and part in e
+            ]
             for number, curve in enumerate(curves):
                 name = objective.upper() if objective in OBJECTIVES else "other terms"
                 label = None if number else name

@@ -3,9 +3,7 @@
 Cells: cifar10-folder (2,000 images through the command), few-shot-NAME for each of --sets (five
 images a class, beside HOG and LBP with a tuned SVM; needs scikit-image), and table-wine,
 table-breast_cancer and table-digits (beside LDA and NCA). A set is NAME.npz in --data-dir, with
-arrays `images` and `labels`. gaps-NAME is the command on a table with missing cells, beside
-gradient boosting; NAME.csv is in --data-dir, as docs/tables.md says. objectives-NAME
-is the default objective beside MCML, NCA and PCA.
+arrays `images` and `labels`. objectives-NAME is the default objective beside MCML, NCA and PCA.
 """
 
 import json
@@ -20,12 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
@@ -39,14 +35,6 @@ from experiments.harness.small_sets import SETS, few_shot_split, small_set
 from jtemb import LayeredFeatures, TEmbedding
 
 TABLES = ("wine", "breast_cancer", "digits")
-# Each table's column of labels. The last has no line of names, so its columns count from 0.
-WITH_GAPS = {
-    "titanic": "survived",
-    "penguins": "species",
-    "mpg": "origin",
-    "planets": "method",
-    "horse-colic": "23",
-}
 # Each set of rows: its source, and the most that are trained on.
 OF_OBJECTIVES = {
     "mnist-2500": ("mnist", 2500),
@@ -160,37 +148,6 @@ def table(run: Run, name: str) -> Record:
     }
 
 
-def with_gaps(run: Run, name: str) -> Record:
-    """Three folds. Boosting gets every column, with text as categories unless it has too many."""
-    path, label = run.data_dir / f"{name}.csv", WITH_GAPS[name]
-    frame = pd.read_csv(path, na_values="?", header=None if label.isdigit() else 0)
-    # The horses' last four columns describe the lesion that is to be predicted.
-    frame = frame.rename(columns=str).iloc[:, :24]
-    y, x = frame[label].astype(str), frame.drop(columns=label)
-    words = x.select_dtypes(exclude="number")
-    x = x.astype(dict.fromkeys(words, "category"))
-    x = x.drop(columns=words.columns[words.nunique() > 255])
-    folds = np.random.default_rng(run.args.first_split or 0).permutation(len(y)) % 3
-    right, picked = np.zeros((2, len(y))), []
-    with tempfile.TemporaryDirectory() as scratch:
-        train, test, model = (f"{scratch}/{file}" for file in ("a.csv", "b.csv", "model"))
-        for held in folds == np.arange(3)[:, None]:
-            frame[~held].to_csv(train, index=False)
-            frame[held].to_csv(test, index=False)
-            picked.append(command("fit", train, "--label", label, "-o", model)["picked"])
-            said = [row["label"] for row in command("predict", model, test)]
-            boosted = HistGradientBoostingClassifier(random_state=0).fit(x[~held], y[~held])
-            right[:, held] = np.array([said, boosted.predict(x[held])]) == y[held].to_numpy()
-    return {
-        "rows": len(y),
-        "missing_cells": int(frame.isna().sum().sum()),
-        "jtemb": _percent(right[0]),
-        "boosting": _percent(right[1]),
-        "standard_error": _percent(np.std(right[0] - right[1]) / np.sqrt(len(y))),
-        "picked": picked,
-    }
-
-
 def _rows(run: Run, name: str) -> tuple[np.ndarray, np.ndarray, int]:
     """Rows in a random order, their labels, and how many of them are trained on."""
     source, n_train = OF_OBJECTIVES[name]
@@ -235,7 +192,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         # A TPU belongs to one process, so the command runs before this process opens it.
         "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},
-        **{f"gaps-{name}": partial(with_gaps, name=name) for name in WITH_GAPS},
         **{f"objectives-{name}": partial(objectives, name=name) for name in OF_OBJECTIVES},
         **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
     }

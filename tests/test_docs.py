@@ -12,9 +12,16 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call():
+def test_the_readme_fits_a_table():
     names = {}
     exec(examples("README.md")[0], names)
+    right = names["answers"]["label"].to_numpy() == names["wines"]["target"][1::2]
+    assert min(names["accuracy"], right.mean()) > 0.9 and len(names["matches"]) == 3 * 89
+
+
+def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call():
+    names = {}
+    exec(examples("README.md")[1], names)
     grid = np.asarray(names["grid"])
     assert grid.shape == (2, 2) and (grid[:, 0] > 0.95).all() and (grid[:, 1] < grid[:, 0]).all()
 

@@ -32,7 +32,8 @@ def sized_preset(run: Run, name: str, symmetry: str = "none", seed: int = 0) -> 
     elif small and name != "pretrained":
         model["features"].set_params(n_atoms=_SMALL_LAYERS[run.args.preset])
         model["embedding"].set_params(max_epochs=size.pooled_epochs)
-    model["embedding"].set_params(n_components=50 if name == "conv" else size.dimensions)
+    if name != "conv" and size.dimensions != Size.dimensions:
+        model["embedding"].set_params(n_components=size.dimensions)
     return (
         model if name in ("conv", "pretrained") else model.set_params(features__random_state=seed)
     )

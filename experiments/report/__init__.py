@@ -4,10 +4,19 @@ import re
 from pathlib import Path
 
 from experiments.harness.run import ROOT
-from experiments.report import beyond, conv, paper, performance, practice, pretrained, slides
+from experiments.report import (
+    beyond,
+    conv,
+    paper,
+    performance,
+    practice,
+    pretrained,
+    slides,
+    tables,
+)
 from jtemb.run.files import atomic_write
 
-_MODULES = (paper, performance, practice, slides, beyond, conv, pretrained)
+_MODULES = (paper, performance, practice, slides, beyond, conv, pretrained, tables)
 TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

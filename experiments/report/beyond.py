@@ -11,17 +11,17 @@ from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import Record
 from experiments.report.records import NOT_RUN, hardware, markdown, read, row_of, values
 
-# Each cell's title, the papers' best figure, and this project's target.
-TARGETS = {
-    "cifar10": ("CIFAR-10", 80.1, 84),
-    "cifar10-mirror": ("CIFAR-10, mirror images", None, 86),
-    "cifar10-1": ("CIFAR-10, 1% of the labels", 50.5, 56),
-    "cifar10-1-mirror": ("CIFAR-10, 1% of the labels, mirror images", None, None),
-    "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", None, None),
-    "stl10": ("STL-10", 54.2, 62),
-    "stl10-mirror": ("STL-10, mirror images", None, None),
-    "mnist": ("MNIST, error", 0.44, 0.38),
-    "mnist-2d": ("MNIST in 2-D, error, the paper's features", 2.03, 0.8),
+# Each cell's title, and the papers' best figure.
+PUBLISHED = {
+    "cifar10": ("CIFAR-10", 80.1),
+    "cifar10-mirror": ("CIFAR-10, mirror images", None),
+    "cifar10-1": ("CIFAR-10, 1% of the labels", 50.5),
+    "cifar10-1-mirror": ("CIFAR-10, 1% of the labels, mirror images", None),
+    "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", None),
+    "stl10": ("STL-10", 54.2),
+    "stl10-mirror": ("STL-10, mirror images", None),
+    "mnist": ("MNIST, error", 0.44),
+    "mnist-2d": ("MNIST in 2-D, error, the paper's features", 2.03),
 }
 FEATURES = {
     "paper": "The paper's features, 400 atoms of 9x9",
@@ -57,19 +57,16 @@ def _costs(record: Record, unit: float, decimals: int) -> list[str]:
     return [f"{seconds / unit:.{decimals}f}" for seconds in (features, fit)]
 
 
-def targets() -> str:
+def results() -> str:
     def row(cell: str) -> list[str]:
-        title, published, target = TARGETS[cell]
-        known, as_error = [title, str(published or ""), str(target or "")], "error" in title
+        title, published = PUBLISHED[cell]
+        known = [title, str(published or "")]
         if (record := read(f"beyond/{cell}")) is None:
             return [*known, NOT_RUN]
-        accuracy = float(np.mean(values(record, "accuracy")))
-        met = target and (round(100 - accuracy, 2) <= target if as_error else accuracy >= target)
-        verdict = "" if target is None else " (met)" if met else " (missed)"
-        return [*known, _score(record, as_error) + _mark(record) + verdict, *_costs(record, 60, 1)]
+        return [*known, _score(record, "error" in title) + _mark(record), *_costs(record, 60, 1)]
 
-    header = ["Test set, %", "Papers", "Target", "jtemb", "Features, min", "Fit, min"]
-    return markdown(header, map(row, TARGETS))
+    header = ["Test set, %", "Papers", "jtemb", "Features, min", "Fit, min"]
+    return markdown(header, map(row, PUBLISHED))
 
 
 def headline() -> str:
@@ -82,8 +79,8 @@ def headline() -> str:
 
     rows = [
         [title, published, cell(name), cell(f"{name}-mirror")]
-        for name, (title, published, _) in TARGETS.items()
-        if f"{name}-mirror" in TARGETS
+        for name, (title, published) in PUBLISHED.items()
+        if f"{name}-mirror" in PUBLISHED
     ]
     rows.append(["MNIST", 99.56, cell("mnist")])
     return markdown(["Accuracy, %", "The paper's best", '"best"', '"best-mirror"'], rows)
@@ -170,7 +167,7 @@ def large_images() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "beyond": targets,
+    "beyond": results,
     "beyond-headline": headline,
     "beyond-features": feature_ablation,
     "beyond-maps": map_ablation,

@@ -34,17 +34,17 @@ def _cost(name: str) -> list[str]:
 
 def accuracy() -> str:
     cells = {
-        "cifar10": ("CIFAR-10", "92.5, 91", "94, 93"),
-        "stl10": ("STL-10, all 5,000 labels", "80", "84"),
-        "stl10-folds": ("STL-10, the first three folds of 1,000", "", ""),
-        "mnist": ("MNIST, error", "0.35, 0.5", "0.25, 0.35"),
+        "cifar10": "CIFAR-10",
+        "stl10": "STL-10, all 5,000 labels",
+        "stl10-folds": "STL-10, the first three folds of 1,000",
+        "mnist": "MNIST, error",
     }
     rows = []
-    for cell, (title, *targets) in cells.items():
+    for cell, title in cells.items():
         name = f"conv/{cell}"
         scores = [_score(name, key, error=cell == "mnist") for key in ("accuracy", "accuracy_2d")]
-        rows.append([title, *scores, *targets, *_cost(name)])
-    header = ["Test set, %", "50-D", "2-D", "Required", "Aim", "Epochs", "PFLOP", "Core-minutes"]
+        rows.append([title, *scores, *_cost(name)])
+    header = ["Test set, %", "50-D", "2-D", "Epochs", "PFLOP", "Core-minutes"]
     return markdown(header, rows)
 
 

@@ -23,7 +23,7 @@ _OTHERS = {
 }
 # Each problem's name, and ours among its methods.
 _FITS = {
-    "stopping": ("10,000 MNIST rows to 30-D, MCML", {"jtemb": "the defaults"}),
+    "stopping": ("10,000 MNIST rows to 30-D, MCML", {"jtemb": "the default stop"}),
     "nca-mnist": ("10,000 MNIST rows to 30-D, NCA", {"jtemb": '`objective="nca"`'}),
     "nca-usps": ("USPS to 30-D, NCA", {"jtemb": '`objective="nca"`'}),
     "deep-usps": (

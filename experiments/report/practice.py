@@ -36,18 +36,6 @@ def tables() -> str:
     return markdown(["Table", "TEmbedding", "LDA", "NCA"], rows)
 
 
-def gaps() -> str:
-    def cells(result: Record) -> list[str]:
-        gap = f"{result['jtemb'] - result['boosting']:+.1f} ± {result['standard_error']}"
-        picked = sorted({f"{one['map']} {one['objective'].upper()}" for one in result["picked"]})
-        sizes = [f"{result[key]:,}" for key in ("rows", "missing_cells")]
-        return [*sizes, result["jtemb"], result["boosting"], gap, ", ".join(picked)]
-
-    names = ("titanic", "penguins", "mpg", "planets", "horse-colic")
-    rows = [row_of(name, f"own_data/gaps-{name}", cells) for name in names]
-    return markdown(["Table", "Rows", "Missing cells", "jtemb", "Boosting", "Gap", "Picked"], rows)
-
-
 def objectives() -> str:
     def cells(result: Record) -> list[str]:
         fits = [result[name] for name in ("default", "mcml", "nca", "pca")]
@@ -68,7 +56,6 @@ def objectives() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     "folder": folder,
     "few-shot": few_shot,
-    "gaps": gaps,
     "objectives": objectives,
     "small-tables": tables,
     "practice-hardware": partial(hardware, "own_data"),

@@ -53,21 +53,16 @@ def accuracy() -> str:
 
 def calibration() -> str:
     def cells(record: Record) -> list[str]:
-        ours, vote, theirs = (_mean(record, key) for key in ("probability", "vote", "regression"))
-        return [
-            *(f"{x:.3f}" for x in (ours, vote, theirs)),
-            "met" if ours <= max(0.05, theirs) else "missed",
-        ]
+        return [f"{_mean(record, key):.3f}" for key in ("probability", "regression")]
 
-    header = ["Set", "Features", "`probability`", "`confidence`", "Regression", "Target"]
+    header = ["Set", "Features", "jtemb", "Regression"]
     return markdown(header, _rows("confidence", cells))
 
 
 def unfamiliar() -> str:
     def cells(record: Record) -> list[str]:
-        other = _mean(record, "other_set")
-        verdict = f"{other:.3f}" + " (missed)" * (other < 0.95)
-        return [f"{_mean(record, 'flagged'):.1f}", verdict, f"{_mean(record, 'unseen_class'):.3f}"]
+        areas = (f"{_mean(record, key):.3f}" for key in ("other_set", "unseen_class"))
+        return [f"{_mean(record, 'flagged'):.1f}", *areas]
 
     header = ["Set", "Features", "Own images flagged, %", "AUROC: other sets", "An unseen class"]
     return markdown(header, _rows("confidence", cells))

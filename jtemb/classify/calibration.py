@@ -1,7 +1,7 @@
 """Class probabilities from Student-t weights on the stored points, fitted on held-out ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,7 +13,24 @@ from jtemb.run.neighbors import nearest_neighbors
 _MOST_VOTERS, _NEAREST = 8192, 64
 _MOST_FITTED = 1000
 _QUERIES_AT_ONCE = 512
-_LOG_WIDTHS, _LOG_ALPHAS = (-12.0, 4.0), (-2.0, 6.0)
+# Of the logarithms of the width and alpha, of the evenness, and of the logarithm of the power.
+_BOUNDS = ((-12, 4), (-2, 6), (0, 1), (-1, 1))
+_SMALL_CLASS = 5
+
+
+class Kernel(NamedTuple):
+    """A stored point weighs (1 + d² / (width alpha))^(-(alpha + 1) / 2) / (n + 5)^evenness.
+
+    n is the size of its class: under a broad kernel, a large class would outweigh a near one.
+    Each class's sum is raised to `power`, to undo the blur. With a k other than 0, the k nearest
+    pick the label.
+    """
+
+    width: float
+    alpha: float
+    evenness: float = 0.0
+    power: float = 1.0
+    k: int = 0
 
 
 class _Voters:
@@ -27,7 +44,7 @@ class _Voters:
         kept = np.minimum(sizes, most)
         places = [at + np.arange(n) for at, n in zip(starts, kept, strict=True)]
         self.sample = points[order[np.concatenate(places)]].astype(float)
-        self.starts, self.weights = kept.cumsum() - kept, sizes / kept
+        self.starts, self.weights, self.sizes = kept.cumsum() - kept, sizes / kept, sizes
         self.points, self.columns = points, np.searchsorted(self.classes, labels)
 
     def squared(self, queries: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
@@ -42,11 +59,13 @@ class _Voters:
             squared = np.hstack([np.where(counted, np.inf, squared), near**2])
         return (squared / unit).clip(max=1e30).astype("f"), self.columns[found]
 
-    def shares(self, squared: np.ndarray, near: np.ndarray, width: Any, alpha: Any) -> np.ndarray:
-        logs = np.float32(-(alpha + 1) / 2) * np.log1p(squared / np.float32(width * alpha))
+    def shares(self, squared: np.ndarray, near: np.ndarray, settings: Kernel) -> np.ndarray:
+        width, alpha, evenness, power, _ = settings
+        logs = np.float32(-(alpha + 1) / 2) * np.log(1 + squared / np.float32(width * alpha))
         kernel, n = np.exp(logs - logs.max(axis=1, keepdims=True)), len(self.sample)
         sums = np.add.reduceat(kernel[:, :n], self.starts, axis=1) * self.weights
         np.add.at(sums, (np.arange(len(sums))[:, None], near), kernel[:, n:])
+        sums = (sums / (self.sizes + _SMALL_CLASS) ** evenness) ** power
         return np.asarray(sums / sums.sum(axis=1, keepdims=True))
 
 
@@ -56,28 +75,28 @@ def spread(points: np.ndarray) -> float:
 
 
 def probabilities(
-    queries: np.ndarray, points: np.ndarray, labels: np.ndarray, width: float, alpha: float, k: int
+    queries: np.ndarray, points: np.ndarray, labels: np.ndarray, kernel: Kernel
 ) -> np.ndarray:
-    """Each class's share of (1 + d² / (width alpha))^(-(alpha + 1) / 2) over its stored points.
+    """Each class's share of the stored points' weight.
 
-    With a k other than 0, the k nearest pick the label. Any class whose share is larger than that
-    label's then splits evenly with it, so that the label is always the likeliest class.
+    If the k nearest pick the label, any class whose share is larger than that label's splits
+    evenly with it, so that the label is always the likeliest class.
     """
     voters, shares = _Voters(points, labels), np.zeros((len(queries), labels.max() + 1))
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         place = slice(start, start + _QUERIES_AT_ONCE)
-        squared = voters.squared(queries[place], width)
-        shares[place, voters.classes] = voters.shares(*squared, 1, alpha)
-    if not k:
+        squared = voters.squared(queries[place], kernel.width)
+        shares[place, voters.classes] = voters.shares(*squared, kernel._replace(width=1))
+    if not kernel.k:
         return shares
-    voted = np.arange(shares.shape[1]) == Electorate(points, labels).answers(queries, [k]).T
+    voted = np.arange(shares.shape[1]) == Electorate(points, labels).answers(queries, [kernel.k]).T
     pooled = shares >= shares[voted][:, None]
     even = shares.mean(axis=1, where=pooled, keepdims=True)
     return np.where(pooled, even + 1e-9 * (voted - 1 / pooled.sum(axis=1, keepdims=True)), shares)
 
 
-def fit_kernel(trials: Sequence[Trial], labels: np.ndarray) -> tuple[float, float]:
-    """The width, in units of `spread`, and the alpha under which held-out labels are likeliest."""
+def fit_kernel(trials: Sequence[Trial], labels: np.ndarray) -> Kernel:
+    """The kernel under which held-out labels are likeliest. Its width is in units of `spread`."""
     parts = []
     for trial in trials:
         voters = _Voters(trial.known, labels[trial.train])
@@ -86,22 +105,22 @@ def fit_kernel(trials: Sequence[Trial], labels: np.ndarray) -> tuple[float, floa
             squared = voters.squared(trial.points[rows], spread(trial.known))
             parts.append((voters, squared, labels[trial.held[rows], None] == voters.classes))
     if not (n := sum(len(truth) for *_, truth in parts)):
-        return 1.0, 1.0  # No held-out item is of a known class, so the kernel stays broad.
+        return Kernel(1.0, 1.0)  # No held-out item is of a known class, so the kernel stays broad.
     # As in Platt's scaling: n right answers show no more than that the next is likely right.
     doubt = 1 / (n + 2)
 
-    def loss(logs: np.ndarray) -> float:
-        total = 0.0
-        for voters, squared, truth in parts:
-            right = voters.shares(*squared, *np.exp(logs))[truth].clip(1e-12, 1 - 1e-7)
-            total -= ((1 - doubt) * np.log(right) + doubt * np.log1p(-right)).sum()
-        return total / n
+    def kernel(x: np.ndarray) -> Kernel:
+        return Kernel(*np.array([*np.exp(x[:2]), x[2], np.exp(x[3])]).tolist())
 
-    start = min(([width, 1.5] for width in np.arange(-8.0, 2, 2)), key=lambda x: loss(np.array(x)))
-    simplex = np.add(start, [[0, 0], [1, 0], [0, 1]])
-    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1e-3, "maxfev": 60}
-    best = minimize(
-        loss, start, method="Nelder-Mead", bounds=[_LOG_WIDTHS, _LOG_ALPHAS], options=options
-    )
-    width, alpha = np.exp(best.x).tolist()
-    return width, alpha
+    def loss(x: np.ndarray) -> float:
+        # Where the answers tell little of the evenness and the power, they stay neutral.
+        total = 2 * np.sum(x[2:] ** 2)
+        for voters, squared, truth in parts:
+            right = voters.shares(*squared, kernel(x))[truth].clip(1e-12, 1 - 1e-7)
+            total -= ((1 - doubt) * np.log(right) + doubt * np.log1p(-right)).sum()
+        return float(total / n)
+
+    start = min((np.array([width, 1.5, 0, 0]) for width in np.arange(-8.0, 2, 2)), key=loss)
+    simplex = start + np.vstack([np.zeros(4), np.diag([1, 1, 0.3, 0.3])])
+    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1e-3, "maxfev": 80}
+    return kernel(minimize(loss, start, method="Nelder-Mead", bounds=_BOUNDS, options=options).x)

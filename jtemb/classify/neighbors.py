@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.classify.calibration import fit_kernel, probabilities, spread
+from jtemb.classify.calibration import Kernel, fit_kernel, probabilities, spread
 from jtemb.classify.familiarity import Familiarity
 from jtemb.classify.stored import Table, has_target, numbered, spelled_as, stacked
 from jtemb.classify.voting import Electorate, Trial, choose_k, vote_in_trials
@@ -168,16 +168,13 @@ class Neighbors(BaseEstimator):
         self.familiarity_ = familiarity.calibrate(trials, table.get("sketch"))
         if is_regressor(self):
             return
-        (width, alpha), k = fit_kernel(trials, targets), self.n_neighbors_
         # A user's k, or a wish for balance, leaves the label to the vote.
-        self.kernel_ = (
-            width * spread(self.labelled()[1]),
-            alpha,
-            k if given or self.balanced else 0,
-        )
+        k = self.n_neighbors_ if given or self.balanced else 0
+        unit = fit_kernel(trials, targets)._replace(k=k)
+        self.kernel_ = tuple(unit._replace(width=unit.width * spread(self.labelled()[1])))
         table["probability"], table["doubt"] = np.full((2, n), np.nan)
         for train, rows, known, points in trials:
-            kernel = (width * spread(known), alpha, self.kernel_[2])
+            kernel = unit._replace(width=unit.width * spread(known))
             answers = _answers(points, known, targets[train], kernel, targets[rows])
             for name, column in zip(("predicted", "probability", "doubt"), answers, strict=True):
                 table[name][rows] = column
@@ -220,7 +217,7 @@ def _answers(
     parts = []
     for start in range(0, len(queries), _ANSWERED_AT_ONCE):
         place = slice(start, start + _ANSWERED_AT_ONCE)
-        shares = probabilities(queries[place], points, labels, *kernel)
+        shares = probabilities(queries[place], points, labels, Kernel(*kernel))
         doubts = shares.sum(axis=1, where=own[place, None] != np.arange(shares.shape[1]))
         parts.append((shares.argmax(axis=1), shares.max(axis=1), doubts))
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
@@ -259,7 +256,7 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
         if calibrated and not hasattr(self, "kernel_"):
             raise NotFittedError(NOT_CALIBRATED)
         if calibrated is not False and hasattr(self, "kernel_"):
-            return probabilities(queries, points, labels, *self.kernel_)
+            return probabilities(queries, points, labels, Kernel(*self.kernel_))
         return np.asarray(Electorate(points, labels).vote(queries, [self.n_neighbors_])[0])
 
     def predict(self, X: Any) -> np.ndarray:

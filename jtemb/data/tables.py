@@ -31,7 +31,7 @@ def value_labels(source: Any, labels: pd.Series, reading: Reading, notes: list[s
 
 def _sums_up(numbers: pd.DataFrame, row: int) -> bool:
     """Whether this row holds the sums or the means of the rows above it."""
-    above, own = numbers.iloc[:row], numbers.iloc[row]
+    above, own = numbers.iloc[:row].where(np.isfinite), numbers.iloc[row]
     told = own.notna() & (above.std() > 0)
     near = [(own - x).abs() <= above.std() / 100 for x in (above.sum(), above.mean())]
     return bool(row >= 4 and told.sum() > 1 and any(match[told].all() for match in near))

@@ -116,7 +116,7 @@ def _neighbors(state: Parts) -> None:
     state["items_"] = table
     if kernel := state.pop("kernel_", None):
         # The vote gave the label, and goes on giving it.
-        state["kernel_"] = (*kernel, state["n_neighbors_"])
+        state["kernel_"] = (*kernel, 0.0, 1.0, state["n_neighbors_"])
 
 
 def _pipeline(steps: list[Any], state: Parts) -> None:

@@ -20,7 +20,8 @@ def test_near_identical_items_with_random_labels_score_chance(command, rng, tmp_
     table.to_csv(tmp_path / "t.csv", index=False)
     flags = ("--label", "y", "--map", "linear", "--beta", 0.01, "--dimensions", 2, "--json")
     report = command("fit", tmp_path / "t.csv", "-o", tmp_path / "m", *flags)
-    assert report["held_out"]["accuracy"] < 0.7 and np.ptp(report["held_out"]["interval"]) > 0.4
+    # The interval is that of 50 draws. That of 300 would be 0.11 wide.
+    assert report["held_out"]["accuracy"] < 0.55 and np.ptp(report["held_out"]["interval"]) > 0.22
     assert "300 items have near-duplicates" in command.notes and "largest class" in command.notes
 
 
@@ -46,7 +47,7 @@ def test_a_test_folder_is_measured_on_and_never_stored(command, folder, tmp_path
         path.rename(tmp_path / "set/test" / path.parent.name / path.name)
     flags = ("--atoms", 16, "--patch-size", 4, "--no-contrast", "--pool-grid", 2, "--json")
     report = command("fit", tmp_path / "set", "-o", tmp_path / "m", *flags)
-    assert "3 classes: " in command.notes and "=1+1 (26)" in command.notes
+    assert "3 classes: " in command.notes and "=1+1 (21)" in command.notes
     again = command("evaluate", tmp_path / "m", tmp_path / "set", "--json")
     assert again.items() >= report["held_out"].items() and again["given_to_fit"] == 0
     assert len(jtemb.load(tmp_path / "m")[-1].labels()) == report["items"] - again["n"]

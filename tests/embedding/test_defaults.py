@@ -27,11 +27,19 @@ def faint_classes(rng):
     return rng.normal(size=(2000, 300)) + rng.normal(size=(4, 300))[y] / 7, y, 500
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(pixels, "nca"), (faint_classes, "mcml")])
+def drowned_classes(rng):
+    x, y, n = faint_classes(rng)
+    return x + rng.normal(size=(2000, 30)) @ rng.normal(size=(30, 300)), y, n
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(pixels, "nca"), (faint_classes, "nca"), (drowned_classes, "mcml")]
+)
 def test_the_default_objective_is_within_a_point_of_the_best(rng, rows, expected):
-    data, default = rows(rng), TEmbedding(10)
-    scores = [score(TEmbedding(10, objective=x), *data) for x in ("mcml", "nca", "pca")]
-    assert score(default, *data) > max(scores) - 0.01 > min(scores)
+    draws, default = [rows(rng) for _ in range(3)], TEmbedding(10)
+    models = [default, *(TEmbedding(10, objective=x) for x in ("mcml", "nca", "pca"))]
+    own, *others = (np.mean([score(model, *data) for data in draws]) for model in models)
+    assert own > max(others) - 0.01 > min(others)
     assert default.objective_ == expected and default.objective is None
     assert jtemb.preset("paper")[1].objective == "mcml"
 

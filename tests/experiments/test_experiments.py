@@ -113,7 +113,7 @@ def test_a_share_of_the_labels_is_stratified():
 
 
 def test_the_experiments_use_public_names():
-    """But for two of plumbing, a loss whose gradient is checked, and the stages that are timed."""
+    """But for plumbing, a loss whose gradient is checked, and the stages that are timed."""
     public = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     private = set()
     for path in (ROOT / "experiments").rglob("*.py"):
@@ -121,7 +121,12 @@ def test_the_experiments_use_public_names():
             if isinstance(node, ast.ImportFrom) and re.match(r"jtemb\.", node.module):
                 hidden = f"`{node.module}" not in public and path.name != "stages.py"
                 private |= {alias.name for alias in node.names if hidden}
-    assert private == {"atomic_write", "cache_folder", "SemiSupervisedLoss"}
+    assert private == {
+        "atomic_write",
+        "cache_folder",
+        "drops_damaged_programs",
+        "SemiSupervisedLoss",
+    }
 
 
 def test_a_record_of_other_data_leaves_the_published_one_alone(tmp_path, digits, monkeypatch):

@@ -13,5 +13,5 @@ def test_autodiff_matches_central_differences(tmp_path):
     errors = json.loads((tmp_path / "gradients/errors.json").read_text(encoding="utf-8"))["runs"][
         0
     ]["result"]["errors"]
-    assert len(errors) == 15 and set(errors["linear-cmm-t-row"]) == {"W", "alpha"}
+    assert len(errors) == 19 and set(errors["linear-cmm-t-row"]) == {"W", "alpha"}
     assert max(error for parts in errors.values() for error in parts.values()) < 1e-6

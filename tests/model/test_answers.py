@@ -58,13 +58,15 @@ def test_the_kernels_shares_equal_their_sums_and_a_sample_stands_in(rng, monkeyp
     points, labels, _ = overlapping(0, 3000)
     queries, labels = overlapping(1, 50)[0], np.minimum(labels, 1)
     kernel = (1 + cdist(queries, points, "sqeuclidean") / (2.0 * 3)) ** -2
-    expected = kernel @ np.eye(2)[labels] / kernel.sum(axis=1, keepdims=True)
+    sums = (kernel @ np.eye(2)[labels] / np.sqrt([1005, 2005])) ** 1.5
+    expected, settings = sums / sums.sum(axis=1, keepdims=True), calibration.Kernel(2, 3, 0.5, 1.5)
     np.testing.assert_allclose(
-        calibration.probabilities(queries, points, labels, 2, 3, 0), expected, 1e-4
+        calibration.probabilities(queries, points, labels, settings), expected, 1e-4
     )
     monkeypatch.setattr(calibration, "_MOST_VOTERS", 1000)
     assert (
-        np.abs(calibration.probabilities(queries, points, labels, 2, 3, 0) - expected).mean() < 0.02
+        np.abs(calibration.probabilities(queries, points, labels, settings) - expected).mean()
+        < 0.02
     )
 
 

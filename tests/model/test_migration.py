@@ -101,4 +101,6 @@ def test_format_4_is_audited_and_knows_its_own_file(tmp_path):
     table.to_csv(tmp_path / "t.csv", index=False)
     summary = jtemb.add(path, tmp_path / "t.csv")[-1].report_["last_add"]
     assert (summary["added"], summary["relabelled"]) == (0, 1)
-    assert table["a"].idxmax() in jtemb.audit(path).index[:3]
+    # These classes overlap, so some right labels look as wrong.
+    found = jtemb.audit(path).loc[table["a"].idxmax()]
+    assert (found["label"], found["suggested"]) == ("z", "x") and found["score"] > 0.7

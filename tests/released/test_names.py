@@ -22,7 +22,7 @@ ESTIMATORS = {
     ),
     "LayeredFeatures": dict(n_atoms=1024, pool_grid=4, value_range=None, **SHARED),
     "TEmbedding": dict(
-        objective="mcml", kernel="t", alpha="auto", learn_alpha=True,
+        objective=None, kernel="t", alpha="auto", learn_alpha=True,
         hidden_layers=(), unlabeled=None, normalization=None, beta="auto", solver="auto",
         pretrain="auto", standardize="auto", batch_size="auto", max_epochs="auto",
         validation_fraction=None, schedule="paper", tsne_weight="auto", autoencoder_weight="auto",
