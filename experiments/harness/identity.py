@@ -63,7 +63,7 @@ def own_code(model: Any, x: np.ndarray) -> list[str]:
             used = map_ or (
                 core.mlp(step.hidden_layers, 2) if step.hidden_layers else core.linear(2)
             )
-            options = {"solver": solver if is_optax else core.adam(), "n_epochs": 1}
+            options: Any = {"solver": solver if is_optax else core.adam(), "n_epochs": 1}
             fit = partial(core.fit, jax.random.key(0), used, y=np.arange(len(rows)) % 2, **options)
             names.append(_traced(fit, rows))
         if isinstance(step, TEmbedding):

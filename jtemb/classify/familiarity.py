@@ -107,6 +107,16 @@ class Familiarity(BaseEstimator):
         self.threshold_ = max(1.0, float(np.quantile(scores, 1 - FLAGGED_SHARE, method="weibull")))
         return self
 
+    def allow_for_joining(self, trials: Sequence[Trial], joined: np.ndarray) -> None:
+        """Rows that are neighbours in one member are farther apart in the mean of all."""
+
+        def spacing(points: np.ndarray) -> float:
+            some = points[:: 1 + len(points) * len(trials) // _MOST_HELD]
+            apart = _nearest(some, points, _NEAREST + 1)[0][:, 1:] / spread(points) ** 0.5
+            return float(np.median(np.log(apart.mean(axis=1) + _LEAST_DISTANCE)))
+
+        self.usual_[2] += np.mean([spacing(joined[x.train]) - spacing(x.known) for x in trials])
+
     def strangeness(self, points: np.ndarray, known: np.ndarray, sketches: Any, stored: Any) -> Any:
         """Over 1 for an unfamiliar item. A stored one is familiar, however far from the others."""
         signs, is_stored = self._signs(points, known, sketches, stored)

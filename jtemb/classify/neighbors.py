@@ -171,7 +171,9 @@ class Neighbors(BaseEstimator):
         # A user's k, or a wish for balance, leaves the label to the vote.
         k = self.n_neighbors_ if given or self.balanced else 0
         unit = fit_kernel(trials, targets)._replace(k=k)
-        self.kernel_ = tuple(unit._replace(width=unit.width * spread(self.labelled()[1])))
+        self.kernel_: tuple[Any, ...] = tuple(
+            unit._replace(width=unit.width * spread(self.labelled()[1]))
+        )
         table["probability"], table["doubt"] = np.full((2, n), np.nan)
         for train, rows, known, points in trials:
             kernel = unit._replace(width=unit.width * spread(known))

@@ -80,7 +80,7 @@ def working_shape(
 
 def _deep_colour(image: Image.Image, path: Any) -> np.ndarray | None:
     """A 16-bit colour PNG or TIFF, upright and on 0..255. Pillow keeps only 8 of its bits."""
-    stored_as = str(image.tile[0].args) if getattr(image, "tile", None) else ""
+    stored_as = str(tiles[0].args) if (tiles := getattr(image, "tile", None)) else ""
     is_deep = ";16" in stored_as or 16 in np.ravel(getattr(image, "tag_v2", {}).get(258, ()))
     if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA") or not is_deep:
         return None

@@ -54,9 +54,9 @@ def seem_measured(labels: np.ndarray) -> bool:
 
 def strata_of_labels(y: Any) -> np.ndarray | None:
     """A number for each label's class, or for its range if they are measured. -1 marks none."""
-    if np.ndim(y) != 1:
+    if (y := np.asarray(y, object)).ndim != 1:
         return None
-    labels = pd.Series(np.asarray(y, object)).replace(NO_LABEL, None)
+    labels = pd.Series(y).replace(NO_LABEL, None)
     values = pd.to_numeric(labels, errors="coerce").to_numpy(float)
     if len(np.unique(known := values[~np.isnan(values)])) < max(20, len(known) / 5):
         return np.asarray(pd.factorize(labels)[0])

@@ -81,11 +81,11 @@ def _items(
     schema = layout["columns"] if layout else dict.fromkeys(table.columns.drop(unused))
     require_columns(source, table, list(schema))
     # Measured values take their decimal mark from the whole table.
-    measured = {label: roles.get("measured")} if of_values and label in table else {}
+    measured: Any = {label: roles.get("measured")} if of_values and label in table else {}
     columns, used = read_columns(table, schema | measured, source, reading, *how)
     labels = table[label] if label in table else pd.Series(NO_LABEL, table.index, dtype=str)
     if measured:
-        roles["measured"], labels = used.pop(label), columns.pop(label)
+        roles["measured"], labels = used.pop(str(label)), columns.pop(label)
         labels = (
             labels
             if labels.dtype == float

@@ -98,7 +98,7 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             frame, schema = read_columns(table, dict.fromkeys(order := list(table)))
             layout = {"kind": "table", "label": None, "id": id_column(table), "columns": schema}
         strata, kinds = strata_of_labels(y), layout["columns"]
-        self.columns_, self.left_out_, used = {}, {}, {}
+        self.columns_, self.left_out_, used = dict[str, Any](), dict[str, str](), {}
         for name in order:
             counted = kinds[name]["kind"] == "number" and frame[name].notna().to_numpy()
             if np.any(counted) and is_identifier(

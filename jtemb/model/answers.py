@@ -99,6 +99,8 @@ def settle(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, trials: li
             ):
                 table["features"] = numbers.astype(dtype)
     neighbors.calibrate(trials, familiarity)
+    if embedding.n_members > 1:
+        familiarity.allow_for_joining(trials, table["point"])
 
 
 def answer_all(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, seed: Any) -> Folded:

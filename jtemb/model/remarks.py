@@ -99,7 +99,7 @@ def describe(whole: Items, items: Items, step: Any, table: Table) -> None:
     name_clashes(items)
     if items.groups is not None:
         note(f"Each of {len(set(items.groups)):,} groups stays in one fold.")
-    if (copies := np.bincount(table["copy"])[table["copy"]] > 1).any():
+    elif (copies := np.bincount(table["copy"])[table["copy"]] > 1).any():
         pair = items.names[table["copy"] == table["copy"][copies.argmax()]][:2]
         note(
             f"{copies.sum():,} items have near-duplicates, such as {some(pair)}, which stay in one "

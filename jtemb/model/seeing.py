@@ -151,7 +151,7 @@ def stored_rows(neighbors: Neighbors, seen: Seen) -> np.ndarray:
         return np.where(rows < 0, equal_rows(new["point"], stored), rows)
     for source in pd.Series(places).groupby(stored.get("source", np.zeros(n))).indices.values():
         both = source[places[source] < len(rows)]
-        same = len(both) >= min(len(source), _FEWEST_TO_KNOW_A_FILE)
+        same: Any = len(both) >= min(len(source), _FEWEST_TO_KNOW_A_FILE)
         same = same and is_same_place(new["point"][places[both]], stored, both).all()
         if same and len(both) < _FEWEST_TO_KNOW_A_FILE and _repeats(stored):
             # A few coarse rows can agree by chance, which must not change a label.

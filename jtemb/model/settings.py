@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from jtemb.classify.voting import are_classes
 from jtemb.core.maps.table import N_RAMPS
+from jtemb.embedding.arguments import built_in_name
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.recipes import many_valued
 from jtemb.embedding.selection import Changes, Picks, choose
@@ -103,9 +104,8 @@ def pick_embeddings(
 
 
 def describe(embedding: TEmbedding) -> dict[str, Any]:
-    kind = {"linear": "linear", "mlp": "deep", "table": "deep", "conv": "conv"}[
-        embedding.map_.made_by[0]
-    ]  # type: ignore[index]
+    name = built_in_name(embedding)
+    kind = name if name in ("linear", "conv") else "deep"
     picked = {"map": kind, "objective": embedding.objective_, "dimensions": embedding.n_components_}
     if hasattr(embedding, "method_"):
         picked["beta"] = round(float(embedding.method_.beta), 4)

@@ -51,6 +51,10 @@ def kernel_step(x):
     return kernel**2, core.muon().make(1, 9).init(kernel), kernel
 
 
+def table_start(x):
+    return core.table_start(KEY, core.table(2, hidden=3), x, Y)
+
+
 def spread(tile, axis):
     return tile.squared_distance.sum(axis, where=tile.valid & tile.similarity)
 
@@ -69,6 +73,10 @@ SMOOTH = {
     ],
     "summarize_pairs": lambda x: core.summarize_pairs(spread, x, Y, MASK, by_row=True),
     "linear mlp": lambda x: [through(map_, x) for map_ in (core.linear(2), core.mlp((3,), 2))],
+    "log_nca": lambda x: core.log_nca(x, Y, 2.0),
+    "table": lambda x: core.table(2, hidden=3).apply(
+        table_start(np.sin(np.arange(48.0) ** 2).reshape(12, 4)), x
+    ),
     "supcon": lambda x: core.supcon(x, Y),
     "augment": lambda x: core.augment(KEY, images(x), symmetry="turns", distortion=x[0, 0]),
     "conv": lambda x: through(core.conv(2, widths=(2,)), images(x).reshape(2, 4, 6, 1)),
@@ -90,6 +98,7 @@ STEPPED = {
     "step lbfgs": lambda x: trained(x, core.lbfgs(2)),
     "cg": lambda x: trained(x, core.cg(2)),
     "knn_predict": lambda x: core.knn_predict(x[:3], x, Y, k=3, n_classes=3),
+    "table_start": lambda x: table_start(x).encoding.relevance,
     "rbm_start": lambda x: core.rbm_start(KEY, jax.nn.sigmoid(x), (3,), 2, n_epochs=1),
     "learn_layered_features": lambda x: (
         core.learn_layered_features(KEY, images(x), n_atoms=2, symmetry="mirror").layers[0].atoms

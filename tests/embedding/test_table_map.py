@@ -105,3 +105,11 @@ def test_the_whole_fit_is_one_vmapped_program(blobs):
 def test_misuse_names_its_cause(blobs, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         TEmbedding(**arguments).fit(*blobs)
+
+
+@pytest.mark.parametrize("store_items", [True, False])
+def test_joining_the_members_does_not_make_new_rows_unfamiliar(store_items, rng):
+    x = rng.integers(2, size=(1600, 40)).astype(float)
+    y = x[:, :4].sum(axis=1) + rng.normal(size=1600) > 2
+    model = jtemb.fit(x[:600], y[:600], store_items=store_items)
+    assert jtemb.assess(model, x[600:])["unfamiliar"].mean() < 0.08

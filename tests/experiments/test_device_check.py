@@ -18,7 +18,7 @@ def test_the_small_form_passes_and_writes_records(tmp_path, monkeypatch):
     }
     assert set(results) == {"cpu-agreement", "cpu-encoding", "cpu-knn"}
     errors = results["cpu-agreement"]["errors"]
-    assert len(errors) == 10 and errors["bfloat16 features"] > 0 == errors["repeated fit"]
+    assert len(errors) == 11 and errors["bfloat16 features"] > 0 == errors["repeated fit"]
     assert results["cpu-knn"]["same_neighbors"] > 0.99
     monkeypatch.setattr(device_check, "agreement", lambda data: {"features": float("nan")})
     with pytest.raises(SystemExit, match="features"):

@@ -109,7 +109,8 @@ def test_one_far_row_of_a_new_class_changes_nothing_for_the_others(store_items):
 @pytest.mark.parametrize("store_items", [True, False])
 def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(store_items):
     x, y = make_blobs(150, 3, 0)
-    x[:15:3, 5] += 8
+    # A map that cannot be fitted again sees only the columns that it has learned to use.
+    x[:15:3, 5 if store_items else 0] += 8
     model, names = jtemb.fit(x, y, store_items=store_items), np.array(["zebra", "b", "c", "new"])
     before = jtemb.evaluate(model)["accuracy"]
     assert added(model, x, names[y]) == (0, 150, 0)
@@ -117,7 +118,7 @@ def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(stor
     assert jtemb.plot(model, x, names[y]).scores["model"]["accuracy"] == before
     y[:15:3] = 3
     assert added(model, x, names[y]) == (0, 5, 145)
-    assert (model.predict(x[:15:3] + 0.05) == "new").sum() >= (5 if store_items else 1)
+    assert (model.predict(x[:15:3] + 0.05) == "new").all()
 
 
 def test_added_items_and_classes_do_as_well_as_a_new_fit(digits):

@@ -140,7 +140,9 @@ def test_many_rows_in_sixteen_bits_are_used_where_they_lie(rng, monkeypatch):
     monkeypatch.setattr(
         training, "run_epoch", lambda *a, **k: seen.append(a[-1].x) or run_epoch(*a, **k)
     )
-    model = TEmbedding(2, standardize=False, max_epochs=1, n_iterations=5, random_state=0)
+    model = TEmbedding(
+        2, objective="mcml", standardize=False, max_epochs=1, n_iterations=5, random_state=0
+    )
     in_place, copied = (model.fit(rows, y).components_ for rows in (x, np.asfortranarray(x)))
     assert seen[0].unsafe_buffer_pointer() == x.ctypes.data and seen[1].dtype == np.float32
     np.testing.assert_allclose(in_place, copied, atol=2e-3)
