@@ -45,11 +45,13 @@ def _surprise(points: np.ndarray, known: np.ndarray, alike: np.ndarray, alpha: A
     Trained points are too sure of themselves, so the best of several powers of the kernel counts.
     """
     squared = euclidean_distances(points, known, squared=True).astype(np.float32)
-    log_k = -squared if alpha is None else -(alpha + 1) / 2 * np.log1p(squared / alpha)
+    log_k = -squared if alpha is None else -(alpha + 1) / 2 * np.log(1 + squared / alpha)
     kernel, scores = np.exp((log_k - log_k.max(axis=1, keepdims=True)).clip(-40) / 4), []
+    # A share far below chance is a wrong label, which must not favour the map that errs with it.
+    floor = 0.2 * alike.mean(axis=1) + 1e-3
     for _ in range(4):
         shares = np.einsum("ij,ij->i", kernel, alike) / kernel.sum(axis=1)
-        scores.append(-np.log(shares + 1e-3).mean())
+        scores.append(-np.log(shares + floor).mean())
         kernel *= kernel
     return float(min(scores))
 

@@ -45,7 +45,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
         check_choice('the "table" preset\'s symmetry', symmetry, ["none"])
         features = TableFeatures()
         kernel: dict[str, Any] = {"alpha": 9, "learn_alpha": False}
-        embedding = TEmbedding(map=core.table(), n_members=5, patience=5, **kernel, **seed)
+        embedding = TEmbedding(map=core.table(), n_members=5, patience=12, **kernel, **seed)
     elif name == "paper":
         features = PatchFeatures(symmetry=symmetry, **seed)
         embedding = TEmbedding(objective="mcml", standardize=False, max_epochs=50, **seed)
