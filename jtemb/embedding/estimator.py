@@ -234,6 +234,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             else [(0, *parted(key, everything, marked, self.validation_fraction, groups))]
         )
         recipe = recipe_of(model, rows, parts[0][1], len(kept), parts[0][2] is not None)
+        if self.n_members > 1:
+            room = max(len(data) for _, data, _ in parts)
+            recipe = replace(recipe, schedule=replace(recipe.schedule, room=room))
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
         loss = core.PairLoss(
             objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha)

@@ -69,7 +69,8 @@ def fitting(
         start, shrink = linear_start(start_key, sample_key, map_, data.rows, recipe, alpha)
         data = uncentred(data, pairs)
     elif recipe.start == "relevance":
-        sample = data.subset(example_rows(len(data), min(_MOST_RANKED, round_up(len(data), 64))))
+        count = min(_MOST_RANKED, round_up(max(len(data), schedule.room), 64))
+        sample = data.subset(example_rows(len(data), count))
         start = _table_start(start_key, map_, sample.rows.read(), sample.labels, quick=True)
         start = devices.to_host(start)
     elif recipe.start == "rbm":

@@ -91,10 +91,10 @@ def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
 
 
 def tabular(n_rows: int, batch_size: Any) -> Recipe:
-    """Adam, for 300 steps or, on more rows, more. They make some 40 epochs, to stop early after."""
+    """Adam, for 300 steps or, on more rows, more. Early stopping looks up to 40 times."""
     steps = 300 * max(1, n_rows / 2000) ** 0.75
     n_batches = ceil_div(n_rows, batch_size := _given(batch_size, 256))
-    n_passes = max(1, round(steps / 40 / n_batches))
+    n_passes = max(2, round(steps / 40 / n_batches))
     epochs = max(3, round(steps / n_passes / n_batches))
     schedule = Schedule(
         "adam", batch_size, max_epochs=epochs, learning_rate=0.01, n_passes=n_passes

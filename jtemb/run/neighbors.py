@@ -15,7 +15,7 @@ from jtemb.run.rows import Rows
 
 _QUERIES_AT_ONCE = 512
 # A search within both limits takes the host less time than compiling for its shape would.
-_HOST_PAIRS, _HOST_PRODUCTS = 2**18, 2**25
+_HOST_PAIRS, _HOST_PRODUCTS = 2**21, 2**26
 
 
 @partial(devices.jit_on_mesh, static=["k"])
@@ -41,7 +41,10 @@ def nearest_neighbors(
         pairs * stored.shape[1] <= _HOST_PRODUCTS
     ):
         distances = cdist(queries, stored)
-        nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+        # Only those as near as the k-th are sorted. Of equals, the earlier row comes first.
+        rows, near = np.nonzero(~(distances > np.partition(distances, k - 1)[:, k - 1, None]))
+        near = near[np.lexsort((distances[rows, near], rows))]
+        nearest = near[np.searchsorted(rows, range(len(queries)))[:, None] + np.arange(k)]
         return np.take_along_axis(distances, nearest, 1).astype(working_dtype()), nearest
     n, n_devices = len(stored), devices.row_mesh().size
     # Centring here keeps the detail that float64 rows have on a large offset.

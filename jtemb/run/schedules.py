@@ -31,6 +31,7 @@ class Schedule:
     many rows. `patience` counts the epochs without a better validation loss before an early stop,
     and `stop_on` names that loss. With `least_gain`, training ends at an epoch that lowers the loss
     by less than that share. With `n_passes`, an epoch is that many passes, and is never cut short.
+    Fits that leave `room` for as many rows share their programs.
     """
 
     solver: Any = "lbfgs"
@@ -43,6 +44,7 @@ class Schedule:
     least_gain: float | None = None
     stop_on: str = "objective"
     n_passes: int | None = None
+    room: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
@@ -58,15 +60,14 @@ class Schedule:
         return self.solver in ("lbfgs", "cg")
 
     def sampler(self, data: Labeled) -> Sampler:
-        multiple = padding_multiple(len(data), self.batch_size)
-        if self.searches and len(data) <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
+        n = max(len(data), self.room)
+        multiple = padding_multiple(n, self.batch_size)
+        if self.searches and n <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
             multiple = round_up(SMALL_TABLE, multiple)
-        elif len(data) <= self.batch_size and self.searches and is_used_in_place(data.rows):
+        elif n <= self.batch_size and self.searches and is_used_in_place(data.rows):
             multiple = 1
         options = {"multiple": multiple, "together": self._together(data)}
-        order: Any = sampler_for(
-            data.labels, len(data), self.batch_size, self.group_size, **options
-        )
+        order: Any = sampler_for(data.labels, n, self.batch_size, self.group_size, **options)
         if self.n_passes is not None:
             whole = getattr(order, "in_place", False)
             order = Repeated(replace(order, in_place=False) if whole else order, self.n_passes)

@@ -188,7 +188,7 @@ def training(
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
     small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
-    small |= (schedule.n_passes or 1) > 1
+    small |= schedule.n_passes is not None
 
     def report(n_steps: int) -> None:
         done = len(state.history) * sampler.n_batches + n_steps
