@@ -165,11 +165,11 @@ def _rows(run: Run, name: str) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def objectives(run: Run, name: str) -> Record:
-    """5-NN in 30 dimensions. NCA and PCA get the better of scaled and unscaled columns."""
+    """5-NN in 30 dimensions. A named objective gets the better of scaled and unscaled columns."""
     (x, y, n), result = _rows(run, name), dict[str, Any]()
     for objective in (None, "mcml", "nca", "pca"):
         trials = []
-        for scaling in (True, False) if objective in ("nca", "pca") else ("auto",):
+        for scaling in (True, False) if objective else ("auto",):
             model = TEmbedding(30, objective=objective, standardize=scaling, random_state=0)
             clone(model).set_params(max_epochs=1).fit(x[:n], y[:n])  # to compile
             started = time.perf_counter()

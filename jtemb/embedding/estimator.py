@@ -310,7 +310,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return {"objective": "mcml"}
         candidates, limit = objectives_to_try(self), dict[str, Any]()
         if self.objective is None:
-            candidates = likely_objectives(host_generator(key), data, self.standardize)
+            candidates = likely_objectives(host_generator(key), data, self.standardize, self.beta)
             limit = {"most_rows": _MOST_TO_TRY_UNASKED}
         source, classes = data.rows.source, np.full(data.rows.source.shape[0], np.nan)
         classes[data.rows.index] = data.labels

@@ -12,6 +12,7 @@ from jtemb.run.batches import Labeled
 _RIDGES = (0.03, 0.1, 0.3, 1, 3)
 _MOST_ROWS, _FEWEST_ROWS, _MOST_NUMBERS = 1000, 200, 2**24
 _VOTERS = 5
+_BETA_FOR_RIDGE, _LEAST_BETA = 0.15, 0.01
 
 
 def sample_by_class(rng: np.random.Generator, strata: np.ndarray, most: int) -> np.ndarray:
@@ -35,6 +36,12 @@ def leave_one_out_scores(features: np.ndarray, targets: np.ndarray) -> Iterator[
         yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
 
 
+def _best_ridge(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
+    """Which rows the best regression gets right, and its ridge."""
+    right = [s.argmax(axis=1) == targets.argmax(axis=1) for s in leave_one_out_scores(x, targets)]
+    return max(zip(right, _RIDGES, strict=True), key=lambda pair: pair[0].sum())
+
+
 def _votes(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each row's votes from its nearest others. The nearer counts for more, which parts ties."""
     distances = euclidean_distances(x)
@@ -47,11 +54,14 @@ def _clearly_better(right: np.ndarray, other: np.ndarray, errors: float) -> bool
     return bool(right.sum() - other.sum() > errors * np.sqrt(np.sum(right != other)))
 
 
-def likely_objectives(rng: np.random.Generator, data: Labeled, standardize: Any) -> list[Any]:
+def likely_objectives(
+    rng: np.random.Generator, data: Labeled, standardize: Any, beta: Any
+) -> list[Any]:
     """NCA alone where neighbours already tell the classes as well as flat boundaries do.
 
     NCA sharpens the neighbourhoods that there are. MCML can find directions that noise hides, but
-    pulls together a class that lies in several places.
+    pulls together a class that lies in several places. It stands alone where flat boundaries are
+    far better, and takes its penalty from theirs.
     """
     most = int(np.clip(_MOST_NUMBERS // data.rows.width, _FEWEST_ROWS, _MOST_ROWS))
     sample = data.subset(np.sort(sample_by_class(rng, data.labels, most)))
@@ -65,7 +75,15 @@ def likely_objectives(rng: np.random.Generator, data: Labeled, standardize: Any)
         plain = _votes(x, targets).argmax(axis=1) == classes
         unscaled = _clearly_better(plain, near, 1)
         near, changes = plain if unscaled else near, {"standardize": not unscaled}
-    flat = max((s.argmax(axis=1) == classes for s in leave_one_out_scores(first, targets)), key=sum)
-    return [{"objective": "mcml"}] * _clearly_better(flat, near, 2) + [
-        {"objective": "nca"} | changes
-    ]
+    (flat, ridge), mcml = _best_ridge(first, targets), dict[str, Any](objective="mcml")
+    nca = {"objective": "nca"} | changes
+    if not _clearly_better(flat, near, 2):
+        return [nca]
+    if standardize == "auto":
+        plain, plain_ridge = _best_ridge(x, targets)
+        if not _clearly_better(flat, plain, 1):
+            ridge, mcml["standardize"] = plain_ridge, "together"
+    # The ridge is in units of the columns' variance, which unscaled rows do not have.
+    if beta == "auto" and standardize is not False:
+        mcml["beta"] = max(_LEAST_BETA, round(_BETA_FOR_RIDGE * ridge, 3))
+    return [mcml] if _clearly_better(flat, near, 5) else [mcml, nca]

@@ -33,7 +33,7 @@ def drowned_classes(rng):
 
 
 @pytest.mark.parametrize(
-    ("rows", "expected"), [(pixels, "nca"), (faint_classes, "nca"), (drowned_classes, "mcml")]
+    ("rows", "expected"), [(pixels, "nca"), (faint_classes, "mcml"), (drowned_classes, "mcml")]
 )
 def test_the_default_objective_is_within_a_point_of_the_best(rng, rows, expected):
     draws, default = [rows(rng) for _ in range(3)], TEmbedding(10)
