@@ -29,9 +29,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from experiments.harness.command import command
+from experiments.harness.identity import data_digest
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run, parser, start
 from experiments.harness.small_sets import SETS, few_shot_split, small_set
+from experiments.slides.splits import read_usps
 from jtemb import LayeredFeatures, TEmbedding
 
 TABLES = ("wine", "breast_cancer", "digits")
@@ -153,10 +155,14 @@ def _rows(run: Run, name: str) -> tuple[np.ndarray, np.ndarray, int]:
     source, n_train = OF_OBJECTIVES[name]
     if source in TABLES:
         x, y = getattr(datasets, f"load_{source}")(return_X_y=True)
-    elif source == "usps":
-        x, y = small_set(run, source)
+    elif source == "usps" and not run.tiny:
+        x, y = read_usps(run.data_dir)
+        run.uses_data(source, data_digest(x, y))
     else:
-        x, y = (data := run.dataset(source)).train_images, data.train_labels
+        x, y = (
+            (data := run.dataset("digits" if run.tiny else source)).train_images,
+            data.train_labels,
+        )
     order = np.random.default_rng(run.args.first_split or 0).permutation(len(y))[: n_train + 3000]
     x, y, n_train = x[order], y[order], min(n_train, 2 * len(y) // 3)
     if source == "cifar10":
