@@ -10,7 +10,7 @@ from experiments.harness.run import Record
 from experiments.numeric import TABLES as NUMERIC
 from experiments.pretrained.__main__ import CELLS
 from experiments.pretrained.sets import BACKBONES, NAMES
-from experiments.report.records import NOT_RUN, hardware, markdown, read, values
+from experiments.report.records import NOT_RUN, hardware, markdown, mean_and_error, read, values
 
 _FEATURES = {"resnet18": "ResNet-18", "dinov2": "DINOv2", "patches": "patches"}
 
@@ -21,8 +21,7 @@ def _mean(record: Record, key: str) -> float:
 
 def _gap(record: Record, ours: str, theirs: str, decimals: int = 1) -> str:
     """The mean paired difference, with its standard error over the seeds."""
-    gaps = np.subtract(values(record, ours), values(record, theirs))
-    return f"{gaps.mean():+.{decimals}f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.{decimals}f}"
+    return mean_and_error(np.subtract(values(record, ours), values(record, theirs)), decimals)
 
 
 def _rows(task: str, cells: Callable[[Record], list[str]], *only: str) -> Iterator[list[str]]:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from experiments.harness.run import RESULTS, Record
 
 NOT_RUN = "not run"
@@ -16,6 +18,11 @@ def read(name: str) -> Record | None:
 
 def values(record: Record, key: str) -> list[Any]:
     return [run["result"][key] for run in record["runs"]]
+
+
+def mean_and_error(gaps: np.ndarray, decimals: int) -> str:
+    """The mean of paired differences, with its standard error."""
+    return f"{gaps.mean():+.{decimals}f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.{decimals}f}"
 
 
 def row_of(label: str, name: str, cells: Callable[[Any], Sequence[Any]]) -> list[Any]:

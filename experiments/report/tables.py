@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.report.records import NOT_RUN, hardware, markdown, read, values
+from experiments.report.records import NOT_RUN, hardware, markdown, mean_and_error, read, values
 from experiments.tables import ABLATED, METHODS, TUNED_ON, UNSEEN, WITH_GAPS
 
 _NAMES = ["jtemb", "Boosting", "CatBoost"]
@@ -29,11 +29,6 @@ def _shown(numbers: Any, decimals: int) -> list[str]:
     return [NOT_RUN if np.isnan(x) else f"{x:.{decimals}f}" for x in numbers]
 
 
-def _gap(gaps: np.ndarray, decimals: int) -> str:
-    """The mean over the tables, and its standard error."""
-    return f"{gaps.mean():+.{decimals}f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.{decimals}f}"
-
-
 def _titled(name: str) -> list[str]:
     rows = sum(values(record, "rows")) if (record := read(f"tables/boosting-{name}")) else 0
     return [name + "\\*" * (name in TUNED_ON), f"{rows:,}"]
@@ -51,7 +46,7 @@ def means() -> str:
     for key, title, decimals in (("accuracy", "Accuracy, %", 2), ("log_loss", "Log loss", 3)):
         for half, names in _HALVES.items():
             scores = _scores([name for name in names if name in ABLATED], key)
-            gaps = (_gap(scores[:, 0] - scores[:, other], decimals) for other in (1, 2))
+            gaps = (mean_and_error(scores[:, 0] - scores[:, other], decimals) for other in (1, 2))
             rows.append([title, half, *_shown(scores.mean(axis=0), decimals), *gaps])
     return markdown(["Mean", "Tables", *_NAMES, "Gap to boosting", "Gap to CatBoost"], rows)
 
@@ -68,7 +63,7 @@ def ablation() -> str:
 
     def cells(variant: str, key: str, decimals: int) -> list[str]:
         own = scores(variant, key)
-        gap = "" if variant == "t" else _gap(own - scores("t", key), decimals)
+        gap = "" if variant == "t" else mean_and_error(own - scores("t", key), decimals)
         return [*_shown([own.mean()], decimals), gap]
 
     titles = {

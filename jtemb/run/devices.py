@@ -80,7 +80,7 @@ def divide_rows(read: Callable[[np.ndarray], np.ndarray], positions: np.ndarray)
 def copy_to_all(tree: Any) -> Any:
     """Put a copy of each of a pytree's arrays on every device."""
     sharding = NamedSharding(row_mesh(), COPIED)
-    if jax.process_count() == 1:  # One call for all the leaves is several times faster.
+    if jax.process_count() == 1:  # One call for all the leaves, and not one for each.
         return jax.device_put(to_host(tree), sharding)
     return jax.tree.map(partial(jax.make_array_from_process_local_data, sharding), to_host(tree))
 
