@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import jax
 
-from experiments.benchmarks import cold, minibatch, page, peers, pipeline, scale, stages
+from experiments.benchmarks import cold, minibatch, networks, page, peers, pipeline, scale, stages
 from experiments.benchmarks.isolation import in_fresh_process
 from experiments.harness.provenance import provenance
 from experiments.harness.run import Record, Run
@@ -32,6 +32,8 @@ IN_THIS_PROCESS: dict[str, Callable[[Run], Record]] = {
     "minibatch-mcml": partial(minibatch.minibatch, objective="mcml"),
     "minibatch-cmm": partial(minibatch.minibatch, objective="cmm"),
     "knn": stages.knn,
+    "conv-gradient": networks.conv_gradient,
+    **{name: partial(networks.backbone, name=name) for name in networks.BACKBONES},
     "page": page.page,
 }
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator
@@ -11,7 +10,9 @@ from sklearn.neighbors import NearestNeighbors
 
 from jtemb.classify.calibration import spread
 from jtemb.classify.voting import Trial
+from jtemb.core.hardware import products_in
 from jtemb.features.axes import principal_axes
+from jtemb.run.keys import host_key
 from jtemb.run.rows import Rows
 
 FLAGGED_SHARE = 0.05
@@ -48,12 +49,12 @@ class Familiarity(BaseEstimator):
     def fit(self, X: Any, mean: np.ndarray, scale: np.ndarray) -> Self:
         """`mean` and `scale` are the map's."""
         rows = Rows.of(X, mean, scale)
-        lengths = np.concatenate([np.linalg.norm(block, axis=1) for _, block in rows.blocks()])
+        lengths = np.concatenate([(block * block).sum(axis=1) ** 0.5 for _, block in rows.blocks()])
         unit = float(np.median(lengths) or lengths.max() or 1)
         self.mean_, self.scale_, self.components_ = mean, scale * unit, None
         if rows.width > _COLUMNS:
             tame = rows.subset(np.flatnonzero(lengths <= 10 * unit))
-            self.components_ = principal_axes(jax.random.key(0), tame, _COLUMNS)[0].astype("e")
+            self.components_ = principal_axes(host_key(0), tame, _COLUMNS)[0].astype("e")
         return self
 
     def sketch(self, X: Any) -> np.ndarray:
@@ -62,8 +63,9 @@ class Familiarity(BaseEstimator):
         parts = []
         for _, block in Rows.of(X, self.mean_, self.scale_).blocks():
             block = block.clip(-_LARGEST, _LARGEST).astype(np.float32, copy=False)
-            kept = block if axes is None else block @ axes
-            rest = np.sqrt((np.sum(block**2, axis=1) - np.sum(kept**2, axis=1)).clip(min=0))
+            with products_in("highest"):
+                kept = block if axes is None else block @ axes
+            rest = ((block**2).sum(axis=1) - (kept**2).sum(axis=1)).clip(min=0) ** 0.5
             parts.append(np.c_[kept, rest].clip(-_LARGEST, _LARGEST).astype(np.float16))
         return np.vstack(parts)
 

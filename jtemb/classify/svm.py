@@ -7,10 +7,9 @@ import jax
 import numpy as np
 
 from jtemb.core.checks import check_number
-from jtemb.core.directions import fit_preconditioner
 from jtemb.core.numerics import round_up, working_dtype
 from jtemb.core.svm import Planes, descend_svm
-from jtemb.features.axes import project, sample_of
+from jtemb.features.axes import preconditioner, project
 from jtemb.run import devices, memory
 from jtemb.run.batches import Labeled, on_devices, padding_multiple
 from jtemb.run.rows import Rows, column_moments
@@ -38,8 +37,7 @@ def _path(
     max_iterations: int,
 ) -> Iterator[SVM]:
     n_classes, dtype = int(data.labels.max()) + 1, working_dtype()
-    key = jax.random.key(0)
-    shrink = devices.copy_to_all(fit_preconditioner(key, sample_of(key, data.rows)))
+    shrink = devices.copy_to_all(preconditioner(jax.random.key(0), data.rows)[0])
     batch = on_devices(data, round_up(len(data), padding_multiple(len(data), len(data))))
     start = Planes(np.zeros((n_classes, data.rows.width), dtype), np.zeros(n_classes, dtype))
     planes = zero = devices.copy_to_all(start)

@@ -6,6 +6,7 @@ from jax import Array, lax
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Float, PRNGKeyArray, Real
 
+from jtemb.core import hardware
 from jtemb.core.checks import check_choice
 from jtemb.core.numerics import AnyArray, Number
 from jtemb.core.patches.sampling import as_pixels
@@ -13,6 +14,7 @@ from jtemb.core.patches.sampling import as_pixels
 # How many of the three reflections each has: left to right, top to bottom, and the diagonal.
 SYMMETRIES = {"none": 0, "mirror": 1, "turns": 3}
 _ZOOM, _TILT, _DRIFT, _LIGHT = 0.2, 0.2, 0.06, 0.25
+_LARGEST_BY_PRODUCTS = 96
 
 
 def _reflections(images: Array, symmetry: str) -> tuple[Array, range]:
@@ -45,6 +47,21 @@ def _shifted(key: Array, image: Array, shift: float) -> Array:
     return lax.dynamic_slice(framed, (top, left, 0 * top), image.shape)
 
 
+def _sampled(image: Array, places: list[Array]) -> Array:
+    """The image between its pixels, reflected at its borders."""
+    if hardware.platform() != "tpu" or max(image.shape[:2]) > _LARGEST_BY_PRODUCTS:
+        return jax.vmap(lambda plane: map_coordinates(plane, places, 1, "mirror"), 2, 2)(image)
+
+    # A TPU gathers one number at a time, and is far quicker at multiplying by weights.
+    def weights(place: Array, side: int) -> Array:
+        last = max(side - 1, 1e-9)
+        inside = last - abs(place % (2 * last) - last)
+        return jnp.maximum(1 - abs(inside[..., None] - jnp.arange(side)), 0)
+
+    down, across = map(weights, places, image.shape[:2])
+    return jnp.einsum("yxh,hwc,yxw->yxc", down, image, across)
+
+
 def _distorted(key: Array, image: Array, strength: Number) -> Array:
     draws = strength * jax.random.uniform(key, (8,), image.dtype, -1, 1)
     zoom, stretch, tilt, down, across, colour, contrast, brightness = draws
@@ -56,7 +73,7 @@ def _distorted(key: Array, image: Array, strength: Number) -> Array:
         rows * jnp.sin(angle) + columns * jnp.cos(angle) + (width - 1) / 2,
     ]
     places = [places[0] + _DRIFT * height * down, places[1] + _DRIFT * width * across]
-    image = jax.vmap(lambda plane: map_coordinates(plane, places, 1, "mirror"), 2, 2)(image)
+    image = _sampled(image, places)
     grey, mean = image.mean(axis=-1, keepdims=True), image.mean()
     image = grey + (image - grey) * (1 + _LIGHT * colour)
     return mean + (image - mean) * (1 + _LIGHT * contrast) + _LIGHT * brightness * image.std()

@@ -1,17 +1,18 @@
 """The strongest principal directions of rows, and the preconditioner that evens them out."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from jtemb.core.numerics import AnyArray, as_floats, matmul
+from jtemb.core.hardware import products_in
+from jtemb.core.numerics import AnyArray, as_floats
 
 # Directions with less than this share of the mean variance are ruled by the penalty, not the data.
 _WEAK_SHARE = 0.1
+RANK = 384
 
 
 class Preconditioner(NamedTuple):
@@ -20,29 +21,35 @@ class Preconditioner(NamedTuple):
     directions: AnyArray
     shrink: AnyArray
 
-    def apply(self, variables: AnyArray) -> Array:
-        along = matmul(variables, self.directions.T)
-        return jnp.asarray(variables) - matmul(along * self.shrink, self.directions)
+    def apply(self, variables: AnyArray) -> Any:
+        with products_in("highest"):
+            return variables - (variables @ self.directions.T * self.shrink) @ self.directions
 
     def inverse(self) -> "Preconditioner":
         return self._replace(shrink=self.shrink / (self.shrink - 1))
 
 
-@partial(jax.jit, static_argnames="rank")
-def principal_directions(key: Array, x: Array, rank: int) -> tuple[Array, Array]:
+def strongest_directions(noise: Any, x: Any) -> tuple[Any, Any]:
     """Orthonormal directions of centred rows, strongest first, and the rows' energy along each.
 
-    A randomised range finder, which is sure only of the stronger half of what it returns.
+    A randomised range finder, which is sure only of the stronger half of what it returns. `noise`
+    is (directions, rows) normal draws. Both may be NumPy's arrays.
     """
-    mixtures = matmul(jax.random.normal(key, (min(rank, *x.shape), len(x)), x.dtype), x)
-    basis = jnp.linalg.qr(matmul(x, mixtures.T))[0]
-    directions, lengths, _ = jnp.linalg.svd(matmul(basis.T, x).T, full_matrices=False)
+    linalg = x.__array_namespace__().linalg
+    with products_in("highest"):
+        basis = linalg.qr(x @ (noise @ x).T)[0]
+        directions, lengths, _ = linalg.svd((basis.T @ x).T, full_matrices=False)
     return directions.T, lengths**2
+
+
+def evening_out(directions: Any, energy: Any, x: Any) -> Preconditioner:
+    floor = _WEAK_SHARE * (x * x).sum() / x.shape[1] + jnp.finfo(x.dtype).tiny
+    return Preconditioner(directions, 1 - ((energy[-1] + floor) / (energy + floor)) ** 0.5)
 
 
 @partial(jax.jit, static_argnames="rank")
 def fit_preconditioner(
-    key: PRNGKeyArray, x: Float[AnyArray, "n p"], rank: int = 384
+    key: PRNGKeyArray, x: Float[AnyArray, "n p"], rank: int = RANK
 ) -> Preconditioner:
     """Scale the `rank` strongest principal directions of centred rows down to the weakest's size.
 
@@ -54,6 +61,5 @@ def fit_preconditioner(
     [12. 10.]
     """
     x = as_floats(x)
-    directions, energy = principal_directions(key, x, rank)
-    floor = _WEAK_SHARE * jnp.sum(x * x) / x.shape[1] + jnp.finfo(x.dtype).tiny
-    return Preconditioner(directions, 1 - jnp.sqrt((energy[-1] + floor) / (energy + floor)))
+    noise = jax.random.normal(key, (min(rank, *x.shape), len(x)), x.dtype)
+    return evening_out(*strongest_directions(noise, x), x)

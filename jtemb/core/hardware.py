@@ -1,8 +1,6 @@
 """What a program knows of its devices while it is traced: their kind, number and precision."""
 
 from contextlib import AbstractContextManager
-from functools import cache
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -34,16 +32,15 @@ def n_dividing_devices() -> int:
     return int(mesh.shape[AXIS]) if AXIS in mesh.auto_axes else 1
 
 
-@cache
-def _has_amx() -> bool:
-    flags = Path("/proc/cpuinfo")
-    return flags.exists() and b"amx_bf16" in flags.read_bytes()
+def runs_in_turn() -> bool:
+    """Whether parts of a batch should run one after another, and not side by side."""
+    return on_cpu() and n_dividing_devices() == 1
 
 
 def in_bfloat16(precision: str) -> bool:
-    """Under "auto", that is where such products are faster: GPUs, TPUs and CPUs with AMX."""
+    """Under "auto", that is on a GPU or TPU."""
     check_choice("precision", precision, PRECISIONS)
-    return (not on_cpu() or _has_amx()) if precision == "auto" else precision == "bfloat16"
+    return not on_cpu() if precision == "auto" else precision == "bfloat16"
 
 
 def products_in(precision: str) -> AbstractContextManager[None]:
@@ -58,9 +55,14 @@ def rounds_products() -> bool:
     return bool(jax.default_matmul_precision.value == _ROUNDED)
 
 
+def narrowed(x: Array) -> Array:
+    """Activations as the next product takes them, so that they cross memory in half the bytes."""
+    return x.astype(jnp.bfloat16) if rounds_products() else x
+
+
 def product(a: ArrayLike, b: ArrayLike) -> Array:
     """A product of features or of a map. A CPU obeys `products_in` only if it is given bfloat16."""
     if not rounds_products():
         return jnp.matmul(a, b)
-    rounded = (jnp.asarray(x).astype(jnp.bfloat16) for x in (a, b))
-    return jnp.matmul(*rounded, preferred_element_type=jnp.float32).astype(jnp.result_type(a, b))
+    rounded, dtype = (narrowed(jnp.asarray(x)) for x in (a, b)), jnp.result_type(a, b, jnp.float32)
+    return jnp.matmul(*rounded, preferred_element_type=jnp.float32).astype(dtype)

@@ -36,6 +36,7 @@ _SPARE_CANDIDATES = 4
 _LANES = (32, 4)
 STORED_MULTIPLE = math.prod(_LANES)
 _FEW_DIMENSIONS = 4
+_FEWEST_QUERIES = 32
 
 
 def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
@@ -52,18 +53,18 @@ def tie_direction(width: int) -> np.ndarray:
 
 
 def _smallest(values: Array, k: int, lane_lengths: tuple[int, ...] = _LANES) -> tuple[Array, Array]:
-    """Each row's k smallest values and their columns.
+    """Each column's k smallest values and their rows, both as (columns, k).
 
     The k smallest lie in the k lanes with the smallest minima, so only those lanes are sorted.
     """
-    if not lane_lengths or values.shape[1] <= 2 * k * lane_lengths[0]:
-        negated, columns = lax.top_k(-values, k)
-        return -negated, columns
-    length = lane_lengths[0]
-    lanes = values.reshape(len(values), -1, length)
-    best = _smallest(lanes.min(axis=2), k, lane_lengths[1:])[1]
-    inside = jnp.take_along_axis(lanes, best[:, :, None], axis=1, mode="promise_in_bounds")
-    negated, chosen = lax.top_k(-inside.reshape(len(values), -1), k)
+    if not lane_lengths or len(values) <= 2 * k * lane_lengths[0]:
+        negated, rows = lax.top_k(-values.T, k)
+        return -negated, rows
+    length, n = lane_lengths[0], values.shape[1]
+    lanes = values.reshape(-1, length, n)
+    best = _smallest(lanes.min(axis=1), k, lane_lengths[1:])[1]
+    inside = lanes.at[best, :, np.arange(n)[:, None]].get(mode="promise_in_bounds")
+    negated, chosen = lax.top_k(-inside.reshape(n, -1), k)
     return -negated, jnp.take_along_axis(best, chosen // length, axis=1) * length + chosen % length
 
 
@@ -73,23 +74,25 @@ def search(queries: Array, stored: Array, n_real: Number, k: int) -> tuple[Array
     Both sets are centred, and `stored` is padded to a multiple of `STORED_MULTIPLE`.
     """
     n_candidates, width = min(k + _SPARE_CANDIDATES, len(stored)), stored.shape[1]
-    numbers_at_once = 2**23 if hardware.on_cpu() else 2**28
-    block = power_of_two_below(numbers_at_once // max(len(stored), n_candidates * width))
+    # A CPU is quickest with a block's distances in its cache, and the stored rows streaming past.
+    pairs_at_once, numbers_at_once = (2**21, 2**23) if hardware.on_cpu() else (2**28, 2**28)
+    block = max(_FEWEST_QUERIES, pairs_at_once // len(stored))
+    block = power_of_two_below(min(block, numbers_at_once // (n_candidates * width)))
     block = ceil_div(len(queries), ceil_div(len(queries), block))
     # Padding is pushed beyond every real point through the term that carries the squared norm.
-    far = jnp.where(jnp.arange(len(stored)) < n_real, 0, jnp.finfo(stored.dtype).max / 4)
-    right, columns = distance_factors(stored, stored)[1].at[:, -1].add(far).T, stored.T
+    far = (jnp.arange(len(stored)) >= n_real) * (jnp.finfo(stored.dtype).max / 4)
+    factor = jnp.c_[stored, jnp.ones_like(far), jnp.sum(stored**2, axis=1) + far]
 
     def by_product(rows: Array) -> Array:
-        return matmul(distance_factors(rows, rows)[0], right)
+        return matmul(factor, distance_factors(rows, rows)[0].T)
 
     def by_differences(rows: Array) -> Array:
         return lax.fori_loop(
             0,
             width,
-            lambda j, total: total + (rows[:, j, None] - columns[j]) ** 2,
-            jnp.broadcast_to(far, (len(rows), len(far))),
-            unroll=min(width, 16),
+            lambda j, total: total + (stored[:, j, None] - rows[:, j]) ** 2,
+            jnp.broadcast_to(far[:, None], (len(far), len(rows))),
+            unroll=min(width, 8),
         )
 
     def best(rows: Array, rough: Array) -> tuple[Array, Array, Array]:
@@ -111,7 +114,7 @@ def search(queries: Array, stored: Array, n_real: Number, k: int) -> tuple[Array
         return exact, found
 
     def search_again(state: Any) -> Any:
-        which = lax.top_k(state[2].astype(jnp.float32), min(block, 32))[1]
+        which = lax.top_k(state[2].astype(jnp.float32), min(block, _FEWEST_QUERIES))[1]
         rows = queries[which]
         again = (*best(rows, by_differences(rows))[:2], False)
         return tuple(old.at[which].set(new) for old, new in zip(state, again, strict=True))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jtemb.core.backbones.backbone import Backbone
+from jtemb.core.backbones.backbone import FAMILIES, Backbone
 
 _WEIGHTS, _CONFIG, _PREPARATION = "model.safetensors", "config.json", "preprocessor_config.json"
 _RESNETS = {f"resnet{n}": (3, 4, deep, 3) for n, deep in ((34, 6), (50, 6), (101, 23))}
@@ -83,7 +83,7 @@ def _settings(
     raise ValueError(f"{name} is a {kind!r} model. jtemb runs {_SUPPORTED}.")
 
 
-def _check_blocks(name: str, weights: dict[str, Any], blocks: set[str]) -> None:
+def _check_blocks(name: str, weights: dict[str, Any], blocks: frozenset[str]) -> None:
     """The networks run the blocks that they find, so a missing one would go unnoticed."""
     found = {
         match[0] for key in weights if (match := re.match(r"(layer\d|encoder.layer)\.\d+", key))
@@ -94,20 +94,26 @@ def _check_blocks(name: str, weights: dict[str, Any], blocks: set[str]) -> None:
 
 
 @lru_cache(maxsize=2)
-def _weights(path: Path, changed: int) -> tuple[dict[str, np.ndarray], str]:
-    """`changed` is the file's time, so that a new file is read again."""
+def _network(
+    name: str, path: Path, changed: int, blocks: frozenset[str], family: str, side: int
+) -> tuple[tuple[Any, Any, Any], str]:
+    """The stem, blocks and top, and the file's hash. A new `changed` time reads it again."""
     from safetensors import SafetensorError, deserialize
 
     content = path.read_bytes()
     try:
         used = {
-            name: np.frombuffer(x["data"], _DTYPES[x["dtype"]]).reshape(x["shape"]).astype("f")
-            for name, x in deserialize(content)
+            key: np.frombuffer(x["data"], _DTYPES[x["dtype"]]).reshape(x["shape"]).astype("f")
+            for key, x in deserialize(content)
             if x["shape"]
         }
     except (SafetensorError, KeyError) as error:
         raise ValueError(f"{path} is not a safetensors file of floats, or is damaged.") from error
-    return used, hashlib.sha256(content).hexdigest()
+    _check_blocks(name, used, blocks)
+    try:
+        return FAMILIES[family].arranged(used, side), hashlib.sha256(content).hexdigest()
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"The weights of {name} do not fit its configuration.") from error
 
 
 def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -135,10 +141,10 @@ def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"Cannot read the configuration of {name}: {error!r}.") from error
     file = path(_WEIGHTS)
-    weights, sha256 = _weights(file, file.stat().st_mtime_ns)
-    _check_blocks(name, weights, blocks)
+    form = (frozenset(blocks), settings["family"], settings["crop"])
+    parts, sha256 = _network(name, file, file.stat().st_mtime_ns, *form)
     settings |= {key: np.float32(settings[key]) for key in ("mean", "deviation")}
-    backbone = Backbone(weights, **settings)
+    backbone = Backbone(*parts, **settings)
     if local:
         return Checkpoint(backbone, str(folder.resolve()), None, sha256)
     return Checkpoint(backbone, name, file.parent.name, sha256)

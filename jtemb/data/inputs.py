@@ -8,11 +8,20 @@ import pandas as pd
 from jax import Array
 from jax.experimental import multihost_utils
 from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import validate_data
 
 from jtemb.data.items import NO_LABEL, group_numbers
+from jtemb.run import devices
+from jtemb.run.keys import host_key
 
 # Finite values are checked block by block in the core, which never copies a memory map.
 LAZY = {"dtype": "numeric", "accept_sparse": "csr", "ensure_all_finite": False}
+
+
+def checked_rows(estimator: Any, X: Any, **options: Any) -> Any:
+    """scikit-learn's `validate_data`, which leaves rows on an accelerator where they are."""
+    held = devices.holds(X) and X.ndim == 2 and X.size > 1
+    return validate_data(estimator, X, skip_check_array=held, **LAZY, **options)
 
 
 def make_key(random_state: Any) -> Array:
@@ -20,7 +29,7 @@ def make_key(random_state: Any) -> Array:
     seed = np.int32(check_random_state(random_state).randint(2**31 - 1))
     if jax.process_count() > 1:
         seed = multihost_utils.broadcast_one_to_all(seed)
-    return jax.random.key(int(seed))
+    return host_key(int(seed))
 
 
 def is_auto(value: object) -> bool:

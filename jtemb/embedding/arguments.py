@@ -56,7 +56,7 @@ def check_arguments(model: Any) -> None:
     check_choice("standardize", model.standardize, ("auto", True, False, "together"))
     check_choice("pretrain", model.pretrain, ("auto", True, False))
     check_choice("schedule", model.schedule, ("paper", "pooled"))
-    check_choice("precision", model.precision, PRECISIONS)
+    check_choice("precision", model.precision, (None, *PRECISIONS))
     if np.ndim(model.hidden_layers) != 1:
         raise ValueError(f"hidden_layers must be a tuple of widths, got {model.hidden_layers!r}.")
     if model.map is not None and not isinstance(model.map, core.Map):

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jtemb import core
 from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import Objective
-from jtemb.data.inputs import LAZY, is_auto, make_key, read_groups, read_marks
+from jtemb.data.inputs import checked_rows, is_auto, make_key, read_groups, read_marks
 from jtemb.data.named import with_channel_axis
 from jtemb.data.own import values_and_layout, values_of
 from jtemb.data.schema import read_columns
@@ -51,11 +51,13 @@ from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
-from jtemb.run.keys import host_generator, split_key
+from jtemb.run.keys import host_generator, host_key, split_key
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.training import Fit, embed, finish
 
 _MOST_TO_TRY_UNASKED = 1200
+# Past this many rows, padding a fit costs more time than compiling it would.
+_MOST_SHARED = 2000
 _OF_READING = ("layout_", "n_features_in_")
 
 
@@ -101,7 +103,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         map: a `jtemb.core.Map`, in place of `hidden_layers`. X may be images.
         learning_rate: Adam's or Muon's, before its decay.
         n_iterations: of L-BFGS or CG, on each minibatch.
-        precision: of the map's products: "highest", "bfloat16", or "auto" for the faster.
+        precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
+            TPU. None leaves a built-in map's own, and is otherwise "highest".
         centre_weight: the weight of the deep map's term for learned class centres.
         target: "classes", or "values" if `y` holds a measured number for each row.
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
@@ -150,7 +153,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     map: core.Map | None = None
     learning_rate: float | str = "auto"
     n_iterations: int | str = "auto"
-    precision: str = "highest"
+    precision: str | None = None
     centre_weight: float | str = "auto"
     stop_on: str = "auto"
     patience: int = 10
@@ -192,7 +195,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             source, self.layout_ = self.table_.transform(X), self.layout_ | self.table_.layout_
         else:
             X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
-            source = validate_data(self, X, ensure_min_samples=2, allow_nd=bool(self.map), **LAZY)
+            source = checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
         n, key = source.shape[0], make_key(self.random_state)
         if built_in_name(self) == "conv":
             self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
@@ -234,8 +237,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             else [(0, *parted(key, everything, marked, self.validation_fraction, groups))]
         )
         recipe = recipe_of(model, rows, parts[0][1], len(kept), parts[0][2] is not None)
-        if self.n_members > 1:
-            room = max(len(data) for _, data, _ in parts)
+        room = max(len(data) for _, data, _ in parts) if self.n_members > 1 else 0
+        if built_in_name(self) == "linear" and hooks.room <= min(
+            _MOST_SHARED, recipe.schedule.batch_size
+        ):
+            room = max(room, hooks.room)
+        if room:
             recipe = replace(recipe, schedule=replace(recipe.schedule, room=room))
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
         loss = core.PairLoss(
@@ -347,7 +354,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return self.table_.transform(X)
         if isinstance(X, pd.DataFrame):
             X = _filled(self._by_name(X), self.mean_)
-        source = validate_data(self, X, reset=False, allow_nd=len(self.item_shape_) > 1, **LAZY)
+        source = checked_rows(self, X, reset=False, allow_nd=len(self.item_shape_) > 1)
         # Grey images may come with their one channel, or without.
         if (*source.shape[1:], 1)[:3] != (*self.item_shape_, 1)[:3]:
             raise ValueError(f"X has shape {source.shape}; its items were {self.item_shape_}.")
@@ -388,7 +395,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def params_(self) -> Any:
         check_is_fitted(self, "weights_")
         examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
-        shapes = jax.eval_shape(self._map_to_apply().init, jax.random.key(0), examples)
+        shapes = jax.eval_shape(self._map_to_apply().init, host_key(0), examples)
         stacked = hasattr(self, "folds_")
         if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape[stacked:] for x in self.weights_]:
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
@@ -400,8 +407,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise NotFittedError(
                 "A model file holds no code. Give this model its map again: set_params(map=...)."
             )
-        rounded = map_.made_by and self.precision != "highest"
-        return map_.with_precision(self.precision) if rounded else map_
+        return map_.with_precision(self.precision) if map_.made_by and self.precision else map_
 
     def _checkpoint(
         self, key: jax.Array, data: Labeled, rows: Rows, loss: Any, recipe: Recipe, used: Any

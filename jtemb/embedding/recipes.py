@@ -210,7 +210,7 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
         )
     if not model.map.made_by:
         # A new object, so that no older compilation of the user's code is used.
-        return core.Map.with_precision(model.map, model.precision)
+        return core.Map.with_precision(model.map, model.precision or "highest")
     name, arguments = model.map.made_by
     changes = {"d": _given(model.n_components, arguments["d"])}
     if is_auto(arguments.get("distortion")):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,7 @@ def out_of_fold(
         kinds = len(np.unique(y[seen & known]))
         return kinds > 1 and not (are_classes(targets) and kinds == np.sum(seen & known))
 
+    hooks = replace(hooks, room=int(known.sum()))
     waiting = [fit for fit in fits if can_learn(fit[2]) and (fit[3] & known).any()]
     while waiting:
         count = n_at_once(np.shape(getattr(waiting[0][1], "values", waiting[0][1])))

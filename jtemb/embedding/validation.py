@@ -29,9 +29,10 @@ def _loss_of_points(loss: PairLoss, batch: Batch, params: Params) -> Array:
 def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: PairLoss) -> float:
     """The objective on embedded points, as the mean over fixed minibatches of at most 3,000."""
     data = Labeled(Rows.of(points), labels)
-    feed, alpha = Feed(Schedule().sampler(data), data, None, True), Params(None, params.log_alpha)
+    feed, alpha = Feed(Schedule().sampler(data), data), Params(None, params.log_alpha)
     fixed = devices.copy_to_all((jax.random.key_data(jax.random.key(0)), 0))
-    batches = [feed.data] if feed.resident else (batch for _, batch in feed.minibatches(*fixed))
+    whole = getattr(feed.sampler, "in_place", False)
+    batches = [feed.data] if whole else (batch for _, batch in feed.minibatches(*fixed))
     return float(np.mean([float(_loss_of_points(loss, batch, alpha)) for batch in batches]))
 
 

@@ -11,10 +11,11 @@ from jax import Array
 
 from jtemb import core
 from jtemb.core.directions import Preconditioner
-from jtemb.core.numerics import working_dtype
+from jtemb.core.maps.linear import PAPER_START_SCALE
+from jtemb.core.numerics import round_up, working_dtype
 from jtemb.core.objectives import OBJECTIVES
 from jtemb.embedding.recipes import Recipe
-from jtemb.features.axes import SHARED_MULTIPLE, principal_axes, project, sample_of
+from jtemb.features.axes import SHARED_MULTIPLE, preconditioner, principal_axes, project
 from jtemb.run import devices
 from jtemb.run.batches import Labeled, is_used_in_place
 from jtemb.run.keys import host_generator
@@ -30,14 +31,16 @@ class Span:
     With X Xᵀ = L Lᵀ, the basis is L⁻¹ X. It is never formed.
     """
 
-    def __init__(self, rows: Rows, multiple: int = 1) -> None:
+    def __init__(self, rows: Rows, multiple: int = 1, room: int = 0) -> None:
         self._x = rows.read()
         gram = (self._x @ self._x.T).astype(np.float64)
         # Centred or repeated rows make the Gram matrix singular, and rounding makes it indefinite.
         ridge = np.finfo(self._x.dtype).eps * (np.trace(gram) + 1)
         self._factor = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
         coordinates = scipy.linalg.solve_triangular(self._factor, gram, lower=True).T
-        coordinates = np.pad(coordinates, [(0, 0), (0, -len(gram) % multiple)])
+        coordinates = np.pad(
+            coordinates, [(0, 0), (0, round_up(max(room, len(gram)), multiple) - len(gram))]
+        )
         self.rows = Rows.of(coordinates.astype(self._x.dtype, order="C"))
 
     def lift(self, weights: np.ndarray) -> np.ndarray:
@@ -65,15 +68,11 @@ def linear_variables(
         white = (axes.T * ((shares > 1e-6) / np.sqrt(shares + 1e-3))) @ axes
         return Labeled(Rows.of(project(rows, white)), data.labels), lambda w: np.asarray(w) @ white
     if Span.pays(rows, d, schedule.max_epochs * schedule.n_iterations):
-        span = Span(rows, SHARED_MULTIPLE if recipe.precondition else 1)
+        span = Span(
+            rows, SHARED_MULTIPLE if recipe.precondition else 1, schedule.room * recipe.precondition
+        )
         return Labeled(span.rows, data.labels), lambda weights: span.lift(devices.to_host(weights))
     return Labeled(rows, data.labels), devices.to_host
-
-
-@jax.jit
-def _even_start(key: Array, map_: core.Map, shrink: Preconditioner, examples: Array) -> Array:
-    """A start that is random in the preconditioned variables."""
-    return shrink.apply(map_.init(key, shrink.apply(examples)))
 
 
 def linear_start(
@@ -81,18 +80,20 @@ def linear_start(
 ) -> tuple[Any, Preconditioner | None]:
     """The first weights, or None for the map's own; and the recipe's preconditioner."""
     examples = rows.examples()
-    if recipe.precondition:
-        found = core.fit_preconditioner(sample_key, sample := sample_of(sample_key, rows))
-        shrink = Preconditioner(*map(np.asarray, found))
-        # Weights on columns of padding would only cost a penalty.
-        used = sample.any(axis=0)
-        return np.asarray(_even_start(key, map_, shrink, examples)) * used, shrink
-    if recipe.start != "principal":
+    if not recipe.precondition and recipe.start != "principal":
         return None, None
+    noise = host_generator(key).standard_normal(jax.eval_shape(map_.init, key, examples).shape)
+    if recipe.precondition:
+        # The start is random in the preconditioned variables. Padding would only cost a penalty.
+        shrink, used = preconditioner(sample_key, rows)
+        start = shrink.apply(noise.astype(working_dtype())) * used
+        given = map_.made_by and map_.made_by[1]["start_scale"]
+        scale = (
+            given or (2 * (examples @ start.T).var(axis=0).sum() or PAPER_START_SCALE**-2) ** -0.5
+        )
+        return np.asarray(start * scale, working_dtype()), shrink
     # Points lie about two kernel widths apart. Dimensions past the rows' own start near zero.
-    start = 1e-4 * host_generator(key).standard_normal(
-        jax.eval_shape(map_.init, key, examples).shape
-    )
+    start = 1e-4 * noise
     directions = principal_axes(key, rows, len(start))[0]
     start[: len(directions)] = directions
     distance = np.sqrt(2 * (examples @ start.T).var(axis=0).sum())

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,7 +68,20 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Call it again to try another `pool_grid` or `symmetry` on the same dictionary.
         """
         check_is_fitted(self, "value_range_")
-        codes = self._encode(as_images(values_of(X, self.layout_)), progress)
+        return self.standardize_codes(self._encode(as_images(values_of(X, self.layout_)), progress))
+
+    def codes_by_grid(self, images: np.ndarray, grids: Sequence[int]) -> dict[int, np.ndarray]:
+        """The codes that each `pool_grid` would give, from one encoding."""
+        *lower, top = (stack := self._stack()).layers
+        top = replace(top, settings=replace(top.settings, grid=tuple(grids)))
+        stack = stack._replace(layers=(*lower, top), clips=self.clips_)
+        options = {"symmetry": self.symmetry, "precision": self.precision}
+        codes = np.array(patches.encode_stack(as_images(images), stack, **options))
+        ends = np.cumsum(np.square(grids)) * top.settings.n_outputs
+        return dict(zip(grids, np.split(codes, ends[:-1], axis=1), strict=True))
+
+    def standardize_codes(self, codes: np.ndarray) -> np.ndarray:
+        """Learn the standardising of these codes, and apply it to them in place."""
         self._keep_moments(*patches.fit_standardizer(codes))
         return self._standardize(codes)
 

@@ -23,7 +23,7 @@ class LayeredFeatures(ImageTransformer):
             given to `fit`.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
             which is for images with no "up". The cost grows as the views do.
-        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
         dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
@@ -39,7 +39,7 @@ class LayeredFeatures(ImageTransformer):
     pool_grid: int = 4
     value_range: tuple[float, float] | None = None
     symmetry: str = "none"
-    precision: str = "highest"
+    precision: str = "auto"
     dtype: str = "float32"
     verbose: bool = True
     random_state: Any = None

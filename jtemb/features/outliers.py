@@ -40,7 +40,7 @@ def wild_rows(rows: Rows) -> np.ndarray:
         return np.zeros(0, int)
     low, high = fences(sample)
     marks = [
-        (((block < low) | (block > high)) & np.isfinite(block)).any(axis=1)
+        (((block < low) | (block > high)) & (abs(block) < np.inf)).any(axis=1)
         for _, block in rows.blocks()
     ]
     wild = np.flatnonzero(np.concatenate(marks))

@@ -31,7 +31,7 @@ class PatchFeatures(ImageTransformer):
         n_rounds: rounds of OMP-1.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
             which is for images with no "up". The cost grows as the views do.
-        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
         dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.
@@ -53,7 +53,7 @@ class PatchFeatures(ImageTransformer):
     n_patches: int | str = "auto"
     n_rounds: int = 50
     symmetry: str = "none"
-    precision: str = "highest"
+    precision: str = "auto"
     dtype: str = "float32"
     contrast_step: bool = True
     verbose: bool = True

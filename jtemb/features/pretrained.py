@@ -47,7 +47,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             one of timm's ResNets, such as "timm/resnet18.a1_in1k", or a DINOv2.
         value_range: black and white. None is 0 to 1, 255 or 65,535, as the images of `fit` suit.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns".
-        precision: of the products: "highest", "bfloat16", or "auto" for the faster of the two.
+        precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
         crop: whether to keep only the middle square, as the network's makers do. Otherwise the
             whole picture is stretched to the network's size.
         verbose: whether long work shows a progress bar.
@@ -62,7 +62,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     _: KW_ONLY
     value_range: tuple[float, float] | None = None
     symmetry: str = "none"
-    precision: str = "highest"
+    precision: str = "auto"
     crop: bool = False
     verbose: bool = True
 

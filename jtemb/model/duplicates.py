@@ -149,7 +149,7 @@ def stretches(rows: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
 
 def kept_together(values: Any, targets: np.ndarray) -> dict[str, np.ndarray]:
     """The stored columns `copy` and, for a log, `stretch`."""
-    values = _sketch(values) if sparse.issparse(values) else values
+    values = _sketch(values) if sparse.issparse(values) else np.asarray(values)
     copies = near_duplicates(values, targets)
     found = stretches(values, targets) if values.ndim == 2 else None
     return {"copy": copies, "stretch": np.arange(len(copies)) if found is None else found}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -97,23 +98,33 @@ def scout(
     rows = _sample(strata, images.shape[1] * images.shape[2], choices.seed)
     sample, value_range = images[rows], pixel_range([images])[0]
     dictionaries = [reused] if reused else _dictionaries(sample.shape, value_range, choices)
+    grids = [choices.pool_grid] if choices.pool_grid else _GRIDS
     candidates = [
         (base, {"pool_grid": grid, "symmetry": symmetry})
         for base in dictionaries
         for symmetry in ([choices.symmetry] if choices.symmetry else ["none", "mirror"])
         if symmetry != "mirror" or choices.symmetry or isinstance(base, LayeredFeatures)
-        for grid in ([choices.pool_grid] if choices.pool_grid else _GRIDS)
+        for grid in grids
     ]
     apart = np.unique(folds[rows]).tolist() if np.sum(strata >= 0) <= _MOST_PICKED_BY_FOLD else []
     parts, trials = [folds[rows] != fold for fold in (-1, *apart)], []
 
+    @lru_cache(2)
+    def codes(base: ImageFeatures, symmetry: str, across: int) -> dict[int, np.ndarray]:
+        if not hasattr(base, "value_range_"):
+            base.fit_dictionary(sample, progress=silent)
+        viewing = copy.copy(base).set_params(symmetry=symmetry)
+        return viewing.codes_by_grid(sample[:, :, ::across], grids)
+
     def scores(number: int) -> list[list[float]]:
         progress("trying settings", number, len(candidates))
         base, changes = candidates[number]
-        if not hasattr(base, "value_range_"):
-            base.fit_dictionary(sample, progress=silent)
+        symmetry, grid = changes["symmetry"], changes["pool_grid"]
+        # A mirror image is encoded apart, since the plain one may have been already.
+        views = [("none", 1), ("none", -1)] if symmetry == "mirror" else [(symmetry, 1)]
+        mean = np.mean([codes(base, *view)[grid] for view in views], axis=0)
         trials.append(copy.copy(base).set_params(**changes))
-        features = trials[-1].fit_standardizer(sample, progress=silent)
+        features = trials[-1].standardize_codes(mean)
         return [[soft_accuracy(features[part], strata[rows][part])] for part in parts]
 
     numbers = pick(range(len(candidates)), scores, budget.hooks(progress, SCOUTING))

@@ -168,7 +168,8 @@ def known_rows(neighbors: Neighbors, seen: Seen) -> np.ndarray:
     An item counts only with the values that were stored. Unless rows repeat, those are enough.
     """
     rows, points, stored = stored_rows(neighbors, seen), seen.table["point"], neighbors.items_
-    rows[~is_same_place(points, stored, rows)] = -1
+    # An image is known by its bytes, and its point may be rounded otherwise on another device.
+    rows[~is_same_place(points, stored, rows) & (not seen.items.are_images)] = -1
     return rows if _repeats(stored) else np.where(rows < 0, equal_rows(points, stored), rows)
 
 

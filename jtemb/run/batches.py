@@ -14,12 +14,7 @@ from jtemb.core.batches import Batch, Mixed, Sampler
 from jtemb.core.numerics import working_dtype
 from jtemb.core.train import plan_epoch
 from jtemb.run import devices, memory
-from jtemb.run.rows import Rows
-
-# A CPU's copy of the rows would only double their memory, and its epochs are long to wait for.
-_MOST_BYTES_ON_CPU = 2**28
-_MOST_ROWS_ON_CPU = 100_000
-_MOST_IMAGES_ON_CPU = 2000
+from jtemb.run.rows import LARGE_BYTES, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +38,7 @@ class Labeled:
 
 def is_used_in_place(rows: Rows) -> bool:
     """Whether the rows are too many to copy, and can go to the devices as they are stored."""
-    large = len(rows) * rows.width * working_dtype().itemsize > _MOST_BYTES_ON_CPU
+    large = len(rows) * rows.width * working_dtype().itemsize > LARGE_BYTES
     return large and len(rows) % devices.row_mesh().size == 0 and rows.is_stored_as_read
 
 
@@ -63,16 +58,14 @@ def on_devices(data: Labeled, size: int, *, with_rows: bool = True) -> Batch:
         return Batch(
             devices.divide_rows(lambda at: data.rows.source[at[0] : at[-1] + 1], positions), y, mask
         )
-    return Batch(devices.divide_rows(data.rows.read, positions), y, mask)
+    return Batch(devices.divide_rows(data.rows.for_devices, positions), y, mask)
 
 
 def fits_the_devices(*sources: Rows) -> bool:
     size = sum(len(rows) * rows.width for rows in sources) * working_dtype().itemsize
     if hardware.on_cpu():
-        # An epoch of a network on images is too long to go without progress or Ctrl-C.
-        if any(rows.image_shape and len(rows) > _MOST_IMAGES_ON_CPU for rows in sources):
-            return False
-        return size <= _MOST_BYTES_ON_CPU and max(map(len, sources)) <= _MOST_ROWS_ON_CPU
+        # A CPU's copy of more rows would only double their memory.
+        return size <= LARGE_BYTES
     return size <= devices.row_mesh().size * memory.device_bytes() / 2
 
 
@@ -87,14 +80,13 @@ def _plan(key: Array, number: Array, sampler: Sampler, data: Batch) -> tuple[Arr
 class Feed:
     """A data set as the core takes it. Unless it is `resident`, its rows stay on the host.
 
-    `others` are the rows of a `Mixed` sampler's unlabelled part. With `stepwise`, the caller wants
-    a say between minibatches, so the rows are resident only if they are one minibatch.
+    `others` are the rows of a `Mixed` sampler's unlabelled part.
     """
 
-    def __init__(self, sampler: Any, data: Labeled, others: Rows | None, stepwise: bool) -> None:
+    def __init__(self, sampler: Any, data: Labeled, others: Rows | None = None) -> None:
         self.sampler, self.sources = sampler, [data.rows, *filter(None, [others])]
         whole = getattr(sampler, "in_place", False)
-        self.resident = whole or (not stepwise and fits_the_devices(*self.sources))
+        self.resident = whole or fits_the_devices(*self.sources)
         self.data = on_devices(data, sampler.n_slots, with_rows=self.resident)
         if isinstance(sampler, Mixed) and others is not None:
             rest = on_devices(Labeled(others), sampler.unlabeled.n_slots, with_rows=self.resident)
@@ -105,7 +97,7 @@ class Feed:
         plan = devices.to_host(_plan(key, number, self.sampler, self.data))
 
         def read(drawn: Batch, rows: Rows, *others: Rows) -> Batch:
-            x = devices.divide_rows(rows.read, drawn.x % len(rows))
+            x = devices.divide_rows(rows.for_devices, drawn.x % len(rows))
             rest: Batch = devices.copy_to_all(drawn._replace(x=None, unlabeled=None))
             return rest._replace(x=x, unlabeled=drawn.unlabeled and read(drawn.unlabeled, *others))
 
@@ -113,4 +105,4 @@ class Feed:
             key, drawn = jax.tree.map(itemgetter(step), plan)
             return devices.copy_to_all(key), read(drawn, *self.sources)
 
-        return devices.read_ahead(load, range(self.sampler.n_batches))
+        return devices.in_threads(load, range(self.sampler.n_batches))

@@ -1,9 +1,14 @@
 """Where arrays live: rows are divided among all devices, and everything else is copied to each."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache, partial, wraps
+from itertools import islice
 from operator import itemgetter
+from threading import Lock
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +21,8 @@ from jtemb.core.numerics import ceil_div
 
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
+_MOST_LANES = 4
+_SETTINGS = (jax.default_device, jax.enable_x64, jax.default_matmul_precision)
 
 
 def row_mesh() -> Mesh:
@@ -45,6 +52,8 @@ def jit_on_mesh(function: Callable[..., Any], static: Sequence[str] = ()) -> Cal
     A call with `quick=True` is small work, and is compiled in half the time to slower code.
     """
 
+    compiling = Lock()
+
     @cache
     def compiled(mesh: Mesh, **settings: Any) -> Callable[..., Any]:
         @wraps(function)
@@ -55,9 +64,16 @@ def jit_on_mesh(function: Callable[..., Any], static: Sequence[str] = ()) -> Cal
         return jax.jit(within, static_argnames=static, compiler_options=settings or None)
 
     def call(*arguments: Any, quick: bool = False, **options: Any) -> Any:
-        return compiled(row_mesh(), **_compiler_options(quick))(*arguments, **options)
+        with compiling:
+            jitted = compiled(row_mesh(), **_compiler_options(quick))
+        return jitted(*arguments, **options)
 
     return call
+
+
+def holds(rows: Any) -> bool:
+    """Whether these are on the one accelerator already, and are to be worked on there."""
+    return isinstance(rows, Array) and rows.ndim > 1 and not on_cpu() and row_mesh().size == 1
 
 
 def describe_devices() -> str:
@@ -66,7 +82,7 @@ def describe_devices() -> str:
     return kind if mesh.size == 1 else f"{mesh.size} x {kind}"
 
 
-def divide_rows(read: Callable[[np.ndarray], np.ndarray], positions: np.ndarray) -> Array:
+def divide_rows(read: Callable[[np.ndarray], Any], positions: np.ndarray) -> Array:
     """`read(positions)` as one array divided among the devices. A host reads only its own share."""
     sharding = NamedSharding(row_mesh(), DIVIDED)
     shares = [
@@ -96,25 +112,49 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(whole, tree)
 
 
-def read_ahead(load: Callable[[Item], Loaded], items: Iterable[Item]) -> Iterator[Loaded]:
-    """Yield `load(item)` for each item, loading the next while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        pending = None
-        for item in items:
-            previous, pending = pending, reader.submit(load, item)
-            if previous is not None:
-                yield previous.result()
-        if pending is not None:
-            yield pending.result()
+def n_lanes() -> int:
+    """How many programs to run at once. One alone leaves a quarter of a CPU's time idle."""
+    if not on_cpu() or row_mesh().size > 1:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_LANES)
+
+
+def in_threads(
+    work: Callable[[Item], Loaded], items: Iterable[Item], n_threads: int = 1
+) -> Iterator[Loaded]:
+    """Yield `work(item)` for each item, and work on the next ones while the caller has this one."""
+    values = [setting.value for setting in _SETTINGS]
+
+    def as_the_caller(item: Item) -> Loaded:
+        with ExitStack() as stack:
+            for setting, value in zip(_SETTINGS, values, strict=True):
+                stack.enter_context(setting(value))
+            return work(item)
+
+    with ThreadPoolExecutor(n_threads) as pool:
+        begun = (pool.submit(as_the_caller, item) for item in items)
+        pending = deque(islice(begun, 2 * n_threads - 1))
+        while pending:
+            pending.extend(islice(begun, 1))
+            yield pending.popleft().result()
+
+
+def in_lanes(work: Callable[[Item], Loaded], items: Sequence[Item]) -> Iterable[Loaded]:
+    """`work(item)` for each item, finished, in as many threads as pay."""
+    if n_lanes() == 1 or len(items) <= 1:
+        return map(work, items)
+    return in_threads(lambda item: jax.block_until_ready(work(item)), items, n_lanes())
 
 
 def map_rows(
     compute: Callable[[Array], Any],
-    read: Callable[[np.ndarray], np.ndarray],
+    read: Callable[[np.ndarray], Any],
     n_rows: int,
     rows_per_device: int,
     *,
     shrink: bool = True,
+    fetch: Callable[[Any], Any] = to_host,
 ) -> Iterator[tuple[slice, Any]]:
     """Stream rows through `compute`, and yield each block's place and its result on the host.
 
@@ -129,7 +169,10 @@ def map_rows(
     def load(start: int) -> Array:
         return divide_rows(read, np.arange(start, start + block).clip(max=n_rows - 1))
 
-    for start, rows in zip(starts, read_ahead(load, starts), strict=True):
+    if n_lanes() > 1:
+        results = in_lanes(lambda start: compute(load(start)), starts)
+    else:
+        results = map(compute, in_threads(load, starts))
+    for start, values in zip(starts, results, strict=True):
         count = min(block, n_rows - start)
-        values = jax.tree.map(itemgetter(slice(count)), to_host(compute(rows)))
-        yield slice(start, start + count), values
+        yield slice(start, start + count), jax.tree.map(itemgetter(slice(count)), fetch(values))

@@ -13,9 +13,9 @@ from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
 from jtemb.run import devices, memory
 from jtemb.run.rows import Rows
 
-_QUERIES_AT_ONCE = 512
+_QUERIES_AT_ONCE = 1024
 # A search within both limits takes the host less time than compiling for its shape would.
-_HOST_PAIRS, _HOST_PRODUCTS = 2**21, 2**26
+_HOST_PAIRS, _HOST_PRODUCTS = 2**21, 2**28
 
 
 @partial(devices.jit_on_mesh, static=["k"])

@@ -1,10 +1,14 @@
-"""A view of feature rows on the host, read in blocks: an array, a memory map or a sparse matrix."""
+"""A view of feature rows, read in blocks.
+
+The source is an array, a memory map, a sparse matrix, or an array that an accelerator holds.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import numpy as np
 from jax import Array
 from scipy import sparse
@@ -14,8 +18,10 @@ from jtemb.core.numerics import example_rows, working_dtype
 from jtemb.run import devices, memory
 
 _BLOCK_NUMBERS = 2**19
-_DEVICE_NUMBERS = 2**23
+_CPU_NUMBERS, _DEVICE_NUMBERS = 2**23, 2**26
 _DEVICE_ROWS = 1024
+# The host works through fewer bytes sooner than an accelerator would compile the steps.
+LARGE_BYTES = 2**28
 _CPU_IMAGES = 64
 _ALIGNMENT = 64
 
@@ -26,6 +32,17 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def should_stay_on_device(n_bytes: int) -> bool:
+    alone = not on_cpu() and devices.row_mesh().size == 1
+    return alone and LARGE_BYTES < n_bytes <= memory.device_bytes() / 8
+
+
+@jax.jit
+def _gathered(source: Array, index: Array, mean: Array | None, scale: Array | None) -> Array:
+    block = source[index].astype(working_dtype())
+    return (block - (0 if mean is None else mean)) / (1 if scale is None else scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +62,8 @@ class Rows:
     def of(
         cls, source: Any, mean: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> Self:
+        if devices.holds(source) and source.ndim == 2:
+            return cls(source, np.arange(len(source)), mean, scale)
         matrix = source.tocsr() if sparse.issparse(source) else np.asarray(source)
         if matrix.ndim > 2:
             flat = matrix.reshape(len(matrix), -1)
@@ -65,19 +84,24 @@ class Rows:
     def subset(self, positions: np.ndarray) -> Self:
         return replace(self, index=self.index[positions])
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Dense blocks that fit the processor's cache, in 32 bits or more, with their places."""
-        step = max(1, _BLOCK_NUMBERS // self.width)
+    def blocks(self) -> Iterator[tuple[slice, Any]]:
+        """Dense blocks in 32 bits or more, with their places. They lie where the source does."""
+        held = isinstance(self.source, Array)
+        step = max(1, (_DEVICE_NUMBERS if held else _BLOCK_NUMBERS) // self.width)
         dtype = np.result_type(self.source.dtype, np.float32)
         for start in range(0, len(self), step):
-            block = self.source[self.index[start : start + step]]
+            place = slice(start, min(start + step, len(self)))
+            if held:
+                yield place, _gathered(self.source, self.index[place], self.mean, self.scale)
+                continue
+            block = self.source[self.index[place]]
             block = (block.toarray() if sparse.issparse(block) else block).astype(dtype, copy=False)
             # Centre before rounding to 32 bits, which would lose the detail on a large offset.
             if self.mean is not None:
                 block -= self.mean.astype(dtype, copy=False)
             if self.scale is not None:
                 block /= self.scale.astype(dtype, copy=False)
-            yield slice(start, start + len(block)), block
+            yield place, block
 
     def in_unit_range(self) -> bool:
         return all(block.min() >= 0 and block.max() <= 1 for _, block in self.blocks())
@@ -90,11 +114,18 @@ class Rows:
             out[place] = block
         return out.reshape(len(out), *self.image_shape or [self.width])
 
+    def for_devices(self, positions: np.ndarray) -> Any:
+        """As `read`, but rows that a device holds stay there."""
+        if not isinstance(self.source, Array):
+            return self.read(positions)
+        return _gathered(self.source, self.index[positions], self.mean, self.scale)
+
     @property
     def is_stored_as_read(self) -> bool:
         """Whether the rows are the whole source, in a dtype and layout that a device takes."""
         source = self.source
         dense = isinstance(source, np.ndarray) and source.flags.c_contiguous
+        dense |= isinstance(source, Array)
         plain = self.mean is None and self.scale is None and self.image_shape is None
         return (
             dense
@@ -110,13 +141,15 @@ class Rows:
     def map(self, compute: Callable[[Array], Array]) -> np.ndarray:
         """Stream the rows through a function on the devices, which gives a vector for each."""
 
-        def read_finite(positions: np.ndarray) -> np.ndarray:
-            block = self.read(positions)
+        def read_finite(positions: np.ndarray) -> Any:
+            block = self.for_devices(positions)
             check_finite(block.reshape(len(block), -1), self.index[positions])
             return block
 
         out = np.zeros(0)
-        at_once = min(_DEVICE_ROWS, max(1, _DEVICE_NUMBERS // self.width))
+        at_once = min(
+            _DEVICE_ROWS, max(1, (_CPU_NUMBERS if on_cpu() else _DEVICE_NUMBERS) // self.width)
+        )
         if self.image_shape and on_cpu():
             at_once = min(at_once, _CPU_IMAGES)
         blocks = devices.map_rows(compute, read_finite, len(self), at_once, shrink=False)
@@ -135,14 +168,15 @@ def column_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     for place, block in rows.blocks():
         check_finite(block, rows.index[place])
         shifted = block - origin
-        total += shifted.sum(axis=0)
-        squares += np.einsum("ij,ij->j", shifted, shifted)
+        total += np.asarray(shifted.sum(axis=0))
+        shifted *= shifted
+        squares += np.asarray(shifted.sum(axis=0))
     shift = total / len(rows)
     return origin + shift, np.maximum(squares / len(rows) - shift**2, 0)
 
 
-def check_finite(block: np.ndarray, row_numbers: np.ndarray) -> None:
-    finite = np.isfinite(block)
+def check_finite(block: Any, row_numbers: np.ndarray) -> None:
+    finite = block.__array_namespace__().isfinite(block)
     if not finite.all():
         row, column = np.argwhere(~finite)[0]
         cause = "NaN" if np.isnan(block[row, column]) else "infinity"

@@ -1,29 +1,33 @@
 """The loop over the core's epochs, with its history, progress and stopping."""
 
 import math
+import time
 from collections.abc import Callable, Generator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jtemb.core import hardware, pairs
 from jtemb.core import train as core
-from jtemb.core.batches import Batch, Shuffle
+from jtemb.core.batches import Batch, Shuffle, take
 from jtemb.core.loss import Params
 from jtemb.core.maps.base import Map
 from jtemb.core.numerics import working_dtype
+from jtemb.core.solvers.base import Report
 from jtemb.core.solvers.searching import Searching
 from jtemb.run import devices, memory
 from jtemb.run.batches import Feed, Labeled, is_used_in_place
 from jtemb.run.callbacks import Hooks
 from jtemb.run.keys import split_key
-from jtemb.run.rows import Rows
+from jtemb.run.rows import LARGE_BYTES, Rows
 from jtemb.run.schedules import SMALL_TABLE, Schedule
 
 _CONVERGED = 1e-5
+_CHUNK_SECONDS = 0.5
 _NEWEST_SHARE = 0.4
 Result = TypeVar("Result")
 _TO_LOWER = "batch_size, n_components or the number of features"
@@ -67,19 +71,32 @@ class Trained(NamedTuple):
 
 
 Fit = Generator[tuple[Any, ...], Any, Result]
-"""A fit that yields the arguments of each `run_epoch`, and is sent what that gives."""
+"""A fit that yields the arguments of each `run_steps`, and is sent what that gives."""
 
 _init = devices.jit_on_mesh(core.init)
 
 
-def _epoch(key: Array, number: Array, method: core.Method, state: core.State, data: Batch) -> Any:
-    """Keys arrive as plain numbers, which several hosts can share."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
-    state, reports = core.epoch(key, method, state, data)
+def _steps(
+    key: Array, number: Array, span: Array, method: core.Method, state: core.State, data: Batch
+) -> Any:
+    """The steps in `span` of the core's epoch. Keys are plain numbers, which hosts can share."""
+    key, n = jax.random.fold_in(jax.random.wrap_key_data(key), number), method.sampler.n_batches
+    if n == 1:
+        state, reports = core.epoch(key, method, state, data)
+        return state, reports, state.params.alpha
+    plan = core.plan_epoch(key, method.sampler, data)
+
+    def one(at: Array, carry: tuple[core.State, Report]) -> tuple[core.State, Report]:
+        step_key, drawn = jax.tree.map(itemgetter(at), plan)
+        state, report = core.step(step_key, method, carry[0], take(data, drawn))
+        return state, jax.tree.map(lambda old, new: old.at[at].set(new), carry[1], report)
+
+    blank = Report(*(jnp.zeros(n, dtype) for dtype in (float, np.int32, bool)))
+    state, reports = jax.lax.fori_loop(span[0], span[1], one, (state, blank))
     return state, reports, state.params.alpha
 
 
-run_epoch, run_epochs = devices.jit_on_mesh(_epoch), devices.jit_on_mesh(jax.vmap(_epoch))
+run_steps, run_side_by_side = devices.jit_on_mesh(_steps), devices.jit_on_mesh(jax.vmap(_steps))
 
 
 @devices.jit_on_mesh
@@ -164,8 +181,9 @@ def training(
 ) -> Fit[Trained]:
     """Train from `core.init`, which takes `examples` of the rows and `start`.
 
-    Rows that fit the devices go there once, and an epoch is one call. Others are read a minibatch
-    at a time, to the same result. With `validate`, stop early and return the epoch it scored
+    Rows that fit the devices go there once, and each call runs half a second of steps. Others
+    are read a minibatch at a time, to the same result.
+    With `validate`, stop early and return the epoch it scored
     lowest. `others` are the unlabelled rows of a `Mixed` sampler.
     """
     start_key, key = split_key(key)
@@ -184,7 +202,7 @@ def training(
     state = hooks.resume(TrainState(fresh, fresh.params, 0, history, average))
     key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
     sampler = method.sampler
-    feed = Feed(sampler, data, others, stepwise=bool(hooks.should_stop) and not schedule.n_passes)
+    feed = Feed(sampler, data, others)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
     same_problem = whole and isinstance(method.solver, Searching)
     small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
@@ -196,16 +214,27 @@ def training(
 
     report(0)
     stop_reason = _stop_reason(state, schedule, same_problem)
+    # Several hosts must cut an epoch alike, so their clocks cannot be used.
+    uncut = schedule.n_passes is not None or jax.process_count() > 1
+    chunk = sampler.n_batches if uncut else 1
     while stop_reason is None:
-        number, reports = devices.copy_to_all(len(state.history)), []
-        for step in [None] if feed.resident else feed.minibatches(key, number):
-            if step is None:
-                latest, *result = yield small, key, number, method, latest, feed.data
+        number, reports, done = devices.copy_to_all(len(state.history)), [], 0
+        streamed = None if feed.resident else feed.minibatches(key, number)
+        while done < sampler.n_batches:
+            first, started = done, time.monotonic()
+            done = first + 1 if streamed else min(first + chunk, sampler.n_batches)
+            if streamed:
+                step_key, batch = next(streamed)
+                latest, *result = run_step(step_key, method, latest, batch)
             else:
-                latest, *result = run_step(step[0], method, latest, step[1])
+                span = devices.copy_to_all(np.array([first, done], np.int32))
+                latest, *result = yield small, key, number, span, method, latest, feed.data
             outcome, alpha = devices.to_host(result)
-            reports.append(outcome)
-            report(sampler.n_batches if step is None else len(reports))
+            reports.append(outcome if streamed else Report(*(x[first:done] for x in outcome)))
+            if not uncut:
+                pace = (done - first) / max(time.monotonic() - started, 1e-6)
+                chunk = max(1, int(_CHUNK_SECONDS * pace))
+            report(done)
             if interrupted := hooks.stopped():
                 break
         refused = np.hstack([report.refused for report in reports]).all()
@@ -231,7 +260,7 @@ def training(
 
 @memory.refusing("Training", _TO_LOWER)
 def finish(*fits: Fit[Result]) -> list[Result]:
-    """Run the fits to their ends. Those of one shape take each epoch as one vmapped program."""
+    """Run the fits to their ends. Those of one shape share each call, or on a CPU its lanes."""
     results: dict[int, Result] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
     while answers:
@@ -246,17 +275,22 @@ def finish(*fits: Fit[Result]) -> list[Result]:
             alike.setdefault((quick, structure, *map(np.shape, leaves)), {})[number] = asked
         answers = {}
         for (quick, *_), calls in alike.items():
-            if len(calls) == 1:
-                answers |= {n: run_epoch(*asked, quick=quick) for n, asked in calls.items()}
-                continue
-            ends = run_epochs(*jax.tree.map(lambda *x: jax.numpy.stack(x), *calls.values()))
-            answers |= {n: jax.tree.map(itemgetter(at), ends) for at, n in enumerate(calls)}
+            if len(calls) > 1 and not hardware.on_cpu():
+                stacked = run_side_by_side(*jax.tree.map(lambda *x: jnp.stack(x), *calls.values()))
+                ends: Any = (jax.tree.map(itemgetter(at), stacked) for at in range(len(calls)))
+            else:
+                ends = devices.in_lanes(
+                    lambda x, q=quick: run_steps(*x, quick=q), [*calls.values()]
+                )
+            answers |= dict(zip(calls, ends, strict=True))
     return [results[number] for number in range(len(fits))]
 
 
 def n_at_once(shape: Sequence[int]) -> int:
-    """How many fits to data of this shape to `finish` together. On a CPU, vmap gains nothing."""
-    if hardware.on_cpu() or devices.row_mesh().size > 1:
+    """How many fits to data of this shape to `finish` together."""
+    if devices.row_mesh().size > 1:
         return 1
     numbers = 3 * math.prod(shape) + pairs.working_numbers(shape[0], None)
-    return max(1, memory.device_bytes() // (2 * working_dtype().itemsize * numbers))
+    most = max(1, memory.device_bytes() // (2 * working_dtype().itemsize * numbers))
+    small = working_dtype().itemsize * math.prod(shape) <= LARGE_BYTES
+    return min(most, devices.n_lanes() if small else 1) if hardware.on_cpu() else most

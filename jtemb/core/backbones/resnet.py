@@ -1,50 +1,95 @@
 """ResNets of basic or bottleneck blocks (He et al., 2016), up to the average over positions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count, takewhile
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jtemb.core import hardware
+from jtemb.core.hardware import narrowed
+from jtemb.core.maps.convolution import convolve, quickened
+from jtemb.core.numerics import AnyArray, as_floats
+from jtemb.core.pytrees import pytree, static
 
 _EPSILON = 1e-5
 
 
-def _convolved(weights: Mapping[str, Array], conv: str, norm: str, x: Array, stride: int) -> Array:
-    kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0)
-    dtype = jnp.bfloat16 if hardware.rounds_products() else x.dtype
-    y = lax.conv_general_dilated(
-        x.astype(dtype),
-        kernel.astype(dtype),
-        (stride, stride),
-        [(len(kernel) // 2,) * 2] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision="highest",
-    ).astype(x.dtype)
-    gain = weights[f"{norm}.weight"] * lax.rsqrt(weights[f"{norm}.running_var"] + _EPSILON)
-    return (y - weights[f"{norm}.running_mean"]) * gain + weights[f"{norm}.bias"]
+@pytree
+class Convolution:
+    """Of (h, w, n, c) maps. The batch statistics are folded into `gain` and `offset`."""
+
+    kernel: AnyArray
+    gain: AnyArray
+    offset: AnyArray
+    stride: int = static()
+
+    def __call__(self, x: Array) -> Array:
+        margins = [(len(self.kernel) // 2,) * 2] * 2
+        y = convolve(self.kernel, x, stride=self.stride, padding=margins)
+        return y * self.gain + self.offset
 
 
-def _block(weights: Mapping[str, Array], name: str, x: Array, stride: int) -> Array:
-    depth = 3 if f"{name}.conv3.weight" in weights else 2
-    y = x
-    for number in range(1, depth + 1):
-        step = stride if number == depth - 1 else 1
-        y = _convolved(weights, f"{name}.conv{number}", f"{name}.bn{number}", y, step)
-        y = jax.nn.relu(y) if number < depth else y
-    if f"{name}.downsample.0.weight" in weights:
-        x = _convolved(weights, f"{name}.downsample.0", f"{name}.downsample.1", x, stride)
-    return jax.nn.relu(x + y)
+class Block(NamedTuple):
+    path: list[Convolution]
+    shortcut: Convolution | None
+
+    def quickened(self) -> "Block":
+        path = [x if x.stride > 1 else replace(x, kernel=quickened(x.kernel)) for x in self.path]
+        return self._replace(path=path)
+
+    def __call__(self, x: Array) -> Array:
+        y = x
+        for convolution in self.path[:-1]:
+            y = jax.nn.relu(convolution(y))
+        return narrowed(jax.nn.relu(self.path[-1](y) + (self.shortcut(x) if self.shortcut else x)))
 
 
-def resnet(weights: Mapping[str, Array], images: Array) -> Array:
-    x = jax.nn.relu(_convolved(weights, "conv1", "bn1", images, 2))
-    margins = [(0, 0), (1, 1), (1, 1), (0, 0)]
-    x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)
+def arranged(weights: Mapping[str, np.ndarray], side: int) -> tuple[Any, list[Block], None]:
+    def convolution(name: str, norm: str, stride: int) -> Convolution:
+        gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + _EPSILON)
+        offset = weights[f"{norm}.bias"] - gain * weights[f"{norm}.running_mean"]
+        kernel = np.ascontiguousarray(weights[f"{name}.weight"].transpose(2, 3, 1, 0))
+        return Convolution(kernel, gain, offset, stride)
+
+    def block(name: str, stride: int) -> Block:
+        depth = 3 if f"{name}.conv3.weight" in weights else 2
+        path = [
+            convolution(f"{name}.conv{n}", f"{name}.bn{n}", stride if n == depth - 1 else 1)
+            for n in range(1, depth + 1)
+        ]
+        if f"{name}.downsample.0.weight" not in weights:
+            return Block(path, None)
+        return Block(path, convolution(f"{name}.downsample.0", f"{name}.downsample.1", stride))
+
+    blocks = []
     for stage in range(1, 5):
         names = (f"layer{stage}.{number}" for number in count())
         for number, name in enumerate(takewhile(lambda x: f"{x}.conv1.weight" in weights, names)):
-            x = _block(weights, name, x, 2 if stage > 1 and number == 0 else 1)
-    return x.mean(axis=(1, 2))
+            blocks.append(block(name, 2 if stage > 1 and number == 0 else 1))
+    return convolution("conv1", "bn1", 2), blocks, None
+
+
+def begin(stem: Convolution, images: Array) -> Array:
+    x = stem(images.transpose(1, 2, 0, 3))
+    # The largest of each 3x3 window at a stride of 2, and of 0: the ReLU, which suits the padding.
+    height, width = x.shape[:2]
+    x = jnp.pad(jax.nn.relu(x), [(1, 1), (1, 1), (0, 0), (0, 0)])
+    largest = x[:height:2, :width:2]
+    for row, column in list(np.ndindex(3, 3))[1:]:
+        largest = jnp.maximum(largest, x[row : row + height : 2, column : column + width : 2])
+    return narrowed(largest).transpose(2, 0, 1, 3)
+
+
+def through(blocks: Sequence[Block], x: Array) -> Array:
+    x = x.transpose(1, 2, 0, 3)
+    for block in blocks:
+        x = block(x)
+    return x.transpose(2, 0, 1, 3)
+
+
+def finish(blocks: Sequence[Block], top: None, x: Array) -> Array:
+    return as_floats(through(blocks, x)).mean(axis=(1, 2))

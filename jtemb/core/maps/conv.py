@@ -14,12 +14,12 @@ from jax import Array, lax
 from jtemb.core import hardware
 from jtemb.core.augmentation import SYMMETRIES, augment, symmetric_views
 from jtemb.core.checks import check_choice, check_count, check_number
-from jtemb.core.hardware import product
+from jtemb.core.hardware import narrowed, product
 from jtemb.core.maps.base import Map, built_in
-from jtemb.core.maps.convolution import convolve, convolver
-from jtemb.core.numerics import AnyArray, Number, ceil_div, matmul, round_up
+from jtemb.core.maps.convolution import convolve, quickened
+from jtemb.core.numerics import AnyArray, Number, as_floats, ceil_div, matmul, round_up
 from jtemb.core.patches.sampling import as_pixels, sample_patches
-from jtemb.core.patches.whitening import fit_partial_whitening
+from jtemb.core.patches.whitening import partial_whitening, principal_axes
 
 # Batch statistics are taken over this many images. They stay in a CPU's cache, and on one device.
 GROUP = 32
@@ -77,7 +77,7 @@ def _init(d: int, widths: Sequence[int] | None, symmetry: str, key: Array, x: An
     images, (patch_key, weight_key) = _as_images(x), jax.random.split(key)
     shape = _view_shape(images, symmetry)
     patches = sample_patches(patch_key, [images], _N_PATCHES, _stem(shape)[0])
-    axes = fit_partial_whitening(patches, 0.5, _MOST_FILTERS, _WHITENING_FLOOR).matrix
+    axes = partial_whitening(principal_axes(patches), 0.5, _MOST_FILTERS, _WHITENING_FLOOR).matrix
     sizes = [2 * axes.shape[1], *np.repeat(widths or _default_widths(shape), 2).tolist()]
     shapes = [*((3, 3, m, n) for m, n in pairwise(sizes)), (sizes[-1], d)]
     # Each draw is slow to compile, so all layers share one.
@@ -100,7 +100,15 @@ def _gelu(x: Array) -> Array:
 
 @jax.checkpoint
 def _activated(rows: Array, gain: Array, offset: Array) -> Array:
-    return _gelu(rows * gain + offset)
+    return narrowed(_gelu(rows * gain + offset))
+
+
+def _moments(rows: Array) -> tuple[Array, Array]:
+    rows = as_floats(rows)
+    # A CPU sums columns quicker by a product.
+    shares = jnp.full(len(rows), 1 / len(rows), rows.dtype)
+    mean, square = (matmul(shares, x) if hardware.on_cpu() else x.mean(0) for x in (rows, rows**2))
+    return mean, jnp.maximum(square - mean**2, 0)
 
 
 def _forward(network: Network, images: Array, training: bool) -> tuple[Array, Any]:
@@ -112,19 +120,15 @@ def _forward(network: Network, images: Array, training: bool) -> tuple[Array, An
     if training:
         centre, filters = lax.stop_gradient((centre, filters))
     filters = jnp.reshape(filters, (size, size, images.shape[-1], -1))
-    convolvers = [convolver(jnp.asarray(layer.kernel)) for layer in network.layers]
+    kernels = [quickened(jnp.asarray(layer.kernel)) for layer in network.layers]
 
     def one_group(group: Array) -> tuple[Array, Any]:
-        x = _gelu(convolve(filters, False, (group - centre).transpose(1, 2, 0, 3), stride))
+        x = _gelu(convolve(filters, (group - centre).transpose(1, 2, 0, 3), stride=stride))
         statistics = []
         for depth, layer in enumerate(network.layers):
-            y = convolvers[depth](depth % 2 == 0 and min(x.shape[:2]) >= 4, x)
-            rows, mean, variance = y.reshape(-1, y.shape[-1]), layer.mean, layer.variance
-            if training:
-                # A CPU sums columns quicker by a product.
-                shares = jnp.full(len(rows), 1 / len(rows), rows.dtype)
-                mean = matmul(shares, rows)
-                variance = jnp.maximum(matmul(shares, rows * rows) - mean**2, 0)
+            y = convolve(kernels[depth], x, pool=depth % 2 == 0 and min(x.shape[:2]) >= 4)
+            rows = y.reshape(-1, y.shape[-1])
+            mean, variance = _moments(rows) if training else (layer.mean, layer.variance)
             statistics.append((mean, variance))
             gain = lax.rsqrt(variance + _VARIANCE_FLOOR)
             x = _activated(rows, gain, layer.bias - mean * gain).reshape(y.shape)
@@ -134,7 +138,7 @@ def _forward(network: Network, images: Array, training: bool) -> tuple[Array, An
     if n % per_group:
         images = images[np.arange(round_up(n, per_group)) % n]
     groups = images.reshape(ceil_div(n, per_group), per_group, *images.shape[1:])
-    in_turn = hardware.on_cpu() and hardware.n_dividing_devices() == 1
+    in_turn = hardware.runs_in_turn()
     features, statistics = lax.map(one_group, groups) if in_turn else jax.vmap(one_group)(groups)
     gain = _TOP_GAIN / math.sqrt(network.top.shape[1])
     return gain * product(features.reshape(len(images), -1)[:n], network.top), statistics
@@ -172,7 +176,7 @@ def conv(
     symmetry: str = "none",
     shift: float = 1 / 16,
     distortion: Number | str | None = "auto",
-    precision: str = "highest",
+    precision: str = "auto",
 ) -> Map:
     """A small convolutional network for grey or colour images. Train it with `muon`.
 

@@ -7,18 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jtemb.core.checks import check_count
-from jtemb.core.hardware import product
+from jtemb.core.hardware import on_cpu, product
 from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, Number, as_floats
 
 PAPER_START_SCALE = 1e-3
-_WIDENED_NUMBERS = 2**22
+_WIDENED_ON_CPU, _WIDENED_NUMBERS = 2**22, 2**28
 _FEWEST_WIDENED_ROWS = 256
 
 
 def _apply(matrix: Array, x: AnyArray) -> Array:
     x = x.reshape(len(x), -1)
-    block = max(_FEWEST_WIDENED_ROWS, _WIDENED_NUMBERS // x.shape[1])
+    numbers = _WIDENED_ON_CPU if on_cpu() else _WIDENED_NUMBERS
+    block = max(_FEWEST_WIDENED_ROWS, numbers // x.shape[1])
     if x.dtype.itemsize >= matrix.dtype.itemsize or len(x) <= block:
         # W is (d, p), the layout whose two products a CPU runs fastest.
         return product(matrix, x.T).T

@@ -1,16 +1,19 @@
 """Dictionaries of unit atoms: OMP-1, or patches drawn at random."""
 
 from functools import partial
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray, Real
 
 from jtemb.core import hardware
 from jtemb.core.checks import check_choice, check_count
-from jtemb.core.numerics import AnyArray, as_floats, ceil_div, matmul, pad_rows, unit_rows
+from jtemb.core.draws import Uniform, normal, uniform
+from jtemb.core.numerics import AnyArray, as_floats, ceil_div, matmul, pad_rows
 
 METHODS = ("omp", "random")
 _EMPTY_ATOM = 1e-3
@@ -30,19 +33,34 @@ def best_atoms(patches: Array, atoms: Array) -> Array:
     return jnp.abs(in_lane).argmax(axis=1) * _LANES + lane
 
 
-def _normalize_or_redraw(key: Array, sums: Array) -> Array:
-    empty = jnp.sum(sums**2, axis=1, keepdims=True) < _EMPTY_ATOM
-    return unit_rows(jnp.where(empty, jax.random.normal(key, sums.shape, sums.dtype), sums))
+def unit_atoms(sums: Any, noise: Any, number: Any) -> Any:
+    """The sums at length 1. In round `number`, an empty one is drawn anew from the `noise`."""
+    xp = sums.__array_namespace__()
+    empty = (sums**2).sum(axis=1, keepdims=True) < _EMPTY_ATOM
+    atoms = xp.where(empty, xp.roll(noise, number + 1), sums)
+    return atoms / xp.maximum(xp.linalg.norm(atoms, axis=1, keepdims=True), 1e-30)
+
+
+def first_atoms(key: Array, patches: Any, n_atoms: int, method: str, draw: Uniform) -> Any:
+    """The atoms before any round, and the noise for `unit_atoms`."""
+    check_choice("method", method, METHODS)
+    check_count("n_atoms", n_atoms)
+    chex.assert_rank(patches, 2, exception_type=ValueError)
+    noise = normal(draw, key, (n_atoms, patches.shape[1])).astype(patches.dtype)
+    if method == "omp":
+        return unit_atoms(noise, noise, -1), noise
+    chosen = draw(key, len(patches)).argsort(stable=True)[np.arange(n_atoms) % len(patches)]
+    return unit_atoms(patches[chosen], noise, -1), noise
 
 
 def block_rows(n_patches: int, n_atoms: int) -> int:
     """How many of one device's patches are assigned at once."""
-    scores_at_once = 2**22 if hardware.on_cpu() else 2**28
+    scores_at_once = 2**21 if hardware.on_cpu() else 2**28
     return ceil_div(n_patches, ceil_div(n_patches * n_atoms, scores_at_once))
 
 
-def omp_round(key: Array, number: Array | int, atoms: Array, patches: Array) -> Array:
-    """Assign every patch, then turn each atom towards its patches, weighted by their codes."""
+def atom_sums(atoms: Array, patches: Array) -> Array:
+    """Assign every patch, and add up each atom's patches, weighted by their codes."""
 
     def add_block(sums: Array, rows: Array, atoms: Array) -> tuple[Array, None]:
         chosen = best_atoms(rows, atoms)
@@ -60,15 +78,13 @@ def omp_round(key: Array, number: Array | int, atoms: Array, patches: Array) -> 
         return lax.scan(partial(add_block, atoms=atoms), jnp.zeros_like(atoms), blocks)[0]
 
     if (n_devices := hardware.n_dividing_devices()) == 1:
-        sums = own_sums(atoms, patches)
-    else:
-        sums = jax.shard_map(
-            lambda atoms, patches: lax.psum(own_sums(atoms, patches), hardware.AXIS),
-            in_specs=(hardware.COPIED, hardware.DIVIDED),
-            out_specs=hardware.COPIED,
-            check_vma=False,
-        )(atoms, pad_rows(patches, ceil_div(len(patches), n_devices) * n_devices))
-    return _normalize_or_redraw(jax.random.fold_in(key, number), sums)
+        return own_sums(atoms, patches)
+    return jax.shard_map(
+        lambda atoms, patches: lax.psum(own_sums(atoms, patches), hardware.AXIS),
+        in_specs=(hardware.COPIED, hardware.DIVIDED),
+        out_specs=hardware.COPIED,
+        check_vma=False,
+    )(atoms, pad_rows(patches, ceil_div(len(patches), n_devices) * n_devices))
 
 
 @partial(jax.jit, static_argnames=("n_atoms", "method", "n_rounds"))
@@ -89,14 +105,10 @@ def learn_dictionary(
     >>> print(abs(core.learn_dictionary(jax.random.key(0), patches, 1)).round(3))
     [[0.6 0.8]]
     """
-    check_choice("method", method, METHODS)
-    check_count("n_atoms", n_atoms)
-    chex.assert_rank(patches, 2, exception_type=ValueError)
     rows = as_floats(patches)
-    if method == "random":
-        drawn = jax.random.choice(key, rows, (n_atoms,), replace=n_atoms > len(rows))
-        return _normalize_or_redraw(jax.random.fold_in(key, 1), drawn)
-    start = _normalize_or_redraw(key, jnp.zeros((n_atoms, rows.shape[1]), rows.dtype))
-    if n_rounds == 0:
-        return start
-    return lax.fori_loop(0, n_rounds, lambda i, atoms: omp_round(key, i, atoms, rows), start)
+    start, noise = first_atoms(key, rows, n_atoms, method, uniform)
+
+    def one_round(number: Array, atoms: Array) -> Array:
+        return unit_atoms(atom_sums(atoms, rows), noise, number)
+
+    return lax.fori_loop(0, n_rounds, one_round, start) if method == "omp" else start

@@ -1,6 +1,7 @@
 """From images to pooled codes: filter, code, contrast step and pooling, in strips of rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -74,16 +75,24 @@ def coding(layer: Layer, dtype: np.dtype, unfolded: bool = True) -> Coding:
     return lambda strip: coder.of_products(_by_convolution(strip, filters.T, settings) + bias)
 
 
-def _cell_weights(n_positions: int, n_cells: int, settings: LayerSettings) -> np.ndarray:
+def _cell_weights(n_positions: int, counts: Sequence[int], settings: LayerSettings) -> np.ndarray:
     if settings.pool_size is None:
-        return gaussian_weights(n_positions, n_cells)
-    return axis_weights(n_positions, settings.pool_size, n_cells)
+        return np.vstack([gaussian_weights(n_positions, n) for n in counts])
+    return np.vstack([axis_weights(n_positions, settings.pool_size, n) for n in counts])
 
 
 def pooled_codes(image: Array, layer: Layer, code: Coding, strip_limit: int) -> Array:
-    """The (cells, cells, codes) averages of one (h, w, c) map."""
-    settings = layer.settings
-    size, (n_down, n_across) = settings.patch_size, map(settings.cells, image.shape[:2])
+    """The (cells, cells, codes) averages of one (h, w, c) map.
+
+    With several grids they are (cells, 1, codes), one grid after another.
+    """
+    settings, size = layer.settings, layer.settings.patch_size
+    grids = [replace(settings, grid=grid) for grid in np.ravel(settings.grid).tolist()]
+    downs, acrosses = ([grid.cells(side) for grid in grids] for side in image.shape[:2])
+    n_down, wanted = sum(downs), np.arange(sum(downs) * sum(acrosses))
+    wanted = wanted[
+        np.equal.outer(*(np.repeat(range(len(x)), x) for x in (downs, acrosses))).ravel()
+    ]
     if settings.halves or min(image.shape[:2]) < size:
         margin = ((size - 1) // 2, size // 2)
         image = jnp.pad(image, (margin, margin, (0, 0)), mode="reflect")
@@ -92,9 +101,12 @@ def pooled_codes(image: Array, layer: Layer, code: Coding, strip_limit: int) -> 
     n_strips = ceil_div(height, max(1, strip_limit // per_row))
     rows = ceil_div(height, n_strips)
     image = pad_rows(image, n_strips * rows + size - 1)
-    down = jnp.asarray(_cell_weights(height, n_down, settings).T, image.dtype)
+    down = jnp.asarray(_cell_weights(height, downs, settings).T, image.dtype)
     down = pad_rows(down, n_strips * rows).reshape(n_strips, rows, n_down)
-    across = jnp.asarray(_cell_weights(width, n_across, settings), image.dtype)
+    across = jnp.asarray(_cell_weights(width, acrosses, settings), image.dtype)
+
+    def of_one_grid(cells: Array) -> Array:
+        return cells[wanted] if len(grids) > 1 else cells
 
     def codes_of(strip: Array | int) -> list[Array]:
         return code(lax.dynamic_slice_in_dim(image, strip * rows, rows + size - 1))
@@ -112,19 +124,20 @@ def pooled_codes(image: Array, layer: Layer, code: Coding, strip_limit: int) -> 
         if not settings.contrast_step:
             columns = [matmul(weights, x.reshape(rows, -1)) for x in parts]
             pooled = [matmul(across, x.reshape(n_down, width, -1)) for x in columns]
-            return jnp.concatenate(pooled, axis=-1)
+            return of_one_grid(lax.collapse(jnp.concatenate(pooled, axis=-1), 0, 2))
         # The contrast step folds into the pooling weights and an offset.
         mean, sigma = moments(parts)
         usual = (sigma if n_strips == 1 else sigmas.ravel()[: height * width]).mean()
-        folded = jnp.kron(weights, across) / jnp.maximum(sigma, usual)
+        folded = of_one_grid(jnp.kron(weights, across)) / jnp.maximum(sigma, usual)
         pooled = [matmul(folded, x) - matmul(folded, mean[:, None]) for x in parts]
-        return jnp.concatenate(pooled, axis=-1).reshape(n_down, n_across, -1)
+        return jnp.concatenate(pooled, axis=-1)
 
     if n_strips == 1:
         pooled = pool_strip(0)
     else:
         zeros = jnp.zeros_like(jax.eval_shape(pool_strip, 0))
         pooled = lax.fori_loop(0, n_strips, lambda i, total: total + pool_strip(i), zeros)
+    pooled = pooled.reshape(n_down if len(grids) == 1 else len(pooled), -1, pooled.shape[-1])
     return safe_sqrt(pooled) if settings.root else pooled
 
 
@@ -136,10 +149,13 @@ def encode_layer(
     code = coding(layer, maps.dtype, unfolded)
     # Under `grad`, an image's codes are made again, so that only a few images' ever exist.
     pool = jax.checkpoint(lambda x: pooled_codes(x, layer, code, strip_limit), prevent_cse=False)
-    pooled = lax.map(pool, maps, batch_size=None if at_once == 1 else at_once)
+    return mixed(lax.map(pool, maps, batch_size=None if at_once == 1 else at_once), layer)
+
+
+def mixed(pooled: Array, layer: Layer) -> Array:
     if layer.mixing is None:
         return pooled
-    mean, matrix = (jnp.asarray(x, maps.dtype) for x in layer.mixing)
+    mean, matrix = (jnp.asarray(x, pooled.dtype) for x in layer.mixing)
     return product(pooled - mean, matrix)
 
 
@@ -162,6 +178,6 @@ def encode_layers(images: AnyArray, layers: Sequence[Layer], precision: str = "h
                 # rounded filters would no longer ignore the brightness of a flat patch.
                 unfolded=cpu or hardware.in_bfloat16(precision),
                 strip_limit=max(numbers_at_once, MAP_LIMIT * layer.settings.contrast_step),
-                at_once=at_once if layer.settings.contrast_step or not cpu else 1,
+                at_once=1 if cpu else at_once,
             )
     return maps

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,14 @@ from jaxtyping import Float, PRNGKeyArray, Real
 
 from jtemb.core.augmentation import symmetric_views
 from jtemb.core.checks import check_choice
+from jtemb.core.draws import Uniform, uniform
+from jtemb.core.hardware import products_in
 from jtemb.core.numerics import AnyArray, Number, ceil_div
 from jtemb.core.patches.dictionary import learn_dictionary
-from jtemb.core.patches.encoding import encode_layers
+from jtemb.core.patches.encoding import encode_layers, mixed
 from jtemb.core.patches.layer import Layer, LayerSettings, Recipe, paper_layer, two_layers
 from jtemb.core.patches.sampling import as_pixels, normalize_contrast, sample_patches, shares
-from jtemb.core.patches.whitening import fit_partial_whitening, fit_whitening, whiten
+from jtemb.core.patches.whitening import partial_whitening, principal_axes, zca
 from jtemb.core.pytrees import pytree, static
 
 _SAMPLE_IMAGES = 4096
@@ -43,46 +45,56 @@ class Features:
     precision: str = static(default="highest")
 
 
+class Tools(NamedTuple):
+    """What layers are learned with. The host's have progress, bounded memory and few programs.
+
+    `place` puts rows where their sums are to be done.
+    """
+
+    draw: Uniform = uniform
+    place: Callable[[Any], Any] = jnp.asarray
+    eigh: Callable[[Any], Any] = jnp.linalg.eigh
+    dictionary: Callable[..., Any] = learn_dictionary
+    encode: Callable[..., Any] = lambda maps, which, layer: encode_layers(maps[which], [layer])
+
+
 def _learn_atoms(
-    key: Array, map_sets: Sequence[Any], settings: LayerSettings, dictionary: Callable[..., Any]
+    keys: Any, map_sets: Sequence[Any], settings: LayerSettings, tools: Tools
 ) -> Layer:
-    sample_key, atom_key = jax.random.split(key)
-    patches = sample_patches(sample_key, map_sets, settings.patch_count, settings.patch_size)
+    sizes = (settings.patch_count, settings.patch_size)
+    patches = tools.place(sample_patches(keys[0], map_sets, *sizes, tools.draw))
     if settings.contrast:
         patches = normalize_contrast(patches)
+    axes = principal_axes(patches, tools.eigh)
     if settings.whitening is None:
-        whitening = fit_whitening(patches)
+        whitening = zca(axes)
     else:
-        whitening = fit_partial_whitening(patches, settings.whitening, settings.rank, _PATCH_FLOOR)
-    patches = whiten(patches, whitening)
-    usual = partial(dictionary, method=settings.dictionary, n_rounds=settings.n_rounds)
+        whitening = partial_whitening(axes, settings.whitening, settings.rank, _PATCH_FLOOR)
+    patches -= whitening.mean
+    with products_in("highest"):
+        patches = patches @ whitening.matrix
+    usual = partial(tools.dictionary, method=settings.dictionary, n_rounds=settings.n_rounds)
     return Layer(
-        settings, whitening, settings.coder.learn(atom_key, patches, settings.n_atoms, usual)
+        settings, whitening, settings.coder.learn(keys[1], patches, settings.n_atoms, usual)
     )
 
 
 def _some_outputs(
-    key: Array, map_sets: Sequence[Any], count: int, layer: Layer, encode: Callable[..., Any]
+    key: Array, map_sets: Sequence[Any], count: int, layer: Layer, tools: Tools
 ) -> list[Any]:
     """The layer's output for about `count` maps, drawn from all the sets."""
     return [
-        encode(maps, jax.random.permutation(key, len(maps))[: max(1, share)], layer)
+        tools.encode(maps, tools.draw(key, len(maps)).argsort(stable=True)[: max(1, share)], layer)
         for maps, share in zip(map_sets, shares(count, map_sets), strict=True)
     ]
 
 
 def learn_layers(
-    key: Array,
-    image_sets: Sequence[Any],
-    recipe: Recipe,
-    *,
-    dictionary: Callable[..., Any] = learn_dictionary,
-    encode: Callable[..., Any] = lambda maps, which, layer: encode_layers(maps[which], [layer]),
+    key: Array, image_sets: Sequence[Any], recipe: Recipe, tools: Tools = Tools()
 ) -> tuple[Layer, ...]:
     """Learn each layer on the output of the one below, from sets of (n, h, w, c) images on 0..1.
 
-    The sets are only indexed. The host gives its own `dictionary` and `encode`, which do the same
-    in steps, with progress and in bounded memory.
+    The sets are only indexed.
     """
     map_sets, layers = list(image_sets), []
     for depth, settings in enumerate(recipe):
@@ -93,20 +105,20 @@ def learn_layers(
                 raise ValueError(
                     f"Images of shapes {maps.shape}, {map_sets[0].shape} differ in channels."
                 )
-        atom_key, order_key = jax.random.split(jax.random.fold_in(key, depth))
-        layer = _learn_atoms(atom_key, map_sets, settings, dictionary)
+        order_key, *keys = (jax.random.fold_in(key, 3 * depth + n) for n in range(3))
+        layer = _learn_atoms(keys, map_sets, settings, tools)
         if settings.mixing is not None:
             n_rows = max(_FEWEST_MIXED_ROWS, _ROWS_PER_CHANNEL * 2 * settings.n_atoms)
             cells = settings.cells(map_sets[0].shape[1]) * settings.cells(map_sets[0].shape[2])
-            outputs = _some_outputs(order_key, map_sets, ceil_div(n_rows, cells), layer, encode)
-            rows = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in outputs])
-            mixing = fit_partial_whitening(
-                rows, settings.mixing, settings.n_channels, _MIXING_FLOOR
-            )
+            outputs = _some_outputs(order_key, map_sets, ceil_div(n_rows, cells), layer, tools)
+            rows = [tools.place(x.reshape(-1, x.shape[-1])) for x in outputs]
+            joined = rows[0].__array_namespace__().concat(rows) if len(rows) > 1 else rows[0]
+            axes = principal_axes(joined, tools.eigh)
+            mixing = partial_whitening(axes, settings.mixing, settings.n_channels, _MIXING_FLOOR)
             layer = replace(layer, mixing=mixing)
         layers.append(layer)
         if depth + 1 < len(recipe):
-            map_sets = _some_outputs(order_key, map_sets, _SAMPLE_IMAGES, layer, encode)
+            map_sets = _some_outputs(order_key, map_sets, _SAMPLE_IMAGES, layer, tools)
     return tuple(layers)
 
 
@@ -117,8 +129,11 @@ def codes(
     pixels = as_pixels(images)
     layers[0].settings.check_fits(pixels.shape)
     views = symmetric_views(pixels, symmetry)
-    each = encode_layers(views.reshape(-1, *views.shape[2:]), layers, precision)
-    return each.reshape(*views.shape[:2], *each.shape[1:]).mean(axis=0)
+    # The last mixing is linear, so it is done once, on the mean.
+    unmixed = [*layers[:-1], replace(layers[-1], mixing=None)]
+    each = encode_layers(views.reshape(-1, *views.shape[2:]), unmixed, precision)
+    with products_in(precision):
+        return mixed(each.reshape(*views.shape[:2], *each.shape[1:]).mean(axis=0), layers[-1])
 
 
 def standardize(rows: Any, mean: Any, scale: Any) -> Any:
@@ -126,7 +141,7 @@ def standardize(rows: Any, mean: Any, scale: Any) -> Any:
     rows -= mean
     if scale is None:
         xp = rows.__array_namespace__()
-        squares = xp.einsum("ij,ij->i", rows, rows)[:, None]
+        squares = xp.vecdot(rows, rows)[:, None] if xp is not jnp else (rows**2).sum(1)[:, None]
         scale = xp.sqrt(xp.maximum(squares, xp.finfo(rows.dtype).eps)) / ROW_LENGTH
     rows /= scale
     return rows
@@ -146,7 +161,7 @@ def learn_features(
     n_patches: int | None = None,
     n_rounds: int = 50,
     symmetry: str = "none",
-    precision: str = "highest",
+    precision: str = "auto",
 ) -> Features:
     """The 2012 paper's features of images on 0..1, as a pytree for `extract`.
 
@@ -186,7 +201,7 @@ def learn_layered_features(
     n_atoms: int,
     pool_grid: int = 4,
     symmetry: str = "none",
-    precision: str = "highest",
+    precision: str = "auto",
 ) -> Features:
     """The features of `jtemb.LayeredFeatures`, as a pytree for `extract`.
 

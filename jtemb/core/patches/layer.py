@@ -65,7 +65,7 @@ class LayerSettings:
 
     n_atoms: int = static()
     patch_size: int = static()
-    grid: int = static()
+    grid: Any = static()
     coder: Coder = Coder()
     rank: int | None = static(default=None)
     n_channels: int | None = static(default=None)

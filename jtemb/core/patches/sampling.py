@@ -1,14 +1,13 @@
 """Cutting patches from images, and normalising their contrast."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jtemb.core.draws import Uniform, uniform
 from jtemb.core.numerics import AnyArray, as_floats
 
 # Coates and Ng add 10 to the variance of pixels on 0..255; ours are on 0..1.
@@ -32,29 +31,30 @@ def shares(total: int, image_sets: Sequence[Any]) -> list[int]:
     return np.diff(total * ends // ends[-1]).tolist()
 
 
-@partial(jax.jit, static_argnames=("shape", "count", "patch_size"))
-def _patch_indices(key: Array, shape: tuple[int, ...], count: int, patch_size: int) -> Any:
+def _patch_indices(draws: Any, shape: tuple[int, ...], patch_size: int) -> Any:
     # An image smaller than a patch is extended by its reflection.
     rows, columns = (
-        np.pad(np.arange(n), (0, max(0, patch_size - n)), "reflect") for n in shape[1:]
+        np.pad(np.arange(n), (0, max(0, patch_size - n)), "reflect") for n in shape[1:3]
     )
-    limits = np.array([shape[0], len(rows) - patch_size + 1, len(columns) - patch_size + 1])
-    image, top, left = jax.random.randint(key, (3, count, 1, 1), 0, limits.reshape(3, 1, 1, 1))
-    steps = jnp.arange(patch_size)
-    return image, jnp.asarray(rows)[top + steps[:, None]], jnp.asarray(columns)[left + steps]
+    limits = np.float32([shape[0], len(rows) - patch_size + 1, len(columns) - patch_size + 1])
+    image, top, left = (draws.reshape(3, -1, 1, 1) * limits.reshape(3, 1, 1, 1)).astype(np.int32)
+    xp, steps = draws.__array_namespace__(), np.arange(patch_size)
+    return image, xp.asarray(rows)[top + steps[:, None]], xp.asarray(columns)[left + steps]
 
 
-def sample_patches(key: Array, image_sets: Sequence[Any], n_patches: int, patch_size: int) -> Array:
+def sample_patches(
+    key: Array, image_sets: Sequence[Any], n_patches: int, patch_size: int, draw: Uniform = uniform
+) -> Any:
     """Draw flattened patches from sets of (n, h, w, c) images. Every image is equally likely.
 
     The sets may differ in size. They are only indexed, so they may be memory maps.
     """
-    parts = []
-    for number, count in enumerate(shares(n_patches, image_sets)):
-        images, set_key = image_sets[number], jax.random.fold_in(key, number)
-        patches = images[_patch_indices(set_key, images.shape[:3], count, patch_size)]
+    parts, draws, start = [], draw(key, 3 * n_patches), 0
+    for images, count in zip(image_sets, shares(n_patches, image_sets), strict=True):
+        patches = images[_patch_indices(draws[start : start + 3 * count], images.shape, patch_size)]
         parts.append(patches.reshape(count, patch_size**2 * images.shape[-1]))
-    return jnp.concatenate(parts) if len(parts) > 1 else jnp.asarray(parts[0])
+        start += 3 * count
+    return parts[0].__array_namespace__().concat(parts) if len(parts) > 1 else parts[0]
 
 
 def unfold(image: Array, patch_size: int) -> Array:
@@ -65,8 +65,7 @@ def unfold(image: Array, patch_size: int) -> Array:
     return pixels.reshape(len(pixels), -1)
 
 
-@jax.jit
-def normalize_contrast(patches: Array) -> Array:
+def normalize_contrast(patches: Any) -> Any:
     """Remove each patch's brightness and contrast. Pixels are on 0..1."""
     centred = patches - patches.mean(axis=-1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + CONTRAST_FLOOR)
+    return centred * ((centred * centred).mean(axis=-1, keepdims=True) + CONTRAST_FLOOR) ** -0.5

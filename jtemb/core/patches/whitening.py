@@ -1,7 +1,7 @@
-"""Whitening of patches and of codes."""
+"""Whitening of patches and of codes. `zca` and `partial_whitening` work on NumPy's arrays too."""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Real
 
+from jtemb.core.hardware import products_in
 from jtemb.core.numerics import AnyArray, Number, as_floats, matmul
 
 _LEAST_VARIANCE = 1e-12
+_FIRST_ROWS = 4096
 
 
 class Whitening(NamedTuple):
@@ -19,14 +21,28 @@ class Whitening(NamedTuple):
     matrix: AnyArray
 
 
-def _principal_axes(rows: AnyArray) -> tuple[Array, Array, Array]:
+class Axes(NamedTuple):
     """The mean, and the covariance's eigenvalues and eigenvectors, weakest first."""
+
+    mean: Any
+    variances: Any
+    axes: Any
+
+
+def principal_axes(rows: Any, eigh: Callable[[Any], Any] = jnp.linalg.eigh) -> Axes:
     chex.assert_rank(rows, 2, exception_type=ValueError)
-    rows = as_floats(rows)
-    mean = rows.mean(axis=0)
-    centred = rows - mean
-    variances, axes = jnp.linalg.eigh(matmul(centred.T, centred) / len(rows))
-    return mean, variances, axes
+    # Summed one after another, as NumPy would, so many numbers would lose their last digits.
+    rough = rows[:_FIRST_ROWS].mean(axis=0)
+    centred = rows - rough
+    shift = centred.mean(axis=0)
+    with products_in("highest"):
+        return Axes(rough + shift, *eigh(centred.T @ centred / len(rows) - shift[:, None] * shift))
+
+
+def zca(found: Axes, epsilon: Number = 0.1) -> Whitening:
+    mean, variances, axes = found
+    with products_in("highest"):
+        return Whitening(mean, (axes * (variances.clip(min=0) + epsilon) ** -0.5) @ axes.T)
 
 
 @jax.jit
@@ -36,8 +52,7 @@ def fit_whitening(patches: Real[AnyArray, "n length"], epsilon: Number = 0.1) ->
     >>> print(core.fit_whitening(jnp.array([[1.0], [5.0]]), epsilon=0.0).matrix)
     [[0.5]]
     """
-    mean, variances, axes = _principal_axes(patches)
-    return Whitening(mean, matmul(axes * jax.lax.rsqrt(variances.clip(min=0) + epsilon), axes.T))
+    return zca(principal_axes(as_floats(patches)), epsilon)
 
 
 @jax.jit
@@ -54,18 +69,16 @@ def whiten(
     return matmul(patches - whitening.mean, whitening.matrix)
 
 
-@partial(jax.jit, static_argnames="rank")
-def fit_partial_whitening(
-    rows: AnyArray, power: Number, rank: int | None, floor: Number
-) -> Whitening:
+def partial_whitening(found: Axes, power: Number, rank: int | None, floor: Number) -> Whitening:
     """Keep the `rank` strongest directions, and divide each by its variance to the `power`.
 
     `floor` times the mean variance is added first. The outputs have a mean square of 1. With no
     `rank`, they are turned back to the inputs' axes, as in ZCA.
     """
-    mean, variances, axes = _principal_axes(rows)
+    mean, variances, axes = found
     kept = slice(-(rank or len(mean)), None)
     variances, axes = variances[kept].clip(min=_LEAST_VARIANCE), axes[:, kept]
     gains = (variances + floor * variances.mean()) ** -power
-    matrix = axes * gains * jax.lax.rsqrt(jnp.mean(variances * gains**2))
-    return Whitening(mean, matrix if rank else matmul(matrix, axes.T))
+    matrix = axes * gains * (variances * gains**2).mean() ** -0.5
+    with products_in("highest"):
+        return Whitening(mean, matrix if rank else matrix @ axes.T)
