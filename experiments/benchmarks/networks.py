@@ -119,7 +119,7 @@ def _torch_gradient(network: Any, images: np.ndarray) -> Callable[[], Any]:
     import torch
     from torch import nn
 
-    stem = nn.Conv2d(3, network.filters.shape[1], 2, padding="same").requires_grad_(False)
+    stem = nn.Conv2d(3, network.filters.shape[1], 2, padding=1).requires_grad_(False)
     layers: list[Any] = [stem, nn.GELU()]
     for depth, layer in enumerate(network.layers):
         m, n = layer.kernel.shape[2:]
@@ -127,7 +127,11 @@ def _torch_gradient(network: Any, images: np.ndarray) -> Callable[[], Any]:
         layers += [nn.BatchNorm2d(n), nn.GELU()]
     top = (nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(*network.top.shape))
     model: Any = nn.Sequential(*layers, *top)
-    model, x = model.to(memory_format=torch.channels_last), torch.from_numpy(images)
+    # The stem pads both sides, which brings these back to the full size.
+    model, x = (
+        model.to(memory_format=torch.channels_last),
+        torch.from_numpy(images[:, 1:, 1:].copy()),
+    )
     return lambda: model(x.permute(0, 3, 1, 2)).square().sum().backward()
 
 

@@ -15,7 +15,7 @@ import jtemb
 from jtemb.run.files import atomic_write
 
 # Raise this when a change to the code alters what the same settings compute.
-VERSION = 3
+VERSION = 4
 
 Settings = dict[str, Any]
 

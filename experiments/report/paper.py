@@ -38,7 +38,7 @@ PUBLISHED: dict[str, dict[str, tuple[float, ...]]] = {
     },
 }
 _DICTIONARIES = ("P", "RP", "D")
-MAIN_JOB = "mnist/P-mcml-100,epochs=10,neighbors=10,schedule=paper"
+MAIN_JOB = "mnist/P-mcml-100,rounds=10,neighbors=10"
 SMALL_STL = f",side={SMALL_SIDE}"
 CHECK = ",train_images=6000,atoms=400,epochs=3,batch_size=1500,schedule=paper"
 

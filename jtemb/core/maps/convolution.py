@@ -5,8 +5,10 @@ Winograd's F(4x4, 3x3): 36 products for 16 outputs, where the sum takes 144. It 
 products and sums alone, so its gradient is made of them too.
 """
 
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,9 +17,8 @@ from jtemb.core import hardware
 from jtemb.core.numerics import AnyArray, ceil_div, matmul
 
 _TILE, _SPAN = 4, 6
-# The input's transform is one product up to the first number of positions, one for each axis up to
-# the second, and past that sums of slices.
-_SMALL_MAP, _MIDDLE_MAP = 64, 256
+# Up to this many positions, the input's transform is quicker as one product than as sums of slices.
+_SMALL_MAP = 64
 
 
 def _evaluation(n_terms: int) -> np.ndarray:
@@ -41,7 +42,7 @@ def _from_input(side: int) -> np.ndarray:
 
 
 def _times(matrix: np.ndarray, x: Array) -> Array:
-    return matmul(matrix.astype(x.dtype), x.reshape(*matrix.shape[:-2], matrix.shape[-1], -1))
+    return matmul(matrix.astype(x.dtype), x.reshape(matrix.shape[1], -1))
 
 
 def _along(x: Array, axis: int) -> Array:
@@ -58,13 +59,9 @@ def _along(x: Array, axis: int) -> Array:
 def _tiles(x: Array) -> Array:
     """(6, 6, tiles down, tiles across, n, c), in that order."""
     height, width = x.shape[:2]
-    down, across = _from_input(height), _from_input(width)
     if height * width <= _SMALL_MAP:
-        return _times(np.einsum("ath,buw->abtuhw", down, across).reshape(-1, height * width), x)
-    if height * width <= _MIDDLE_MAP:
-        x = _times(down.reshape(-1, height), x)
-        x = _times(np.tile(across.reshape(-1, width), (len(x), 1, 1)), x)
-        return x.reshape(_SPAN, down.shape[1], _SPAN, across.shape[1], -1).swapaxes(1, 2)
+        both = np.einsum("ath,buw->abtuhw", _from_input(height), _from_input(width))
+        return _times(both.reshape(-1, height * width), x)
     x = jnp.pad(x, [*((1, -side % _TILE + _TILE - 1) for side in (height, width)), (0, 0), (0, 0)])
     # Fused, the second pass would work out each of the first's sums six times.
     return _along(lax.optimization_barrier(_along(x, 0)), 2)
@@ -83,10 +80,16 @@ def _largest(cells: Array, axes: tuple[int, int]) -> Array:
     return jnp.where(winner == np.arange(4, dtype=np.uint8).reshape(shape), cells, 0).sum(axes)
 
 
+# The gradient makes the tiles again, since they take twice the memory of the map.
+@partial(jax.checkpoint, prevent_cse=False)
+def _products(kernel: AnyArray, x: Array) -> Array:
+    return matmul(_tiles(x).reshape(_SPAN**2, -1, x.shape[-1]), kernel)
+
+
 def _winograd(kernel: AnyArray, pool: bool, x: Array) -> Array:
-    height, width, n, n_inputs = x.shape
+    height, width, n, _ = x.shape
     n_tiles = ceil_div(height, _TILE), ceil_div(width, _TILE)
-    y = _times(_TO_OUTPUT, matmul(_tiles(x).reshape(_SPAN**2, -1, n_inputs), kernel))
+    y = _times(_TO_OUTPUT, _products(kernel, x))
     if pool:
         y, height, width = _largest(y.reshape(2, 2, 2, 2, -1), (1, 3)), height // 2, width // 2
     side = _TILE // 2 if pool else _TILE
@@ -110,15 +113,16 @@ def convolve(
     """With a (rows, columns, inputs, outputs) kernel, or a `quickened` one."""
     if kernel.ndim == 3:
         return _winograd(kernel, pool, x)
-    x = hardware.narrowed(x)
+    # Inside a loop, a CPU runs any other order of the axes fifty times slower.
+    x = hardware.narrowed(x).transpose(2, 0, 1, 3)
     y = lax.conv_general_dilated(
         x,
         jnp.asarray(kernel, x.dtype),
         (stride, stride),
         padding,
-        dimension_numbers=("HWNC", "HWIO", "HWNC"),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
         precision="default" if hardware.rounds_products() else "highest",
-    )
+    ).transpose(1, 2, 0, 3)
     if not pool:
         return y
     height, width = y.shape[0] // 2, y.shape[1] // 2
