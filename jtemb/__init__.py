@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from jtemb.features.patches import PatchFeatures
     from jtemb.features.pretrained import PretrainedFeatures
     from jtemb.features.tables import TableFeatures
+    from jtemb.gradients import check_gradients
     from jtemb.model.adding import add
     from jtemb.model.answers import calibrate
     from jtemb.model.curation import audit, suggest
     from jtemb.model.files import load, save
     from jtemb.model.fitting import fit
+    from jtemb.model.functions import as_function
     from jtemb.model.presets import preset
     from jtemb.model.verbs import assess, embed, evaluate, search
     from jtemb.report.plotting import plot
@@ -35,6 +37,8 @@ _NAMES = {
     "features.patches": "PatchFeatures",
     "features.pretrained": "PretrainedFeatures",
     "features.tables": "TableFeatures",
+    "gradients": "check_gradients",
+    "model.functions": "as_function",
     "model.adding": "add",
     "model.answers": "calibrate",
     "model.curation": "audit suggest",

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"core", "flags"},
     {"run"},
-    {"data", "figures", "objectives"},
+    {"data", "figures", "gradients", "objectives"},
     {"features"},
     {"classify"},
     {"embedding"},

@@ -8,7 +8,7 @@ from jtemb.core.augmentation import augment
 from jtemb.core.batches import Batch, shuffle
 from jtemb.core.directions import fit_preconditioner
 from jtemb.core.kernels import log_kernel
-from jtemb.core.loss import CentreLoss, PairLoss
+from jtemb.core.loss import CentreLoss, Loss, PairLoss, Params
 from jtemb.core.maps.base import Map
 from jtemb.core.maps.conv import conv
 from jtemb.core.maps.linear import linear
@@ -30,10 +30,12 @@ from jtemb.core.train import Method, epoch, fit, init, step
 __all__ = [
     "Batch",
     "CentreLoss",
+    "Loss",
     "Map",
     "Method",
     "PairLoss",
     "Pairs",
+    "Params",
     "Target",
     "adam",
     "augment",

@@ -1,7 +1,8 @@
 """The loss of one embedded minibatch, before the penalty."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +15,18 @@ from jtemb.core.checks import check_choice
 from jtemb.core.kernels import KERNELS, log_kernel
 from jtemb.core.numerics import Number, distance_factors, matmul, pad_rows
 from jtemb.core.objectives import NAMED_OBJECTIVES, NORMALIZATIONS, Objective, mcml
-from jtemb.core.pytrees import pytree
+from jtemb.core.pytrees import pytree, static
 
 # Beyond these, a learned alpha changes nothing but would overflow.
 _LOG_ALPHA_RANGE = (-7.0, 16.0)
 
 
 class Params(NamedTuple):
-    """All that is trained: the map's `weights`, alpha, and a `head` that only the loss reads."""
+    """All that is trained: the map's `weights`, alpha, and the loss's own `head`.
+
+    >>> print(core.Params(weights=None, log_alpha=0.0).alpha)
+    1.0
+    """
 
     weights: Any
     log_alpha: Any
@@ -32,26 +37,51 @@ class Params(NamedTuple):
         return jnp.exp(jnp.clip(self.log_alpha, *_LOG_ALPHA_RANGE))
 
 
-class Loss(Protocol):
-    """A pytree that scores `batch.z`. `key` is given only where noise may be added."""
+class Loss(ABC):
+    """A loss of embedded rows, which may have parameters of its own. Give it as `objective=`.
 
-    def __call__(self, batch: Batch, params: Params, key: Array | None) -> Array: ...
+    Under `@core.pytree` its fields are leaves, which `vmap` can sweep.
+
+    >>> class Pull(core.Loss):
+    ...     def init(self, key, n_classes, d):
+    ...         return jax.random.normal(key, (n_classes, d))
+    ...     def __call__(self, batch, params, key=None):
+    ...         return ((batch.z - params.head[batch.y]) ** 2).sum(1).mean(where=batch.mask)
+    >>> x, y = jnp.eye(6), jnp.arange(6) % 3
+    >>> core.fit(jax.random.key(0), core.linear(2), x, y, objective=Pull(), n_epochs=1).head.shape
+    (3, 2)
+    """
+
+    def init(self, key: Array, n_classes: Any, d: int) -> Any:
+        """`params.head`: a pytree of floats that is trained with the map, under the same penalty.
+
+        `n_classes` is None unless the target is classes counted from 0. If those are traced, give
+        it to `core.fit`.
+        """
+        return None
+
+    @abstractmethod
+    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
+        """A scalar, from the points `batch.z`, their `batch.y`, `params.head` and `params.alpha`.
+
+        Rows where `batch.mask` is False must not count. `key` is None where there may be no noise.
+        """
 
 
 class _Foreign:
     """A user's objective, equal to no other: it may have changed since it was last compiled."""
 
-    def __init__(self, function: Objective) -> None:
+    def __init__(self, function: Any) -> None:
         self.function = function
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
     def __call__(self, *arguments: Any, **options: Any) -> Array:
-        return self.function(*arguments, **options)
+        return jnp.asarray(self.function(*arguments, **options))
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class PairLoss:
+class PairLoss(Loss):
     """An objective with its kernel. `normalization=None` is the objective's own default.
 
     With groups, the loss is the mean of the objective over them.
@@ -103,22 +133,27 @@ class PairLoss:
 
 
 @pytree
-class CentreLoss:
+class CentreLoss(Loss):
     """`pairs`, plus `weight` times MCML by rows between the points and a centre for each class.
 
     Q is a point's kernel over the centres. P is its own class, with the share `smoothing` spread
     over all. Centres hold still where a minibatch's points do not, so a network learns from them
     in fewer steps. They are 2 / sqrt(d) times the `head`, which starts as N(0, 1) draws.
 
-    >>> method = core.Method(core.linear(2), core.shuffle(4, 4), core.CentreLoss(), core.adam())
-    >>> key = jax.random.key(0)
-    >>> core.init(key, method, jnp.eye(4), head=jax.random.normal(key, (3, 2))).params.head.shape
+    >>> core.CentreLoss().init(jax.random.key(0), n_classes=3, d=2).shape
     (3, 2)
     """
 
     pairs: PairLoss = PairLoss()
     weight: Number = 8.0
     smoothing: Number = 0.2
+
+    def init(self, key: Array, n_classes: Any, d: int) -> Array:
+        if n_classes is None:
+            raise ValueError(
+                "CentreLoss needs classes counted from 0, and n_classes if they are traced."
+            )
+        return jax.random.normal(key, (n_classes, d))
 
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
         n_classes, d = params.head.shape
@@ -128,3 +163,34 @@ class CentreLoss:
         own = jax.nn.one_hot(batch.y, n_classes, dtype=log_k.dtype)
         errors = optax.softmax_cross_entropy(log_k, optax.smooth_labels(own, self.smoothing))
         return self.pairs(batch, params) + self.weight * errors.mean(where=batch.mask)
+
+
+@pytree
+class _Given(Loss):
+    """A user's loss, as `leaves` if it is a pytree. `whole` equals no other, as for a function."""
+
+    leaves: Any
+    whole: _Foreign = static()
+    learn_alpha: bool = static()
+
+    def init(self, key: Array, n_classes: Any, d: int) -> Any:
+        return (self.leaves or self.whole.function).init(key, n_classes, d)
+
+    def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
+        if not self.learn_alpha:
+            params = params._replace(log_alpha=lax.stop_gradient(params.log_alpha))
+        return jnp.asarray((self.leaves or self.whole)(batch, params, key))
+
+
+def as_loss(
+    objective: Any, kernel: str = "t", normalization: str | None = None, learn_alpha: bool = True
+) -> Loss:
+    """What `objective=` takes: a `Loss`, or a function of the points like `mcml`."""
+    if isinstance(objective, type) and issubclass(objective, Loss):
+        raise ValueError(f"objective must be an instance, such as {objective.__name__}().")
+    if not isinstance(objective, Loss):
+        return PairLoss(objective, kernel, normalization, learn_alpha)
+    if (kernel, normalization) != ("t", None):
+        raise ValueError("A Loss has its own kernel and normalization, such as its PairLoss's.")
+    is_pytree = not jax.tree_util.all_leaves([objective])
+    return _Given(objective if is_pytree else None, _Foreign(objective), learn_alpha)

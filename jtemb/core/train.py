@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Integer, PRNGKeyArray, Shaped
 
 from jtemb.core.batches import Batch, Sampler, sampler_for, take
 from jtemb.core.checks import check_choice, check_count
 from jtemb.core.kernels import default_alpha
-from jtemb.core.loss import Loss, PairLoss, Params
+from jtemb.core.loss import Loss, PairLoss, Params, as_loss
 from jtemb.core.maps.base import Map, squared_weights
 from jtemb.core.numerics import AnyArray, Number, as_floats, example_rows
 from jtemb.core.objectives import Objective, mcml
@@ -19,7 +20,7 @@ from jtemb.core.pytrees import pytree
 from jtemb.core.solvers.base import Problem, Report
 from jtemb.core.solvers.searching import lbfgs
 from jtemb.core.solvers.stochastic import as_solver
-from jtemb.core.targets import Target
+from jtemb.core.targets import Classes, Target
 
 
 @pytree
@@ -35,7 +36,7 @@ class Method:
 
     map: Map
     sampler: Sampler
-    loss: Loss = PairLoss()
+    loss: Any = PairLoss()
     solver: Any = lbfgs()
     beta: Number = 0.01
 
@@ -73,13 +74,36 @@ class State(NamedTuple):
 
 class Fitted(NamedTuple):
     """`losses` and `n_refused` have an entry for each epoch: the mean loss of its minibatches,
-    with the penalty, and how many of them made no step.
+    with the penalty, and how many of them made no step. So has `validation_losses`, without the
+    penalty, if there are such rows. `head` holds the loss's own parameters.
     """
 
     params: Any
     alpha: Float[Array, ""]
     losses: Float[Array, " epochs"]
     n_refused: Integer[Array, " epochs"]
+    head: Any = None
+    validation_losses: Float[Array, " epochs"] | None = None
+
+
+def _check_floats(name: str, tree: Any) -> None:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if not jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.floating):
+            raise ValueError(
+                f"{name} must all be floats, but {jax.tree_util.keystr(path)} is not. Keep keys "
+                "and counters out of them: training hands a new key to each call."
+            )
+
+
+def count_classes(y: Any) -> int | None:
+    """For classes counted from 0, unless they are traced."""
+    labels = y.labels if isinstance(y, Classes) else y
+    if not isinstance(labels, np.ndarray | Array) or isinstance(labels, jax.core.Tracer):
+        return None
+    whole = labels.ndim == 1 and labels.size > 0 and jnp.issubdtype(labels.dtype, jnp.integer)
+    return (
+        int(np.max(np.asarray(labels))) + 1 if whole and np.min(np.asarray(labels)) >= 0 else None
+    )
 
 
 def init(
@@ -90,22 +114,27 @@ def init(
     alpha: Number | str = "auto",
     params: Any = None,
     head: Any = None,
+    n_classes: int | None = None,
 ) -> State:
     """The state before training, from example rows, or from the map's `params` if they are given.
 
-    "auto" is alpha = max(d - 1, 1). `head` is trained too, and only the loss reads it.
+    "auto" is alpha = max(d - 1, 1). Unless `head` is given, the loss makes it, for `n_classes`.
 
     >>> method = core.Method(core.linear(3), core.shuffle(4, 4))
     >>> print(core.init(jax.random.key(0), method, jnp.eye(4)).params.alpha)
     2.0
     """
     weights = method.map.init(key, x) if params is None else params
+    _check_floats("The map's params", weights)
     points = jax.eval_shape(lambda: as_floats(method.map.apply(weights, x)))
     if points.shape[:1] != x.shape[:1] or points.ndim != 2:
         raise ValueError(f"The map must give (n, d) points, but took {x.shape} to {points.shape}.")
     if isinstance(alpha, str):
         check_choice("alpha", alpha, ["auto"])
         alpha = default_alpha(points.shape[1])
+    if head is None and isinstance(method.loss, Loss):
+        head = method.loss.init(jax.random.fold_in(key, 1), n_classes, points.shape[1])
+    _check_floats("The loss's head", head)
     start = Params(weights, jnp.log(jnp.asarray(alpha, points.dtype)), head)
     # A weakly typed leaf would change its type in the first step, and be compiled for twice.
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), start)
@@ -150,17 +179,30 @@ def epoch(key: PRNGKeyArray, method: Method, state: State, data: Batch) -> tuple
     return state, jax.tree.map(itemgetter(None), report)
 
 
-def fit_method(key: Array, method: Method, data: Batch, *, n_epochs: int, **start: Any) -> Fitted:
-    """`init`, which takes `start`, and then a scan of `epoch`."""
+def fit_method(
+    key: Array, method: Method, data: Batch, *, n_epochs: int, held: Any = None, **start: Any
+) -> Fitted:
+    """`init`, which takes `start`, and then a scan of `epoch`. Each scores the `held` batch."""
     check_count("n_epochs", n_epochs)
     start_key, epochs_key = jax.random.split(key)
-    state, reports = lax.scan(
-        lambda state, number: epoch(jax.random.fold_in(epochs_key, number), method, state, data),
-        init(start_key, method, data.x[example_rows(len(data.x))], **start),
-        jnp.arange(n_epochs),
-    )
+
+    def one(state: State, number: Array) -> tuple[State, Any]:
+        state, reports = epoch(jax.random.fold_in(epochs_key, number), method, state, data)
+        embedded = held and held._replace(z=method.map.apply(state.params.weights, held.x))
+        return state, (reports, held and method.loss(embedded, state.params, None))
+
+    first = init(start_key, method, data.x[example_rows(len(data.x))], **start)
+    (end, _), (reports, scores) = lax.scan(one, first, jnp.arange(n_epochs))
     losses = reports.loss.mean(axis=1, where=jnp.isfinite(reports.loss))
-    return Fitted(state.params.weights, state.params.alpha, losses, reports.refused.sum(axis=1))
+    return Fitted(end.weights, end.alpha, losses, reports.refused.sum(axis=1), end.head, scores)
+
+
+def as_batch(x: Any, y: Any) -> Batch:
+    x, y = jnp.asarray(x), jax.tree.map(jnp.asarray, y) if isinstance(y, Target) else jnp.asarray(y)
+    for rows in jax.tree.leaves(y):
+        if rows.shape[:1] != x.shape[:1]:
+            raise ValueError(f"x has shape {x.shape}, but y has shape {rows.shape}.")
+    return Batch(x, y, jnp.ones(len(x), bool))
 
 
 def fit(
@@ -169,7 +211,7 @@ def fit(
     x: Shaped[AnyArray, "n ..."],
     y: Shaped[AnyArray, "n ..."] | Target,
     *,
-    objective: Objective = mcml,
+    objective: Objective | Loss = mcml,
     alpha: Number | str = "auto",
     beta: Number = 0.01,
     solver: Any = lbfgs(),
@@ -180,6 +222,9 @@ def fit(
     group_size: int | None = None,
     together: int = 1,
     params: Any = None,
+    head: Any = None,
+    n_classes: int | None = None,
+    validation: tuple[Any, Any] | None = None,
 ) -> Fitted:
     """Minimise objective(map(x), y, alpha) + beta |params|², a minibatch at a time.
 
@@ -189,13 +234,17 @@ def fit(
 
     Args:
         y: classes, label vectors, or a `Target`.
+        objective: a function of the points, or a `Loss`.
         alpha: where the Student-t's degrees of freedom start. "auto" is max(d - 1, 1).
         solver: `lbfgs()`, `cg()`, `adam()`, `muon()` or an optax optimiser.
         batch_size: the most rows in a minibatch. They are of equal size, and drop no row.
         kernel: "t" or "gaussian".
         group_size: form pairs only within random groups of this many rows.
         together: deal each class in runs of this many rows. Use 4 for many small classes.
-        params: where the map starts, in place of its `init`.
+        params, head: where the map and the loss start. Give an earlier fit's, and its `alpha`, to
+            train it further.
+        n_classes: for a `Loss` with a parameter for each class, if `y` is traced.
+        validation: other rows and their labels, whose loss is taken after each epoch.
 
     >>> x, y, line = jnp.eye(6), jnp.arange(6) % 2, core.linear(2)
     >>> def last_loss(beta):
@@ -204,12 +253,9 @@ def fit(
     >>> print(weak < strong)
     True
     """
-    x, y = jnp.asarray(x), y if isinstance(y, Target) else jnp.asarray(y)
-    for rows in jax.tree.leaves(y):
-        if rows.shape[:1] != x.shape[:1]:
-            raise ValueError(f"x has shape {x.shape}, but y has shape {rows.shape}.")
-    loss = PairLoss(objective, kernel, learn_alpha=learn_alpha)
-    sampler = sampler_for(y, len(x), batch_size, group_size, together=together)
-    method = Method(map, sampler, loss, solver, beta)
-    data = Batch(x, y, jnp.ones(len(x), bool))
-    return fit_method(key, method, data, n_epochs=n_epochs, alpha=alpha, params=params)
+    data, held = as_batch(x, y), validation and as_batch(*validation)
+    sampler = sampler_for(data.y, len(x), batch_size, group_size, together=together)
+    method = Method(map, sampler, as_loss(objective, kernel, None, learn_alpha), solver, beta)
+    n_classes = n_classes or count_classes(y)
+    start = {"alpha": alpha, "params": params, "head": head, "n_classes": n_classes}
+    return fit_method(key, method, data, n_epochs=n_epochs, held=held, **start)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -162,6 +163,8 @@ def values_and_layout(X: Any, **flags: Any) -> tuple[Any, Layout]:
 
 def values_of(X: Any, layout: Layout) -> Any:
     """`X` as a first step with this `layout` takes it."""
+    if isinstance(X, jax.core.Tracer):
+        raise TypeError("An estimator runs on the host. For jit or grad, use jtemb.as_function.")
     shaped = layout["kind"] == "images" and not layout.get("as_given")
     if not (shaped or is_files(X) or isinstance(X, Items)):
         return X

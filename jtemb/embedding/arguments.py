@@ -74,3 +74,16 @@ def check_arguments(model: Any) -> None:
     for name in _TERMS:
         if not (is_deep(model) or is_auto(weight := getattr(model, name)) or not weight):
             raise ValueError(f"{name}={weight!r} is for the deep map: give hidden_layers.")
+        if (
+            isinstance(model.objective, core.Loss)
+            and not is_auto(weight := getattr(model, name))
+            and weight
+        ):
+            raise ValueError(f"{name} cannot be added to a Loss. Put the term in the Loss itself.")
+    if not (model.callback is None or callable(model.callback)):
+        raise ValueError(f"callback must be a function of an epoch, got {model.callback!r}.")
+    check_choice("warm_start", model.warm_start, (True, False))
+    if model.warm_start and model.n_members > 1:
+        raise ValueError("warm_start rules out n_members: a member would meet its own fold.")
+    if model.objective == "pca" and (model.warm_start or model.callback):
+        raise ValueError("objective='pca' has no epochs, for warm_start or a callback.")

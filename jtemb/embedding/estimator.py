@@ -1,5 +1,7 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
+import zlib
+from collections.abc import Callable
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -15,6 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jtemb import core
+from jtemb.core.loss import as_loss
 from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import Objective
 from jtemb.data.inputs import checked_rows, is_auto, make_key, read_groups, read_marks
@@ -34,7 +37,7 @@ from jtemb.embedding.arguments import (
 from jtemb.embedding.members import fit_members, joining, side_by_side
 from jtemb.embedding.planning import fitting
 from jtemb.embedding.probes import likely_objectives
-from jtemb.embedding.recipes import Recipe, map_of, recipe_of, starts_from_pca
+from jtemb.embedding.recipes import Recipe, map_of, recipe_of, same_map, starts_from_pca
 from jtemb.embedding.selection import choose, objectives_to_try
 from jtemb.embedding.training_data import (
     in_folds,
@@ -53,7 +56,7 @@ from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
 from jtemb.run.keys import host_generator, host_key, split_key
 from jtemb.run.rows import Rows, column_moments
-from jtemb.run.training import Fit, embed, finish
+from jtemb.run.training import Epoch, Fit, embed, finish
 
 _MOST_TO_TRY_UNASKED = 1200
 # Past this many rows, padding a fit costs more time than compiling it would.
@@ -76,7 +79,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
-        objective: "mcml", "cmm", "nca", "log_nca", "supcon", or a function like those.
+        objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
+            `core.Loss`.
             None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
             compares them on a validation part. "pca" ignores the labels.
         kernel: "t" or "gaussian".
@@ -104,7 +108,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         learning_rate: Adam's or Muon's, before its decay.
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
-            TPU. None leaves a built-in map's own, and is otherwise "highest".
+            TPU. None leaves the map's own, or if it has none, "highest".
         centre_weight: the weight of the deep map's term for learned class centres.
         target: "classes", or "values" if `y` holds a measured number for each row.
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
@@ -114,6 +118,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         pretrain_epochs: the epochs of each RBM.
         n_members: how many maps to train. Each leaves out one fold, and stops early on it. Their
             points are joined into `n_components` dimensions.
+        callback: a function that is given each epoch's line of `history_` as the epoch ends.
+        warm_start: whether `fit` goes on from the last fit's weights, alpha and scaling, for
+            `max_epochs` more. The optimiser starts afresh.
         verbose: whether long work shows a progress bar.
         random_state: fixes the start and the shuffles.
 
@@ -123,6 +130,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         table_: the `TableFeatures` of a DataFrame with text, categories or dates.
         recipe_, method_: the name of the recipe behind each "auto", and the `core.Method` that ran.
         history_: a dict for each epoch.
+        head_: the leaves of the loss's own parameters, such as class centres.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
         mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.
         map_, params_: `transform(X) = map_.apply(params_, (X - mean_) / scale_)`. With
@@ -131,7 +139,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     n_components: int | str = "auto"
     _: KW_ONLY
-    objective: str | Objective | None = None
+    objective: str | Objective | core.Loss | None = None
     kernel: str = "t"
     alpha: float | str = "auto"
     learn_alpha: bool = True
@@ -161,6 +169,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     pretrain_epochs: int = 50
     target: str = "classes"
     n_members: int = 1
+    callback: Callable[[dict[str, float]], Any] | None = None
+    warm_start: bool = False
     verbose: bool = True
     random_state: Any = None
 
@@ -185,20 +195,36 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def fitting(self, X: Any, y: Any, groups: Any, validation: Any, hooks: Hooks) -> Fit[Self]:
         """`fit` an epoch at a time, so that several fits can run as one program."""
+        check_arguments(self)
+        if self.warm_start and getattr(self, "history_", None):
+            # The model changes only once all has gone well.
+            further = copy(self)
+            yield from further.training_on(self.numbers(X), y, groups, validation, hooks, self)
+            return self.adopt(further)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        check_arguments(self)
+        source = self._first_numbers(X, y)
+        if built_in_name(self) == "conv":
+            self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
+        yield from self.training_on(source, y, groups, validation, hooks)
+        return self
+
+    def _first_numbers(self, X: Any, y: Any) -> Any:
         X, self.layout_ = values_and_layout(X)
         if is_untidy(X):
             self.table_ = TableFeatures().fit(X, None if isinstance(y, core.Target) else y)
             validate_data(self, X, skip_check_array=True)
-            source, self.layout_ = self.table_.transform(X), self.layout_ | self.table_.layout_
-        else:
-            X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
-            source = checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
+            self.layout_ = self.layout_ | self.table_.layout_
+            return self.table_.transform(X)
+        X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
+        return checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
+
+    def training_on(
+        self, source: Any, y: Any, groups: Any, validation: Any, hooks: Hooks, last: Any = None
+    ) -> Fit[None]:
+        """`fitting` of rows that are numbers. With the `last` fit, it goes on from that."""
         n, key = source.shape[0], make_key(self.random_state)
-        if built_in_name(self) == "conv":
-            self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
+        key = split_key(key, 1 + len(last.history_))[-1] if last else key
         groups, marked = read_groups(groups, n), read_marks(validation, n, self.n_members)
         if self.target == "values":
             labelled, labels = value_target(y, n, self.unlabeled)
@@ -210,24 +236,30 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             )
         if not len(labelled) and self.objective not in (None, "auto", "pca"):
             raise ValueError("No row has a label, so the objective would go unused. Leave it out.")
-        tame = tame_rows(Rows.of(source), labelled, labels)
+        raw = self.map is not None and self.map.raw_input
+        tame = np.ones(n, bool) if raw else tame_rows(Rows.of(source), labelled, labels)
         kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
         moments = column_moments(rows)
         everything, model = Labeled(Rows.of(source).subset(labelled), labels).subset(kept), self
         if self.objective in (None, "auto"):
-            self.picked_ = self._choose(key, everything, groups, hooks)
+            picked = getattr(last, "picked_", None)
+            self.picked_ = picked or self._choose(key, everything, groups, hooks)
             model = copy(self).set_params(**self.picked_)
         self.objective_ = model.objective if isinstance(model.objective, str) else None
 
-        standardize = model.standardize
+        standardize = False if raw and is_auto(model.standardize) else model.standardize
         if is_auto(standardize) and starts_from_pca(model, len(labelled)):
             # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
             standardize = not rows.in_unit_range()
-        rows = scaled(rows, moments, standardize, deep=is_deep(self), own_map=bool(self.map))
+        if last:
+            rows = replace(rows, mean=last.mean_, scale=last.scale_)
+        else:
+            rows = scaled(rows, moments, standardize, deep=is_deep(self), own_map=bool(self.map))
         self.mean_, self.scale_ = np.asarray(rows.mean), np.asarray(rows.scale)
         self.item_shape_ = rows.image_shape or (rows.width,)
         if model.objective == "pca":
-            return self._keep_axes(key, rows)
+            self._keep_axes(key, rows)
+            return
         everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
         if marked is not None and self.validation_fraction:
             raise ValueError("Give `validation` or `validation_fraction`, and not both.")
@@ -245,13 +277,14 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if room:
             recipe = replace(recipe, schedule=replace(recipe.schedule, room=room))
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
-        loss = core.PairLoss(
-            objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha)
-        )
+        if last:
+            self.map_ = same_map(self.map_, last.map_)
+        loss = as_loss(objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha))
         keys = split_key(key, len(parts)) if self.n_members > 1 else [key]
+        watchers = [self._with_callback(hooks), *[hooks] * (len(parts) - 1)]
         fits = [
-            self._training(own, loss, recipe, everything, rows, data, held, hooks)
-            for own, (_, data, held) in zip(keys, parts, strict=True)
+            self._training(own, loss, recipe, everything, rows, data, held, watching, last)
+            for own, (_, data, held), watching in zip(keys, parts, watchers, strict=True)
         ]
         ends = fit_members(fits, rows, hooks) if self.n_members > 1 else [(yield from fits[0])]
         end, self.method_ = ends[0]
@@ -260,37 +293,53 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.n_members > 1:
             weights = jax.tree.map(lambda *x: np.stack(x), *(one.weights for one, _ in ends))
             self.folds_ = [fold for fold, *_ in parts[: len(ends)]]
-            self.joining_ = joining(key, rows, self._map_to_apply(), weights, self.n_components_)
+            self.joining_ = joining(key, rows, self.map_to_apply(), weights, self.n_components_)
         self.weights_ = jax.tree.leaves(weights)
-        self.history_ = [epoch._asdict() for epoch in end.history]
-        self.best_epoch_, self.stop_reason_ = end.best_epoch, end.stop_reason
-        return self
+        self.head_, before = jax.tree.leaves(end.head), last.history_ if last else []
+        self.history_ = before + [epoch._asdict() for epoch in end.history]
+        self.best_epoch_, self.stop_reason_ = len(before) + end.best_epoch, end.stop_reason
+
+    def _with_callback(self, hooks: Hooks) -> Hooks:
+        def on_epoch(state: Any) -> None:
+            hooks.on_epoch(state)
+            if self.callback is not None:
+                self.callback(Epoch.of(state.history[-1])._asdict())
+
+        return replace(hooks, on_epoch=on_epoch)
 
     def _training(
         self,
         key: jax.Array,
-        loss: core.PairLoss,
+        loss: core.Loss,
         recipe: Recipe,
         everything: Labeled,
         rows: Rows,
         data: Labeled,
         held: Labeled | None,
         hooks: Hooks,
+        last: Any,
     ) -> Fit[Any]:
+        alpha = None if is_auto(self.alpha) else float(self.alpha)
+        earlier = last and (self.params_, getattr(last, "head_", []))
+        if last and self.learn_alpha and last.alpha_:
+            alpha = last.alpha_
         if self.checkpoint_dir is not None:
-            checkpoint = self._checkpoint(key, everything, rows, loss, recipe, data.rows.index)
+            checkpoint = self._checkpoint(
+                key, everything, rows, loss, recipe, [data.rows.index, earlier]
+            )
             hooks = with_checkpoint(hooks, checkpoint)
         result = yield from fitting(
             key,
-            self._map_to_apply(),
+            self.map_to_apply(),
             loss,
             recipe,
             data,
             rows=rows,
-            alpha=None if is_auto(self.alpha) else float(self.alpha),
+            alpha=alpha,
             validation=held,
             hooks=hooks,
             folder=self.checkpoint_dir,
+            earlier=earlier,
         )
         if self.checkpoint_dir is not None and jax.process_index() == 0:
             checkpoint.unlink(missing_ok=True)
@@ -328,7 +377,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def as_picked(self) -> Self:
         """An unfitted copy, with the objective that this one picked."""
-        unfitted: Self = clone(self).set_params(**getattr(self, "picked_", {}))
+        unfitted: Self = clone(self).set_params(callback=None, **getattr(self, "picked_", {}))
         return unfitted
 
     def adopt(self, other: Self) -> Self:
@@ -337,14 +386,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.__dict__ |= {name: x for name, x in learned.items() if name not in _OF_READING}
         return self
 
-    def _keep_axes(self, key: jax.Array, rows: Rows) -> Self:
+    def _keep_axes(self, key: jax.Array, rows: Rows) -> None:
         """PCA. Dimensions past the rows' own are zero."""
         self.map_, self.recipe_ = map_of(self, Recipe(), rows), "pca"
         self.n_components_ = jax.eval_shape(self.map_.init, key, rows.examples()).shape[0]
         axes = principal_axes(key, rows, self.n_components_)[0]
         self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
         self.alpha_, self.history_, self.best_epoch_, self.stop_reason_ = None, [], 0, "converged"
-        return self
 
     def numbers(self, X: Any) -> Any:
         """`X` as the numbers that are scaled and mapped."""
@@ -376,13 +424,17 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         source = self.numbers(X)
         if hasattr(self, "value_range_"):
             check_scale(source, self.value_range_)
-        mapped = (Rows.of(source, self.mean_, self.scale_), self._map_to_apply(), self.params_)
+        mapped = (Rows.of(source, self.mean_, self.scale_), self.map_to_apply(), self.params_)
         points = (
             side_by_side(*mapped) @ self.joining_ if hasattr(self, "folds_") else embed(*mapped)
         )
-        if self.objective == "supcon" or self.objective is core.supcon:
+        if self.is_spherical:
             points = normalize(points)
         return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
+
+    @property
+    def is_spherical(self) -> bool:
+        return self.objective == "supcon" or self.objective is core.supcon
 
     @property
     def components_(self) -> np.ndarray:
@@ -395,13 +447,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def params_(self) -> Any:
         check_is_fitted(self, "weights_")
         examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
-        shapes = jax.eval_shape(self._map_to_apply().init, host_key(0), examples)
+        shapes = jax.eval_shape(self.map_to_apply().init, host_key(0), examples)
         stacked = hasattr(self, "folds_")
         if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape[stacked:] for x in self.weights_]:
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
         return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
 
-    def _map_to_apply(self) -> core.Map:
+    def map_to_apply(self) -> core.Map:
         map_ = self.map_ if isinstance(self.map_, core.Map) else self.map
         if not isinstance(map_, core.Map):
             raise NotFittedError(
@@ -416,14 +468,23 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         sampler = core.shuffle(2, 2)
         method = core.Method(self.map_, sampler, loss, recipe.schedule.core_solver(sampler))
         # Code is told apart by the program that it makes, and not by its name or address.
-        unnamed = dict.fromkeys(("objective", "map", "solver", "verbose", "random_state"))
+        unnamed = dict.fromkeys(
+            ("objective", "map", "solver", "verbose", "random_state", "callback")
+        )
+        used = [zlib.crc32(np.ascontiguousarray(x)) for x in jax.tree.leaves(used)]
         code = method_fingerprint(method, data, rows)
-        described = repr((self.get_params() | unnamed, code, used.tobytes()))
+        described = repr((self.get_params() | unnamed, code, used))
         return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")
 
     @property
     def _n_features_out(self) -> int:
         return int(self.n_components_)
+
+    def __sklearn_clone__(self) -> Self:
+        """A callback is shared, since a copy of it would write to a copy of its log."""
+        unfitted: Self = BaseEstimator.__sklearn_clone__(copy(self).set_params(callback=None))
+        unfitted.callback = self.callback
+        return unfitted
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

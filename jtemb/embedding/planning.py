@@ -13,8 +13,9 @@ from jtemb.core.checks import check_number
 from jtemb.core.kernels import default_alpha
 from jtemb.core.maps.mlp import random_layers
 from jtemb.core.maps.rbm import pretrain, unrolled
-from jtemb.core.numerics import example_rows, round_up, working_dtype
+from jtemb.core.numerics import example_rows, round_up
 from jtemb.core.objectives import Objective
+from jtemb.core.train import count_classes
 from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
 from jtemb.embedding.recipes import Recipe
@@ -23,7 +24,7 @@ from jtemb.embedding.variables import linear_start, linear_variables, uncentred
 from jtemb.run import devices, memory
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
-from jtemb.run.keys import host_generator, split_key
+from jtemb.run.keys import split_key
 from jtemb.run.rbm import kept_rbm, train_rbm
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
@@ -36,7 +37,7 @@ _table_start = devices.jit_on_mesh(core.table_start)
 def fitting(
     key: Array,
     map_: core.Map,
-    pairs: core.PairLoss,
+    pairs: Any,
     recipe: Recipe,
     data: Labeled,
     *,
@@ -45,10 +46,12 @@ def fitting(
     validation: Labeled | None = None,
     hooks: Hooks = Hooks(),
     folder: str | None = None,
+    earlier: tuple[Any, list[Any]] | None = None,
 ) -> Fit[tuple[Trained, core.Method]]:
     """Fit any map to labelled `data`, which may be empty.
 
     RBMs, which are kept in `folder`, and the terms that need no labels see all the `rows`.
+    `earlier` holds the weights to start from, and the leaves of the loss's head.
     """
     start_key, sample_key, train_key = split_key(key, 3)
     schedule, rows, given = recipe.schedule, rows or data.rows, data
@@ -61,19 +64,20 @@ def fitting(
     memory.require(size, memory.device_bytes(), "This map", to_lower)
     d = jax.eval_shape(map_.apply, shapes, examples).shape[-1]
     alpha, widths = alpha or default_alpha(d), (rows.width, *made_of.get("hidden_layers", ()), d)
-    start = head = shrink = None
+    start, head, shrink = earlier and earlier[0], None, None
     lift: Callable[[Any], Any] = devices.to_host
     if name == "linear":
-        data, lift = linear_variables(sample_key, data, recipe, d)
+        data, lift, start = linear_variables(sample_key, data, recipe, d, start)
         examples = data.rows.examples()
-        start, shrink = linear_start(start_key, sample_key, map_, data.rows, recipe, alpha)
+        fresh, shrink = linear_start(start_key, sample_key, map_, data.rows, recipe, alpha)
+        start = start if earlier else fresh
         data = uncentred(data, pairs)
-    elif recipe.start == "relevance":
+    elif recipe.start == "relevance" and not earlier:
         count = min(_MOST_RANKED, round_up(max(len(data), schedule.room), 64))
         sample = data.subset(example_rows(len(data), count))
         start = _table_start(start_key, map_, sample.rows.read(), sample.labels, quick=True)
         start = devices.to_host(start)
-    elif recipe.start == "rbm":
+    elif recipe.start == "rbm" and not earlier:
         one = train_rbm if folder is None else partial(kept_rbm, folder)
         options = {"gaussian_inputs": not rows.in_unit_range(), "n_epochs": recipe.pretrain_epochs}
         train_one = partial(one, progress=hooks.progress)
@@ -93,8 +97,15 @@ def fitting(
     else:
         sampler = schedule.sampler(data)
     if recipe.centre:
-        loss, n_classes = core.CentreLoss(pairs, recipe.centre), data.labels.max() + 1
-        head = host_generator(start_key).standard_normal((n_classes, d)).astype(working_dtype())
+        loss = core.CentreLoss(pairs, recipe.centre)
+    # Each count would be compiled for, and the plain losses need none.
+    n_classes = None if isinstance(loss, core.PairLoss) else count_classes(data.labels)
+    if earlier and earlier[1]:
+        make = getattr(loss, "init", lambda *_: head)
+        like = jax.eval_shape(lambda key: make(key, n_classes, d), key)
+        if [x.shape for x in jax.tree.leaves(like)] != [x.shape for x in earlier[1]]:
+            raise ValueError("warm_start needs the loss, and the classes, of the last fit.")
+        head = jax.tree.unflatten(jax.tree.structure(like), earlier[1])
 
     def points_of(rows: Rows, weights: Any) -> np.ndarray:
         return embed(rows, map_, lift(weights))
@@ -112,6 +123,7 @@ def fitting(
         alpha=float(alpha),
         params=start,
         head=head,
+        n_classes=n_classes,
     )
     return end._replace(weights=lift(end.weights)), method
 

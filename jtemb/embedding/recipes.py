@@ -137,7 +137,8 @@ def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
 def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
     is_conv, is_table = (built_in_name(model) == name for name in ("conv", "table"))
     # Both terms would ask the network to keep what pixels have in common, or every idle column.
-    partly, objective = n_labelled < len(rows) and not (is_conv or is_table), objective_of(model)
+    own = isinstance(objective := objective_of(model), core.Loss)
+    partly = n_labelled < len(rows) and not (is_conv or is_table or own)
     tsne = _given(model.tsne_weight, 3.0 * partly if n_labelled else 1.0)
     autoencoder = _given(model.autoencoder_weight, 1.0 * (partly and n_labelled > 0))
     if not (tsne or autoencoder or n_labelled):
@@ -210,7 +211,8 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
         )
     if not model.map.made_by:
         # A new object, so that no older compilation of the user's code is used.
-        return core.Map.with_precision(model.map, model.precision or "highest")
+        own = getattr(model.map.apply, "precision", "highest")
+        return model.map.with_precision(model.precision or own)
     name, arguments = model.map.made_by
     changes = {"d": _given(model.n_components, arguments["d"])}
     if is_auto(arguments.get("distortion")):
@@ -221,3 +223,12 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
         changes["numbers"] = many_valued(rows)
     remade: core.Map = getattr(core, name)(**arguments | changes)
     return remade
+
+
+def same_map(asked: core.Map, last: Any) -> core.Map:
+    """For `warm_start`: the map that is asked for, if the last fit's weights can serve it."""
+    (name, new), (last_name, old) = (getattr(x, "made_by", None) or ("", {}) for x in (asked, last))
+    free = dict.fromkeys(("numbers", "distortion", "dropout", "precision"))
+    if (name, new | free) != (last_name, old | free):
+        raise ValueError(f"warm_start needs the map of the last fit, {last!r}, and got {asked!r}.")
+    return core.table(**new | {"numbers": old["numbers"]}) if name == "table" else asked

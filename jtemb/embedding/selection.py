@@ -64,7 +64,7 @@ def out_of_fold(
             models = finish(
                 *(
                     clone(model)
-                    .set_params(unlabeled=None)
+                    .set_params(unlabeled=None, callback=None, warm_start=False)
                     .fitting(_part(X, seen), y[seen], None, None, hooks)
                     for model, X, seen, _ in now
                 )

@@ -10,11 +10,12 @@ from sklearn.metrics import euclidean_distances
 
 from jtemb.classify.voting import knn_accuracies, usable_ks
 from jtemb.core.batches import Batch
-from jtemb.core.loss import PairLoss, Params
+from jtemb.core.loss import Loss, Params
 from jtemb.core.numerics import example_rows
 from jtemb.core.targets import as_target
 from jtemb.run import devices
 from jtemb.run.batches import Feed, Labeled
+from jtemb.run.keys import host_key
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 
@@ -22,18 +23,18 @@ _MOST_HELD, _MOST_KNOWN = 1000, 2000
 
 
 @jax.jit
-def _loss_of_points(loss: PairLoss, batch: Batch, params: Params) -> Array:
+def _loss_of_points(loss: Loss, batch: Batch, params: Params) -> Array:
     return loss(batch._replace(z=batch.x), params)
 
 
-def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: PairLoss) -> float:
+def validation_loss(points: np.ndarray, labels: Any, params: Params, loss: Loss) -> float:
     """The objective on embedded points, as the mean over fixed minibatches of at most 3,000."""
     data = Labeled(Rows.of(points), labels)
-    feed, alpha = Feed(Schedule().sampler(data), data), Params(None, params.log_alpha)
-    fixed = devices.copy_to_all((jax.random.key_data(jax.random.key(0)), 0))
+    feed, own = Feed(Schedule().sampler(data), data), params._replace(weights=None)
+    fixed = devices.copy_to_all((jax.random.key_data(host_key(0)), 0))
     whole = getattr(feed.sampler, "in_place", False)
     batches = [feed.data] if whole else (batch for _, batch in feed.minibatches(*fixed))
-    return float(np.mean([float(_loss_of_points(loss, batch, alpha)) for batch in batches]))
+    return float(np.mean([float(_loss_of_points(loss, batch, own)) for batch in batches]))
 
 
 def _sample(data: Labeled, most: int) -> Labeled:
@@ -61,7 +62,7 @@ def validator(
     points_of: Callable[[Rows, Any], np.ndarray],
     data: Labeled,
     held: Labeled | None,
-    loss: PairLoss,
+    loss: Loss,
     stop_on: str,
 ) -> Callable[[Params], float] | None:
     """A score of `held` that is lower for better weights. `points_of(rows, weights)` embeds."""
@@ -79,7 +80,8 @@ def validator(
             return validation_loss(points, held.labels, params, loss)
         known = points_of(data.rows, params.weights)
         if stop_on == "likelihood":
-            alpha = float(np.exp(devices.to_host(params.log_alpha))) if loss.kernel == "t" else None
+            alpha = float(np.exp(devices.to_host(params.log_alpha)))
+            alpha = alpha if getattr(loss, "kernel", "t") == "t" else None  # type: ignore[assignment]
             return _surprise(points, known, alike, alpha)
         # One k would give a few held-out rows many tied epochs.
         by_k = knn_accuracies(points, held.labels, known, data.labels, usable_ks(data.labels))

@@ -57,22 +57,32 @@ class Span:
 
 
 def linear_variables(
-    key: Array, data: Labeled, recipe: Recipe, d: int
-) -> tuple[Labeled, Callable[[Any], np.ndarray]]:
-    """The data in the coordinates to solve in, and the way back from weights in those."""
+    key: Array, data: Labeled, recipe: Recipe, d: int, start: Any = None
+) -> tuple[Labeled, Callable[[Any], np.ndarray], Any]:
+    """The data in the coordinates to solve in, the way back from weights there, and the `start`."""
     rows, schedule = replace(data.rows, image_shape=None), recipe.schedule
     if recipe.whiten:
         # The variances are evened out around their mean. A direction with none is dropped.
         axes, energy = principal_axes(key, rows, rows.width)
         shares = energy / (energy.mean() or 1)
         white = (axes.T * ((shares > 1e-6) / np.sqrt(shares + 1e-3))) @ axes
-        return Labeled(Rows.of(project(rows, white)), data.labels), lambda w: np.asarray(w) @ white
-    if Span.pays(rows, d, schedule.max_epochs * schedule.n_iterations):
+        start = start if start is None else start @ np.linalg.pinv(white, 1e-5, hermitian=True)
+        return (
+            Labeled(Rows.of(project(rows, white)), data.labels),
+            lambda w: np.asarray(w) @ white,
+            start,
+        )
+    # Earlier weights need not lie in the span of these rows.
+    if start is None and Span.pays(rows, d, schedule.max_epochs * schedule.n_iterations):
         span = Span(
             rows, SHARED_MULTIPLE if recipe.precondition else 1, schedule.room * recipe.precondition
         )
-        return Labeled(span.rows, data.labels), lambda weights: span.lift(devices.to_host(weights))
-    return Labeled(rows, data.labels), devices.to_host
+        return (
+            Labeled(span.rows, data.labels),
+            lambda weights: span.lift(devices.to_host(weights)),
+            None,
+        )
+    return Labeled(rows, data.labels), devices.to_host, start
 
 
 def linear_start(
@@ -100,11 +110,12 @@ def linear_start(
     return np.asarray(start * 2 * np.sqrt(alpha) / (distance or 1), working_dtype()), None
 
 
-def uncentred(data: Labeled, loss: core.PairLoss) -> Labeled:
+def uncentred(data: Labeled, loss: core.Loss) -> Labeled:
     """The rows as they are stored, if that spares a large copy and changes no distance."""
     rows, stored = data.rows, replace(data.rows, mean=None, scale=None)
     unscaled = rows.scale is None or (rows.scale == 1).all()
-    if not (unscaled and loss.objective in OBJECTIVES.values() and is_used_in_place(stored)):
+    of_distances = isinstance(loss, core.PairLoss) and loss.objective in OBJECTIVES.values()
+    if not (unscaled and of_distances and is_used_in_place(stored)):
         return data
     # Rounding would hide the detail of rows that lie far from the origin.
     offset = 0 if rows.mean is None else np.linalg.norm(rows.mean)

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
+from jtemb.core.patches.features import Features
 from jtemb.core.patches.layer import Recipe
 from jtemb.data.inputs import make_key
 from jtemb.data.own import is_files, read, values_and_layout, values_of
@@ -90,6 +91,11 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         images = as_images(values_of(X, self.layout_))
         check_scale(images, self.value_range_)
         return self._standardize(self._encode(images, progress))
+
+    def core_features(self) -> Features:
+        """What `core.extract` takes to give these features, for images on 0..1."""
+        scale = getattr(self, "scale_", None)
+        return Features(self._stack().layers, self.mean_, scale, self.symmetry, self.precision)
 
     @property
     def n_channels(self) -> int:

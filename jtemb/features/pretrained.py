@@ -13,12 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.backbones.backbone import Backbone
-from jtemb.core.checks import check_choice
+from jtemb.core.backbones.tuning import upper_map
+from jtemb.core.checks import check_choice, check_count
 from jtemb.core.hardware import PRECISIONS
+from jtemb.core.maps.base import Map
 from jtemb.data.backbones import read_checkpoint
 from jtemb.data.own import values_and_layout, values_of
 from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
-from jtemb.run.backbones import backbone_features
+from jtemb.run.backbones import Viewed, backbone_features
 from jtemb.run.callbacks import Progress
 from jtemb.run.console import progress_bars
 from jtemb.run.patches import Pixels
@@ -50,6 +52,8 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
         crop: whether to keep only the middle square, as the network's makers do. Otherwise the
             whole picture is stretched to the network's size.
+        tuned_blocks: leave out this many of the last blocks, and give what they take. `top` is
+            those blocks as a map.
         verbose: whether long work shows a progress bar.
 
     Attributes:
@@ -64,6 +68,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     symmetry: str = "none"
     precision: str = "auto"
     crop: bool = False
+    tuned_blocks: int = 0
     verbose: bool = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -71,6 +76,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("symmetry", self.symmetry, SYMMETRIES)
         backbone, source, self.revision_, self.sha256_ = read_checkpoint(os.fspath(self.model))
+        self._check_blocks(backbone, least=0)
         X, self.layout_ = values_and_layout(X, most_side=backbone.short_side)
         found = _usual_range(*pixel_range([images := as_images(X)])[0])
         self.value_range_ = np.array(check_value_range(self.value_range) or found, np.float64)
@@ -103,13 +109,29 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             )
         return replace(found.backbone, whole=not self.crop)
 
+    def _check_blocks(self, backbone: Backbone, least: int) -> None:
+        check_count("tuned_blocks", self.tuned_blocks, minimum=least)
+        if self.tuned_blocks > len(backbone.blocks):
+            raise ValueError(f"tuned_blocks is more than this network's {len(backbone.blocks)}.")
+        if self.tuned_blocks and self.symmetry != "none":
+            raise ValueError("tuned_blocks rules out symmetry: only last features can be averaged.")
+
+    def top(self, n_components: int = 50) -> Map:
+        """The `tuned_blocks` and a linear layer, as a `map=` for `TEmbedding`. It needs no fit."""
+        fitted = hasattr(self, "sha256_")
+        backbone = self.backbone() if fitted else read_checkpoint(os.fspath(self.model)).backbone
+        self._check_blocks(backbone, least=1)
+        return upper_map(backbone, self.tuned_blocks, n_components).with_precision(self.precision)
+
+    def viewing(self) -> tuple[str, str, int]:
+        return self.symmetry, self.precision, self.tuned_blocks
+
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         backbone, images = self.backbone(), as_images(values_of(X, self.layout_))
         check_scale(images, self.value_range_)
         pixels = Pixels(images, self.value_range_, clips=True)
-        options = {"symmetry": self.symmetry, "precision": self.precision}
         with progress_bars(self.verbose, progress) as report:
-            return backbone_features(backbone, pixels, report, **options)
+            return backbone_features(Viewed(backbone, *self.viewing()), pixels, report)
 
     @property
     def _n_features_out(self) -> int:

@@ -67,6 +67,8 @@ def _describe(folder: Path, value: Any) -> tuple[str, str, dict[str, Any]]:
             "pipelines of them."
         )
     arguments = {name: _storable(x) for name, x in value.get_params(deep=False).items()}
+    if "callback" in arguments:
+        arguments["callback"] = None
     state = {name: _storable(x) for name, x in vars(value).items() if _is_state(name)}
     if isinstance(value, PretrainedFeatures) and (weights := value.folder()):
         arguments["model"] = weights

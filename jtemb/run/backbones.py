@@ -1,13 +1,17 @@
 """A pretrained network's features for any number of images, divided among the devices."""
 
+from dataclasses import replace
 from functools import partial
 
+import jax
 import numpy as np
 from jax import Array
 
 from jtemb.core import hardware
 from jtemb.core.augmentation import SYMMETRIES, symmetric_views
 from jtemb.core.backbones.backbone import Backbone
+from jtemb.core.numerics import as_floats
+from jtemb.core.pytrees import pytree, static
 from jtemb.run import devices, memory
 from jtemb.run.callbacks import Progress
 from jtemb.run.patches import Pixels
@@ -16,24 +20,37 @@ from jtemb.run.patches import Pixels
 _CPU_BLOCK, _BLOCK = 8, 128
 
 
-@partial(devices.jit_on_mesh, static=("symmetry", "precision"))
-def _vectors(backbone: Backbone, images: Array, *, symmetry: str, precision: str) -> Array:
-    views = symmetric_views(images, symmetry).swapaxes(0, 1)
-    with hardware.products_in(precision):
-        vectors = backbone(views.reshape(-1, *views.shape[2:]))
-    return vectors.reshape(*views.shape[:2], -1).mean(axis=1)
+@pytree
+class Viewed:
+    """The mean vector over an image's views or, with `n_left`, what the last blocks are given."""
+
+    backbone: Backbone
+    symmetry: str = static()
+    precision: str = static()
+    n_left: int = static()
+
+    def __call__(self, images: Array) -> Array:
+        with hardware.products_in(self.precision):
+            if self.n_left:
+                return as_floats(self.backbone.below(images, self.n_left))
+            views = symmetric_views(images, self.symmetry).swapaxes(0, 1)
+            vectors = self.backbone(views.reshape(-1, *views.shape[2:]))
+        return vectors.reshape(*views.shape[:2], -1).mean(axis=1)
+
+
+_vectors = devices.jit_on_mesh(Viewed.__call__)
 
 
 @memory.refusing("The pretrained network", "the size of the images")
-def backbone_features(
-    backbone: Backbone, pixels: Pixels, progress: Progress, *, symmetry: str, precision: str
-) -> np.ndarray:
-    """The mean over each image's views."""
-    with hardware.products_in(precision):
-        on_devices, blocks = devices.copy_to_all(backbone.quickened()), []
-    at_once = (_CPU_BLOCK if hardware.on_cpu() else _BLOCK) >> SYMMETRIES[symmetry]
-    compute = partial(_vectors, on_devices, symmetry=symmetry, precision=precision)
+def backbone_features(network: Viewed, pixels: Pixels, progress: Progress) -> np.ndarray:
+    one = jax.eval_shape(Viewed.__call__, network, pixels[np.arange(1)])
+    memory.require(4 * len(pixels) * one.size, memory.host_bytes(), "This", "the number of images")
+    with hardware.products_in(network.precision):
+        quick = replace(network, backbone=network.backbone.quickened())
+    compute = partial(_vectors, devices.copy_to_all(quick))
+    at_once = (_CPU_BLOCK if hardware.on_cpu() else _BLOCK) >> SYMMETRIES[network.symmetry]
+    out = np.empty((len(pixels), *one.shape[1:]), one.dtype)
     for place, block in devices.map_rows(compute, pixels.__getitem__, len(pixels), at_once):
-        blocks.append(block)
+        out[place] = block
         progress("encoding", place.stop, len(pixels))
-    return np.concatenate(blocks)
+    return out

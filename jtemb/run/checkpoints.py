@@ -31,11 +31,11 @@ def fingerprint(function: Callable[..., Any], *examples: Any) -> str:
 
 def method_fingerprint(method: train.Method, data: Labeled, rows: Rows) -> str:
     """Of a start and one step, which between them run a user's objective, map and solver."""
-    few = np.arange(8)
+    few, n_classes = np.arange(8), train.count_classes(data.labels)
     y = data.subset(few % len(data)).labels if len(data) else few
 
     def first_step(key: Array, batch: Batch) -> Any:
-        return train.step(key, method, train.init(key, method, batch.x), batch)
+        return train.step(key, method, train.init(key, method, batch.x, n_classes=n_classes), batch)
 
     return fingerprint(
         first_step, jax.random.key(0), Batch(rows.read(few % len(rows)), y, few >= 0)

@@ -46,6 +46,10 @@ class Epoch(NamedTuple):
     n_evaluations: int
     n_refused: int
 
+    @classmethod
+    def of(cls, row: np.ndarray) -> "Epoch":
+        return cls(float(row[0]), float(row[1]), float(row[2]), int(row[3]), int(row[4]))
+
 
 class TrainState(NamedTuple):
     """All that a run needs to go on after an epoch. `history` has a row for each `Epoch`.
@@ -68,12 +72,13 @@ class Trained(NamedTuple):
     history: list[Epoch]
     best_epoch: int
     stop_reason: str
+    head: Any = None
 
 
 Fit = Generator[tuple[Any, ...], Any, Result]
 """A fit that yields the arguments of each `run_steps`, and is sent what that gives."""
 
-_init = devices.jit_on_mesh(core.init)
+_init = devices.jit_on_mesh(core.init, static=["n_classes"])
 
 
 def _steps(
@@ -248,14 +253,13 @@ def training(
             hooks.on_epoch(state)
         stop_reason = "interrupted" if interrupted else _stop_reason(state, schedule, same_problem)
 
-    epochs = [
-        Epoch(row[0], row[1], row[2], int(row[3]), int(row[4])) for row in state.history.tolist()
-    ]
-    best = int(state.best_epoch)
+    epochs, best = list(map(Epoch.of, state.history)), int(state.best_epoch)
     # Once the loss stops falling, an epoch's weights differ by the noise of its last minibatch.
     noisy = stop_reason == "converged" and not same_problem
     weights = devices.to_host(state.average if noisy else state.best.weights)
-    return Trained(weights, epochs[best - 1].alpha, epochs, best, stop_reason)
+    return Trained(
+        weights, epochs[best - 1].alpha, epochs, best, stop_reason, devices.to_host(state.best.head)
+    )
 
 
 @memory.refusing("Training", _TO_LOWER)

@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 from jtemb import core
 from jtemb.core.augmentation import symmetric_views
 from jtemb.core.loss import Params
-from jtemb.core.maps.convolution import convolve, convolver
+from jtemb.core.maps.convolution import convolve, quickened
 
 KEY = jax.random.key(0)
 
@@ -30,7 +30,7 @@ def test_winograd_and_xla_give_the_plain_sum_and_one_gradient(rng, height, width
 
     @jax.jit
     def both(kernel, x):
-        forms = (lambda k, x: convolver(k)(pool, x), lambda k, x: convolve(k, pool, x))
+        forms = (lambda k, x: convolve(quickened(k), x, pool=pool), partial(convolve, pool=pool))
         return [(y, back(y)) for y, back in (jax.vjp(form, kernel, x) for form in forms)]
 
     fast, plain = both(kernel.astype("f"), x.astype("f"))
@@ -57,6 +57,7 @@ def test_the_training_gradient_against_differences_and_on_an_accelerator(rng, re
         slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, move)))
         assert slope == pytest.approx(float(ahead - behind) / 2, rel=1e-5) and slope != 0
         request.getfixturevalue("as_accelerator")
+        network = network.with_precision("highest")
         assert jax.jit(partial(loss))(params.layers, params) == pytest.approx(float(value))
 
 

@@ -1,11 +1,15 @@
 import chex
 import jax
 import numpy as np
+import pytest
+from scipy.stats import kstest
 
 from jtemb import core
-from jtemb.core.patches.dictionary import best_atoms, omp_round
+from jtemb.core import draws
+from jtemb.core.patches.dictionary import atom_sums, best_atoms, unit_atoms
 from jtemb.core.patches.sampling import normalize_contrast, sample_patches
 from jtemb.features import fit_whitening, learn_dictionary, whiten
+from jtemb.run.keys import host_uniform
 from tests import plain
 
 KEY = jax.random.key(0)
@@ -23,6 +27,12 @@ def test_patches_are_cut_from_every_set():
     }
     assert set(map(tuple, patches)) == real
     assert 0.2 < np.mean(patches[:, 0] < 1000) < 0.3
+
+
+@pytest.mark.parametrize("count", [5, draws.RUN + 5])
+def test_the_host_draws_the_cores_numbers(count):
+    np.testing.assert_array_equal(host_uniform(KEY, count), draws.uniform(KEY, count))
+    assert kstest(draws.normal(host_uniform, KEY, (count,)), "norm").pvalue > 0.01
 
 
 def test_whitening_is_symmetric_and_whitens(rng):
@@ -58,7 +68,7 @@ def test_a_singular_covariance_gives_a_finite_whitening(rng):
 def test_a_round_matches_plain(rng, either_platform):
     patches, atoms = rng.normal(size=(60_001, 8)), rng.normal(size=(70, 8))
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    fast = jax.jit(omp_round)(KEY, 0, atoms, patches)
+    fast = unit_atoms(jax.jit(atom_sums)(atoms, patches), atoms, 0)
     np.testing.assert_allclose(fast, plain.omp_round(atoms, patches), atol=1e-5)
 
 

@@ -63,3 +63,13 @@ def test_the_estimators_learn_what_the_core_does(layered, framed):
         core.extract(layered, framed),
     )
     assert np.corrcoef((found @ found.T).ravel(), (expected @ expected.T).ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(
+    "features", [PatchFeatures(8, patch_size=4, n_rounds=2), LayeredFeatures(8)], ids=["one", "two"]
+)
+def test_one_encoding_gives_each_grids_own_features(features, framed):
+    images = framed[:, 2:]
+    for grid, codes in features.fit_dictionary(images).codes_by_grid(images, (1, 2, 4)).items():
+        expected = features.set_params(pool_grid=grid).fit_standardizer(images)
+        np.testing.assert_allclose(features.standardize_codes(codes), expected, atol=2e-3)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jtemb.core.patches.encoding import encode_layer, encode_layers
 from jtemb.core.patches.layer import Coder, Layer, LayerSettings
 from jtemb.core.patches.pooling import gaussian_weights
-from jtemb.core.patches.whitening import Whitening, fit_partial_whitening
+from jtemb.core.patches.whitening import Whitening, partial_whitening, principal_axes
 
 FIRST = LayerSettings(5, 3, 4, Coder(0.1), contrast=True, halves=True)
 
@@ -55,6 +55,6 @@ def test_gaussian_cells_average_and_are_symmetric(n_positions, n_cells):
 
 def test_partial_whitening_keeps_the_strongest_directions_and_narrows_their_spread(rng):
     rows = (rng.normal(size=(20_000, 3)) * [1, 16, 4] + 7).astype("f")
-    mean, matrix = fit_partial_whitening(rows, 0.25, 2, 0)
+    mean, matrix = partial_whitening(principal_axes(rows), 0.25, 2, 0)
     np.testing.assert_allclose(((rows - mean) @ matrix).var(axis=0), [0.4, 1.6], rtol=0.03)
-    assert np.isfinite(fit_partial_whitening(0 * rows, 0.5, None, 0.01).matrix).all()
+    assert np.isfinite(partial_whitening(principal_axes(0 * rows), 0.5, None, 0.01).matrix).all()

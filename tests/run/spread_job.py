@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -68,8 +69,8 @@ def job(folder):
         reported = []
         linear.fit(x[:500], y[:500], hooks=Hooks(lambda _, done, __: reported.append(done)))
         results["resumed_at"] = reported[0]
-    streamed = Hooks(should_stop=lambda: False)
-    results["streamed"] = clone(linear).fit(x[:500], y[:500], hooks=streamed).history_[0]["loss"]
+    with mock.patch("jtemb.run.batches.LARGE_BYTES", 0):
+        results["streamed"] = clone(linear).fit(x[:500], y[:500]).history_[0]["loss"]
     results["resident"] = linear.history_[0]["loss"]
     deep = TEmbedding(5, hidden_layers=(32,), pretrain=True, max_epochs=100, random_state=0)
     for name, model in (("linear", linear), ("deep", deep.fit(x[:500] / 16, y[:500]))):

@@ -1,11 +1,14 @@
 """What a GPU or TPU needs, as far as a CPU can show it."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
+from sklearn.base import clone
 
-from jtemb import TEmbedding, classify, core, features
+from jtemb import TEmbedding, classify, core, features, preset
 from jtemb.classify import hamming
 from jtemb.core import hardware
 from jtemb.core.patches.layer import Layer, paper_layer
@@ -13,7 +16,7 @@ from jtemb.core.patches.whitening import Whitening
 from jtemb.core.svm import Planes, descend_svm
 from jtemb.run import batches, memory, neighbors, patches, training
 from jtemb.run.callbacks import Hooks
-from jtemb.run.rows import aligned_empty
+from jtemb.run.rows import Rows, aligned_empty
 from tests import plain
 from tests.counting import compilations
 
@@ -21,12 +24,12 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adam"])
-def test_rows_go_to_the_device_once_and_an_epoch_is_one_call(blobs, monkeypatch, solver):
-    calls, run_epoch, divide_rows = [], training.run_epoch, batches.devices.divide_rows
+def test_rows_go_to_the_device_once_though_the_fit_may_be_stopped(blobs, monkeypatch, solver):
+    calls, run_steps, divide_rows = [], training.run_steps, batches.devices.divide_rows
 
     def guarded(*arguments, **options):
         with jax.transfer_guard("disallow_explicit"), compilations() as compiled:
-            result = run_epoch(*arguments, **options)
+            result = run_steps(*arguments, **options)
         calls.append(len(compiled))
         return result
 
@@ -35,12 +38,75 @@ def test_rows_go_to_the_device_once_and_an_epoch_is_one_call(blobs, monkeypatch,
         return divide_rows(*arguments)
 
     model = TEmbedding(2, solver=solver, batch_size=40, max_epochs=3, random_state=0)
-    monkeypatch.setattr(training, "run_epoch", guarded)
+    monkeypatch.setattr(training, "_CHUNK_SECONDS", 1e6)
+    monkeypatch.setattr(training, "run_steps", guarded)
     monkeypatch.setattr(batches.devices, "divide_rows", counted)
     monkeypatch.delattr(training, "run_step")
-    model.fit(*blobs)
-    assert calls in (["rows", 1, 0, 0], ["rows", 0, 0, 0])
+    model.fit(*blobs, hooks=Hooks(should_stop=lambda: False))
+    # The first step is alone, to learn the pace.
+    assert calls in (["rows", 1, 0, 0, 0], ["rows", 0, 0, 0, 0])
     assert model.history_[0]["n_evaluations"] >= 3
+
+
+@pytest.mark.parametrize("name", ["paper", "best"])
+def test_large_features_stay_on_an_accelerator_up_to_the_points(digits, name, request, monkeypatch):
+    images, labels = np.tile(digits[0], (4, 1, 1)), np.tile(digits[1], 4)
+    model = preset(name, random_state=0).set_params(
+        features__n_atoms=8, features__precision="highest", embedding__max_epochs=1
+    )
+    model.set_params(**{"features__patch_size": 4} if name == "paper" else {})
+    request.getfixturevalue("as_accelerator")
+    on_host = clone(model[:-1]).fit(images, labels)
+    expected, read, n_read = on_host[0].transform(images), Rows.read, []
+    monkeypatch.setattr("jtemb.run.rows.LARGE_BYTES", 1000)
+    monkeypatch.setattr("jtemb.features.outliers._SAMPLE_NUMBERS", 1)
+
+    def counted(rows, *arguments):
+        block = read(rows, *arguments)
+        n_read.append(len(block))
+        return block
+
+    monkeypatch.setattr(Rows, "read", counted)
+    features = model[0].fit_transform(images)
+    assert isinstance(features, jax.Array) and features.dtype == expected.dtype
+    np.testing.assert_allclose(features, expected, atol=0.01)
+    points = model[1].fit_transform(features, labels)
+    assert max(n_read) <= 256 < len(images)
+    assert np.corrcoef(pdist(points[:99]), pdist(on_host.transform(images[:99])))[0, 1] > 0.99
+
+
+def test_activations_stay_in_bfloat16_between_an_accelerators_layers(as_accelerator, rng):
+    network, images = core.conv(2, widths=(4, 4)), rng.random((32, 8, 8, 3), np.float32)
+    params = jax.jit(network.init)(KEY, images)
+    program = jax.jit(network.apply_training).lower(params, images, KEY).as_text()
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert len(convolutions) == 5 and not any("f32" in line for line in convolutions)
+    exact, rounded = (
+        jax.jit(x.apply_training)(params, images, KEY)[0]
+        for x in (network.with_precision("highest"), network)
+    )
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
+
+
+@pytest.mark.parametrize("shape", [(9, 6, 3), (1, 4, 1)])
+def test_a_tpu_distorts_by_products_to_the_same_images(monkeypatch, rng, shape):
+    images, change = rng.random((4, *shape), np.float32), partial(core.augment, distortion=3.0)
+    expected = jax.jit(partial(change))(KEY, images)
+    monkeypatch.setattr(hardware, "platform", lambda: "tpu")
+    np.testing.assert_allclose(jax.jit(partial(change))(KEY, images), expected, atol=1e-5)
+
+
+def test_a_tpu_leaves_its_eigenvectors_to_the_host(monkeypatch):
+    monkeypatch.setattr(hardware, "platform", lambda: "tpu")
+    values, vectors = patches._eigh(jax.numpy.diag(np.float32([2, 1])))
+    assert isinstance(vectors, np.ndarray) and values.tolist() == [1, 2]
+
+
+def test_lanes_keep_the_order_and_the_callers_settings(monkeypatch):
+    monkeypatch.setattr(batches.devices, "n_lanes", lambda: 3)
+    with jax.enable_x64():
+        found = list(batches.devices.in_lanes(lambda n: jax.numpy.asarray(n / 1), range(9)))
+    assert [x.item() for x in found] == list(range(9)) and found[-1].dtype == np.float64
 
 
 def test_half_or_twice_the_rows_of_a_small_table_compile_nothing(blobs):
@@ -72,12 +138,13 @@ def test_the_hosts_programs_lower_for_a_gpu_and_a_tpu(as_accelerator):
     def encode(images, layer):
         return [patches.encode_divided(images, [layer], precision=p) for p in ("highest", "auto")]
 
+    state = jax.eval_shape(core.init, KEY, grouped, x)
     programs = [
-        (training.run_epoch, words, 0, grouped, jax.eval_shape(core.init, KEY, grouped, x), batch),
+        (training.run_steps, words, 0, y[:2], grouped, state, batch),
         (training.run_step, words, deep, jax.eval_shape(core.init, KEY, deep, x), batch),
         (encode, images, layer),
         (lambda *a: features.encode(*a, features.Encoding(3)), images, whitening, x[:4]),
-        (patches._omp_round, KEY, 0, x[:4], x),
+        (patches._atom_sums, x[:4], x),
         (lambda *a: neighbors.search_divided(*a, k=3), x, x, 100),
         (lambda codes: hamming._search(codes, codes.T, 3), x.astype("uint32")),
         (descend_svm, Planes(x[:2], x[0, :2]), batch, shrink, 0.1, 5, 0.0),
@@ -107,13 +174,8 @@ def test_an_accelerators_dictionary_has_no_scatter(as_accelerator):
 
 
 def test_auto_precision_follows_the_device(monkeypatch):
-    for platform, amx, rounded in (
-        ("cpu", False, False),
-        ("cpu", True, True),
-        ("tpu", False, True),
-    ):
+    for platform, rounded in (("cpu", False), ("gpu", True), ("tpu", True)):
         monkeypatch.setattr(hardware, "platform", lambda name=platform: name)
-        monkeypatch.setattr(hardware, "_has_amx", lambda has=amx: has)
         assert hardware.in_bfloat16("auto") is rounded and not hardware.in_bfloat16("highest")
 
 
@@ -132,13 +194,13 @@ def test_a_device_that_runs_out_of_memory_gives_one_line(blobs):
 
 
 def test_many_rows_in_sixteen_bits_are_used_where_they_lie(rng, monkeypatch):
-    monkeypatch.setattr(batches, "_MOST_BYTES_ON_CPU", 1000)
-    monkeypatch.setattr("jtemb.core.maps.linear._WIDENED_NUMBERS", 1)
+    monkeypatch.setattr(batches, "LARGE_BYTES", 1000)
+    monkeypatch.setattr("jtemb.core.maps.linear._WIDENED_ON_CPU", 1)
     y, x = np.arange(601) % 3, aligned_empty((601, 6), np.float16)
     x[:] = rng.normal(size=x.shape) + 2 * np.eye(6)[y]
-    seen, run_epoch = [], training.run_epoch
+    seen, run_steps = [], training.run_steps
     monkeypatch.setattr(
-        training, "run_epoch", lambda *a, **k: seen.append(a[-1].x) or run_epoch(*a, **k)
+        training, "run_steps", lambda *a, **k: seen.append(a[-1].x) or run_steps(*a, **k)
     )
     model = TEmbedding(
         2, objective="mcml", standardize=False, max_epochs=1, n_iterations=5, random_state=0

@@ -43,7 +43,7 @@ def data():
 
 def test_an_epoch_visits_each_row_once_in_batches_of_one_shape():
     numbered = Labeled(Rows.of(np.arange(301.0)[:, None]), np.arange(301))
-    feed = Feed(Schedule(batch_size=100, group_size=30).sampler(numbered), numbered, None, True)
+    feed = Feed(Schedule(batch_size=100, group_size=30).sampler(numbered), numbered)
     key = jax.random.key_data(KEY)
     first, second = ([batch for _, batch in feed.minibatches(key, epoch)] for epoch in (0, 1))
     assert len({batch.x.shape for batch in first + second}) == 1
@@ -57,17 +57,21 @@ def test_an_epoch_visits_each_row_once_in_batches_of_one_shape():
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adam"])
-def test_rows_read_a_minibatch_at_a_time_give_the_resident_result(data, solver):
+def test_any_chunks_and_streamed_rows_give_one_result(data, solver, monkeypatch):
     settings = replace(THREE_BATCHES, schedule=replace(THREE_BATCHES.schedule, solver=solver))
-    steps = {"resident": [], "streamed": []}
-    resident, streamed = (
-        fit_linear(
-            KEY, data, settings, hooks=Hooks(lambda _, n, __, to=to: to.append(n), should_stop=stop)
-        )
-        for to, stop in zip(steps.values(), (None, lambda: False), strict=True)
-    )
-    assert steps == {"resident": [0, 3, 6, 9, 12], "streamed": list(range(13))}
-    np.testing.assert_allclose(resident.weights, streamed.weights, atol=2e-3)
+
+    def fit(seconds):
+        monkeypatch.setattr(training, "_CHUNK_SECONDS", seconds)
+        steps = []
+        return fit_linear(KEY, data, settings, hooks=Hooks(lambda _, n, __: steps.append(n))), steps
+
+    (long, few), (short, many) = fit(1e6), fit(0)
+    monkeypatch.setattr("jtemb.run.batches.LARGE_BYTES", 0)
+    streamed, each = fit(1e6)
+    assert few == [0, 1, 3, 6, 9, 12] and many == each == list(range(13))
+    np.testing.assert_array_equal(long.weights, short.weights)
+    np.testing.assert_array_equal(long.history, short.history)
+    np.testing.assert_allclose(long.weights, streamed.weights, atol=2e-3)
 
 
 def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
@@ -112,7 +116,7 @@ def test_a_killed_fit_resumes_to_the_same_result(data, tmp_path, solver):
     settings = replace(THREE_BATCHES, schedule=replace(THREE_BATCHES.schedule, solver=solver))
 
     def die(stage, done, total):
-        if done == 9:
+        if done > 6:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -190,10 +194,10 @@ def test_the_held_out_part_is_stratified_and_spares_singletons():
         assert np.bincount(labels, ~rest).tolist() == [4, 2, 2, 1, 1]
 
 
-def test_fits_of_one_shape_are_vmapped_to_the_same_ends(blobs, monkeypatch):
-    x, y, together, run_epochs = *blobs, [], training.run_epochs
+def test_fits_of_one_shape_are_vmapped_to_the_same_ends(blobs, monkeypatch, as_accelerator):
+    x, y, together, run_epochs = *blobs, [], training.run_side_by_side
     monkeypatch.setattr(
-        training, "run_epochs", lambda *a: together.append(len(a[0])) or run_epochs(*a)
+        training, "run_side_by_side", lambda *a: together.append(len(a[0])) or run_epochs(*a)
     )
     parts = [np.arange(120) % 5 != fold for fold in range(3)]
     models = [TEmbedding(2, solver="adam", max_epochs=4 + n, random_state=0) for n in range(3)]

@@ -50,7 +50,7 @@ class Block(NamedTuple):
     outer: Dense
     scales: list[AnyArray]
 
-    def quickened(self) -> "Block":
+    def quickened(self, trained: bool = False) -> "Block":
         return self
 
     def __call__(self, x: Array, n_kept: int | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
@@ -10,12 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jtemb.core.hardware import narrowed
+from jtemb.core.hardware import narrowed, on_cpu, product
 from jtemb.core.maps.convolution import convolve, quickened
 from jtemb.core.numerics import AnyArray, as_floats
 from jtemb.core.pytrees import pytree, static
 
 _EPSILON = 1e-5
+
+
+def _taps(x: Array, size: int, stride: int) -> list[Array]:
+    """The map as each place of a window sees it, with zeros beyond its edge."""
+    height, width = x.shape[:2]
+    x = jnp.pad(x, [(size // 2,) * 2] * 2 + [(0, 0)] * 2)
+    return [x[i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(size, size)]
 
 
 @pytree
@@ -26,10 +34,20 @@ class Convolution:
     gain: AnyArray
     offset: AnyArray
     stride: int = static()
+    by_taps: bool = static(default=False)
+
+    def quickened(self, trained: bool) -> "Convolution":
+        kernel = self.kernel if self.stride > 1 else quickened(self.kernel)
+        # In a loop, a CPU's own gradient of a convolution is fifty times slower than products.
+        return replace(self, kernel=kernel, by_taps=trained and kernel.ndim == 4 and on_cpu())
 
     def __call__(self, x: Array) -> Array:
-        margins = [(len(self.kernel) // 2,) * 2] * 2
-        y = convolve(self.kernel, x, stride=self.stride, padding=margins)
+        size = len(self.kernel)
+        if self.by_taps:
+            taps = jnp.concatenate(_taps(x, size, self.stride), axis=-1)
+            y = product(taps, self.kernel.reshape(taps.shape[-1], -1))
+        else:
+            y = convolve(self.kernel, x, stride=self.stride, padding=[(size // 2,) * 2] * 2)
         return y * self.gain + self.offset
 
 
@@ -37,9 +55,9 @@ class Block(NamedTuple):
     path: list[Convolution]
     shortcut: Convolution | None
 
-    def quickened(self) -> "Block":
-        path = [x if x.stride > 1 else replace(x, kernel=quickened(x.kernel)) for x in self.path]
-        return self._replace(path=path)
+    def quickened(self, trained: bool = False) -> "Block":
+        shortcut = self.shortcut and self.shortcut.quickened(trained)
+        return Block([convolution.quickened(trained) for convolution in self.path], shortcut)
 
     def __call__(self, x: Array) -> Array:
         y = x
@@ -74,14 +92,8 @@ def arranged(weights: Mapping[str, np.ndarray], side: int) -> tuple[Any, list[Bl
 
 
 def begin(stem: Convolution, images: Array) -> Array:
-    x = stem(images.transpose(1, 2, 0, 3))
-    # The largest of each 3x3 window at a stride of 2, and of 0: the ReLU, which suits the padding.
-    height, width = x.shape[:2]
-    x = jnp.pad(jax.nn.relu(x), [(1, 1), (1, 1), (0, 0), (0, 0)])
-    largest = x[:height:2, :width:2]
-    for row, column in list(np.ndindex(3, 3))[1:]:
-        largest = jnp.maximum(largest, x[row : row + height : 2, column : column + width : 2])
-    return narrowed(largest).transpose(2, 0, 1, 3)
+    x = jax.nn.relu(stem(images.transpose(1, 2, 0, 3)))
+    return narrowed(reduce(jnp.maximum, _taps(x, 3, 2))).transpose(2, 0, 1, 3)
 
 
 def through(blocks: Sequence[Block], x: Array) -> Array:

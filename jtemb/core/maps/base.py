@@ -30,6 +30,7 @@ class Map:
             this. L-BFGS and CG need a loss without noise, and call `apply`.
         penalty: `params -> scalar`, which training multiplies by beta.
         is_linear: whether `apply` is linear in `params`. A line search then runs on the points.
+        raw_input: whether `TEmbedding` should leave its input unscaled, unless told otherwise.
 
     >>> scaling = core.Map(lambda key, x: jnp.ones(x.shape[1]), lambda gains, x: gains * x)
     >>> x = jnp.array([[1.0, 2.0]])
@@ -43,6 +44,7 @@ class Map:
     apply_training: Callable[[Any, Any, Array], tuple[Array, Any]] | None = None
     penalty: Callable[[Any], Any] = squared_weights
     is_linear: bool = False
+    raw_input: bool = False
     made_by: tuple[str, dict[str, Any]] | None = field(default=None, init=False)
 
     # Equal maps share compiled code. What a user's functions depend on cannot be seen, so such a
