@@ -4,13 +4,13 @@ Each cell is t-MCML on the pooled schedule, on a reduced CIFAR-10 problem, score
 images.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
+from experiments.harness.experiment import SIZE_FLAGS, Experiment
 from experiments.harness.features import featured, paper_features
 from experiments.harness.protocol import paper_embedding
 from experiments.harness.reduced import REDUCED, reduced_images, validation_cell
-from experiments.harness.run import parser, start
+from experiments.harness.run import Run
 
 EMBEDDINGS: dict[str, dict[str, Any]] = {
     "base": {},
@@ -23,19 +23,19 @@ EMBEDDINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("ablations", parser(__doc__).parse_args(argv), REDUCED) as run:
-        images = reduced_images(run)
-        patches: dict[str, dict[str, Any]] = {
-            "no-contrast-step": {"contrast_step": False},
-            "atoms-quarter": {"n_atoms": run.size.atoms // 4},
-            "atoms-double": {"n_atoms": 2 * run.size.atoms},
-        }
-        for cell in filter(run.wants, EMBEDDINGS | patches):
-            features = featured(run, images, paper_features(run, **patches.get(cell, {})))
-            model = paper_embedding(run, "mcml", "pooled").set_params(**EMBEDDINGS.get(cell, {}))
-            validation_cell(run, cell, model, features)
+def cells(run: Run) -> None:
+    patches: dict[str, dict[str, Any]] = {
+        "no-contrast-step": {"contrast_step": False},
+        "atoms-quarter": {"n_atoms": run.size.atoms // 4},
+        "atoms-double": {"n_atoms": 2 * run.size.atoms},
+    }
+    for cell in filter(run.wants, EMBEDDINGS | patches):
+        features = featured(run, reduced_images(run), paper_features(run, **patches.get(cell, {})))
+        model = paper_embedding(run, "mcml", "pooled").set_params(**EMBEDDINGS.get(cell, {}))
+        validation_cell(run, cell, model, features)
 
+
+main = Experiment("ablations", __doc__, cells, SIZE_FLAGS, size=REDUCED)
 
 if __name__ == "__main__":
     main()

@@ -4,23 +4,25 @@ Cells are named DICTIONARY-OBJECTIVE-SHARE, such as P-mcml-100 or D-cmm-1, and P
 Dictionary D also needs STL-10, whose images it sees at CIFAR-10's size.
 """
 
-from collections.abc import Sequence
-
-from experiments.harness.run import parser, start
+from experiments.harness.experiment import SIZE_FLAGS, Experiment
+from experiments.harness.run import Run
 from experiments.harness.tables import dictionaries, label_share_table
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("cifar10", parser(__doc__).parse_args(argv)) as run:
-        features_of = dictionaries(run, run.dataset("cifar10"), lambda: run.dataset("stl10", 32))
-        label_share_table(
-            run,
-            features_of,
-            ("P", "RP", "D"),
-            early_stopping_on_subsets=False,
-            pictured="P-mcml-100",
-        )
+def cells(run: Run) -> None:
+    features_of = dictionaries(
+        run, lambda: run.dataset("cifar10"), lambda: run.dataset("stl10", 32)
+    )
+    label_share_table(
+        run,
+        features_of,
+        ("P", "RP", "D"),
+        early_stopping_on_subsets=False,
+        pictured="P-mcml-100",
+    )
 
+
+main = Experiment("cifar10", __doc__, cells, SIZE_FLAGS)
 
 if __name__ == "__main__":
     main()

@@ -1,30 +1,38 @@
-"""Check the device that JAX finds, with no download: its results, its gradients and its speed.
+"""Check the device that JAX finds: its results, its gradients and its speed.
 
-Cells: the benchmarks' pipeline, encoding, dictionary, minibatch-* and knn, on made-up images of
-CIFAR-10's shape; and agreement, which compares each stage with the CPU and each objective's
-gradient with central differences. The exit status is 1 if one is outside its tolerance. A CPU gets
-the --quick size. Records go to experiments/results/device_check, and fill docs/performance.md.
+The cells agreement-* fit a small form of each preset, and compare what the device makes of it with
+what the CPU does. The exit status is 1 if one is outside its tolerance. The others are the
+benchmarks', on made-up images of CIFAR-10's shape. A CPU gets the --quick size.
+Nothing is downloaded: without the backbone's files, its cell is left out.
 """
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import numpy as np
+from sklearn.base import clone
 
-from experiments.benchmarks.cells import IN_THIS_PROCESS, describe_device, run_cells
-from experiments.harness.provenance import provenance
-from experiments.harness.run import Run, parser, start
-from experiments.report import update_docs
-from jtemb import NeighborClassifier, PatchFeatures, TEmbedding, core
+from experiments.benchmarks.cells import describe_device, run_cells
+from experiments.harness.experiment import SIZE_FLAGS, Experiment, launch
+from experiments.harness.provenance import timed
+from experiments.harness.run import Record, Run
+from jtemb import NeighborClassifier, core, preset
 from jtemb.data import Dataset
 from jtemb.objectives import OBJECTIVES
 
-CELLS = ["pipeline", *(cell for cell in IN_THIS_PROCESS if cell != "page"), "agreement"]
-TOLERANCES = {"bfloat16 features": 3e-2, "repeated dictionary": 0, "repeated fit": 0, "fit": 2e-2}
+TIMED = ("pipeline-paper", "pipeline-best", "pipeline-conv", "encoding", "dictionary", "knn")
+SMALL: dict[str, dict[str, Any]] = {
+    "paper": {"features__n_atoms": 64, "features__patch_size": 4, "features__n_rounds": 3},
+    "best": {"features__n_atoms": 16},
+    "conv": {"embedding__map": core.conv(8, widths=(8, 16))},
+    "pretrained": {"features__model": "timm/resnet18.a1_in1k"},
+}
+# The default precision is bfloat16 on an accelerator, and a fit magnifies any rounding.
+TOLERANCES = {"default points": 0.05, "first loss": 0.05, "repeated fit": 0.05, "accuracy": 0.1}
 _TOLERANCE = 2e-3
 
 
@@ -51,67 +59,85 @@ def _gap(found: Any, expected: Any) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def agreement(data: Dataset) -> dict[str, float]:
+def on_reference(compute: Any) -> Any:
+    with jax.default_device(jax.devices("cpu")[0]):
+        return compute()
+
+
+def agreement(data: Dataset, name: str) -> dict[str, float]:
     """Relative errors: of the device against the CPU, and against a repeat of itself."""
-    images, y, cpu = data.train_images[:600], data.train_labels[:600], jax.devices("cpu")[0]
-    patches = PatchFeatures(64, patch_size=4, n_rounds=3, verbose=False, random_state=0)
-    atoms, x = patches.fit(images).atoms_, patches.fit_transform(images)
-    line = TEmbedding(8, batch_size=300, max_epochs=2, verbose=False, random_state=0)
-    z, again = line.fit_transform(x, y), line.fit_transform(x, y)
-
-    def stages() -> dict[str, np.ndarray]:
-        return {
-            "features": patches.transform(images),
-            "whitening": np.asarray(core.fit_whitening(x).matrix),
-            "neighbours": NeighborClassifier(5).fit(z, y).kneighbors()[0],
-            "fit": np.array(line.fit(x, y).history_[0]["loss"]),
-        }
-
-    here = stages()
-    with jax.default_device(cpu):
-        errors = {name: _gap(here[name], expected) for name, expected in stages().items()}
-    errors["repeated dictionary"], errors["repeated fit"] = (
-        _gap(patches.atoms_, atoms),
-        _gap(again, z),
+    n = 60 if name == "pretrained" else 600
+    images, y = data.train_images[:n], data.train_labels[:n]
+    model = preset(name, random_state=0).set_params(**SMALL[name], embedding__max_epochs=3)
+    exact = {f"{'embedding' if name == 'conv' else 'features'}__precision": "highest"}
+    points = model.fit(images, y)[:-1].transform(images)
+    again, reference = (
+        clone(model).fit(images, y),
+        on_reference(lambda: clone(model).fit(images, y)),
     )
-    errors["bfloat16 features"] = _gap(
-        patches.set_params(precision="bfloat16").transform(images), x
+    expected = on_reference(lambda: model.set_params(**exact)[:-1].transform(images))
+    vote = NeighborClassifier(5).fit(
+        np.tile(points, (4, 1)) + np.arange(4 * n)[:, None] / n, np.tile(y, 4)
     )
+    losses = [np.array(x[1].history_[0]["loss"]) for x in (model, reference)]
+    return {
+        "exact points": _gap(model[:-1].transform(images), expected),
+        "default points": _gap(points, expected),
+        "repeated fit": _gap(again[:-1].transform(images), points),
+        "first loss": _gap(*losses),
+        "accuracy": abs(model.score(images, y) - on_reference(lambda: reference.score(images, y))),
+        "neighbours": _gap(vote.kneighbors()[0], on_reference(vote.kneighbors)[0]),
+    }
 
-    points = np.random.default_rng(0).normal(size=z.shape)
+
+def gradient_errors() -> dict[str, float]:
+    """The device's gradients against the CPU's central differences: a TPU has no float64."""
+    points, y, errors = np.random.default_rng(0).normal(size=(600, 8)), np.arange(600) % 10, {}
     for name, objective in OBJECTIVES.items():
-        gradient = np.asarray(
-            jax.jit(jax.grad(objective))(points.astype(np.float32), y, 7.0), float
-        )
+        gradient = np.asarray(jax.jit(jax.grad(objective))(points.astype("f"), y, 7.0), float)
         move = 1e-4 * gradient / np.linalg.norm(gradient)
-        # A TPU has no float64, so the differences are the CPU's.
-        with jax.default_device(cpu), jax.enable_x64():
+        with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64():
             rise = float(objective(points + move, y, 7.0) - objective(points - move, y, 7.0))
-        errors[f"{name} gradient"] = _gap(np.vdot(gradient, move), np.array(rise / 2))
+        errors[name] = _gap(np.vdot(gradient, move), np.array(rise / 2))
     return errors
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parser(__doc__)
-    flags.set_defaults(only=CELLS)
-    args = flags.parse_args(argv)
-    if args.preset == "full" and describe_device()["platform"] == "cpu":
-        print("JAX finds no accelerator, so this checks the CPU at a small size.", file=sys.stderr)
-        args.preset = "quick"
-    failed = {}
-    with start("device_check", args) as started:
-        run = _OnMadeUpImages(**vars(started))
-        run_cells(run)
-        if run.wants("agreement"):
-            errors = agreement(run.dataset("cifar10"))
-            failed = {k: v for k, v in errors.items() if not v <= TOLERANCES.get(k, _TOLERANCE)}
-            record = {"result": {"errors": errors, "failed": list(failed)}, **provenance()}
-            summary = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
-            run.record(f"{jax.default_backend()}-agreement", asdict(run.size), [record], summary)
+def _has_backbone() -> bool:
+    if find_spec("huggingface_hub") and find_spec("safetensors"):
+        from huggingface_hub import try_to_load_from_cache
+
+        return bool(
+            try_to_load_from_cache(SMALL["pretrained"]["features__model"], "model.safetensors")
+        )
+    return False
+
+
+def cells(given: Run) -> None:
+    run = _OnMadeUpImages(**vars(given))
+    failed: Record = {}
+    run_cells(run, TIMED)
+    for name in (x for x in (*SMALL, "gradients") if run.wants(f"agreement-{x}")):
+        if name == "pretrained" and not _has_backbone():
+            print("agreement-pretrained: not run, since ResNet-18's files are not cached.")
+            continue
+        compute: Any = (
+            gradient_errors if name not in SMALL else partial(agreement, run.dataset(""), name)
+        )
+        record: Record = timed(compute)
+        run.record(f"{jax.default_backend()}-agreement-{name}", {}, [record])
+        errors = record["result"].items()
+        failed |= {f"{name}: {k}": x for k, x in errors if not x <= TOLERANCES.get(k, _TOLERANCE)}
     if failed:
         raise SystemExit(f"Outside the tolerance: {failed}")
-    if args.preset == "full" and args.output is None:
-        update_docs()
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    experiment = Experiment("device_check", __doc__, cells, SIZE_FLAGS)
+    args = experiment.parse(argv)
+    if args.preset == "full" and not args.list and describe_device()["platform"] == "cpu":
+        print("JAX finds no accelerator, so this checks the CPU at a small size.", file=sys.stderr)
+        args.preset, args.publish = "quick", False
+    launch(args, [(experiment, args)])
 
 
 if __name__ == "__main__":

@@ -3,27 +3,27 @@
 Cells are named DICTIONARY-OBJECTIVE-SHARE, such as P-mcml-100 or RP-cmm-1, and P-svm.
 """
 
-from collections.abc import Sequence
-
-from experiments.harness.run import parser, start
+from experiments.harness.experiment import SIZE_FLAGS, Experiment
+from experiments.harness.run import Run
 from experiments.harness.tables import dictionaries, label_share_table
 
 # A fifth of the rows holds about 60 errors, too few to tell the SVM's penalties apart.
 _SVM_FOLDS = 3
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("mnist", parser(__doc__).parse_args(argv)) as run:
-        features_of = dictionaries(run, run.dataset("mnist"))
-        label_share_table(
-            run,
-            features_of,
-            ("P", "RP"),
-            early_stopping_on_subsets=True,
-            pictured="P-cmm-1",
-            svm_folds=_SVM_FOLDS,
-        )
+def cells(run: Run) -> None:
+    features_of = dictionaries(run, lambda: run.dataset("mnist"))
+    label_share_table(
+        run,
+        features_of,
+        ("P", "RP"),
+        early_stopping_on_subsets=True,
+        pictured="P-cmm-1",
+        svm_folds=_SVM_FOLDS,
+    )
 
+
+main = Experiment("mnist", __doc__, cells, SIZE_FLAGS)
 
 if __name__ == "__main__":
     main()

@@ -5,7 +5,6 @@ Cells are diabetes (scikit-learn's), friedman (made up) and abalone (UCI's, as a
 """
 
 import time
-from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 
@@ -19,7 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from experiments.harness.cache import hash_arrays
-from experiments.harness.run import Record, Run, parser, start
+from experiments.harness.experiment import Experiment
+from experiments.harness.run import Record, Run
 from jtemb import NeighborRegressor, TEmbedding
 
 TABLES = ("diabetes", "abalone", "friedman")
@@ -60,15 +60,13 @@ def scores(x: np.ndarray, y: np.ndarray, seed: int) -> Record:
     return {name: round(value, 4) for name, value in result.items()}
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("numeric", parser(__doc__, sizes=False).parse_args(argv)) as run:
-        for name in filter(run.wants, TABLES):
-            x, y = (part[: run.size.train_images] for part in table(run, name))
-            settings = {"cell": name, "rows": len(y), "data": hash_arrays(x, y)}
-            seeds = range(run.size.seeds)
-            runs = [run.measured({**settings, "seed": n}, partial(scores, x, y, n)) for n in seeds]
-            run.record(name, settings, runs, str([one["result"] for one in runs]))
+def cells(run: Run) -> None:
+    for name in filter(run.wants, TABLES):
+        x, y = (part[: run.size.train_images] for part in table(run, name))
+        run.repeated(name, {"rows": len(y), "data": hash_arrays(x, y)}, partial(scores, x, y))
 
+
+main = Experiment("numeric", __doc__, cells)
 
 if __name__ == "__main__":
     main()

@@ -1,24 +1,17 @@
 """What `jtemb fit` and `TEmbedding` do with their defaults, beside the usual alternatives.
 
-Cells: cifar10-folder (2,000 images through the command), few-shot-NAME for each of --sets (five
+Cells: cifar10-folder (2,000 images through `jtemb.fit`), few-shot-NAME for each of --sets (five
 images a class, beside HOG and LBP with a tuned SVM; needs scikit-image), and table-wine,
 table-breast_cancer and table-digits (beside LDA and NCA). A set is NAME.npz in --data-dir, with
 arrays `images` and `labels`. objectives-NAME is the default objective beside MCML, NCA and PCA.
 """
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -28,10 +21,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from experiments.harness.command import command
+import jtemb
+from experiments.harness.experiment import Experiment, count
 from experiments.harness.identity import data_digest
-from experiments.harness.provenance import provenance
-from experiments.harness.run import Record, Run, parser, start
+from experiments.harness.provenance import timed
+from experiments.harness.run import Record, Run
 from experiments.harness.small_sets import SETS, few_shot_split, small_set
 from experiments.slides.splits import read_usps
 from jtemb import LayeredFeatures, TEmbedding
@@ -55,26 +49,10 @@ def _percent(values: Any) -> float:
 
 def folder(run: Run) -> Record:
     data = run.dataset("cifar10")
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        names = np.array(data.class_names)
-        for number, image in enumerate(data.train_images[:_FOLDER_IMAGES]):
-            path = root / "train" / names[data.train_labels[number]] / f"{number}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image.squeeze()).save(path)
-        np.savez(root / "test.npz", images=data.test_images, labels=names[data.test_labels])
-
-        def jtemb(*arguments: str) -> Record:
-            command = [sys.executable, "-m", "jtemb", *arguments, "--json"]
-            cold = {**os.environ, "JTEMB_CACHE_DIR": scratch}
-            output = subprocess.run(command, cwd=root, env=cold, check=True, stdout=subprocess.PIPE)
-            result: Record = json.loads(output.stdout)
-            return result
-
-        started = time.perf_counter()
-        report = jtemb("fit", "train", "-o", "model.jtemb")
-        seconds = time.perf_counter() - started
-        tested = jtemb("evaluate", "model.jtemb", "test.npz")
+    started = time.perf_counter()
+    model = jtemb.fit(data.train_images[:_FOLDER_IMAGES], data.train_labels[:_FOLDER_IMAGES])
+    seconds, report = time.perf_counter() - started, model[-1].report_
+    tested = jtemb.evaluate(model, data.test_images, data.test_labels)
     return {
         "images": report["items"],
         "fit_seconds": round(seconds),
@@ -115,12 +93,9 @@ def few_shot(run: Run, name: str) -> Record:
     first = run.args.first_split or 0
     for split in range(first, first + (5 if run.args.preset == "full" else 1)):
         train, test = few_shot_split(labels, _SHOTS, split)
-        with tempfile.TemporaryDirectory() as scratch:
-            known, unseen, model = (f"{scratch}/{file}" for file in ("a.npz", "b.npz", "model"))
-            np.savez(known, images=images[train], labels=labels[train])
-            np.savez(unseen, images=images[test], labels=labels[test])
-            picked.append(command("fit", known, "-o", model)["picked"])
-            scores["jtemb"].append(command("evaluate", model, unseen)["accuracy"])
+        model = jtemb.fit(images[train], labels[train])
+        picked.append(model[-1].report_["picked"])
+        scores["jtemb"].append(model.score(images[test], labels[test]))
         for method, values in descriptors.items():
             svm = GridSearchCV(SVC(), grid, cv=_SHOTS).fit(values[train], labels[train])
             scores[method].append(svm.score(values[test], labels[test]))
@@ -187,26 +162,25 @@ def objectives(run: Run, name: str) -> Record:
     return result | {"rows": n, "tested": len(y) - n}
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parser(__doc__, sizes=False)
-    flags.add_argument(
-        "--sets", nargs="+", default=list(SETS), metavar="NAME", help="small image sets"
-    )
-    flags.add_argument("--first-split", type=int, help="other splits, for developing the defaults")
-    args = flags.parse_args(argv)
-    cells: dict[str, Callable[[Run], Record]] = {
-        # A TPU belongs to one process, so the command runs before this process opens it.
+def cells(run: Run) -> None:
+    works: dict[str, Callable[[Run], Record]] = {
         "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},
         **{f"objectives-{name}": partial(objectives, name=name) for name in OF_OBJECTIVES},
-        **{f"few-shot-{name}": partial(few_shot, name=name) for name in args.sets},
+        **{f"few-shot-{name}": partial(few_shot, name=name) for name in run.args.sets},
     }
-    with start("own_data", args, first_split=args.first_split) as run:
-        for cell in filter(run.wants, cells):
-            result = cells[cell](run)
-            settings = {"size": args.preset, "first_split": args.first_split or 0}
-            run.record(cell, settings, [{"result": result, **provenance()}], json.dumps(result))
+    for cell in filter(run.wants, works):
+        settings = {"size": run.args.preset, "first_split": run.args.first_split or 0}
+        run.record(cell, settings, [timed(partial(works[cell], run))])
 
+
+main = Experiment(
+    "own_data",
+    __doc__,
+    cells,
+    {"first_split": count("other splits, for developing the defaults")},
+    {"sets": {"nargs": "+", "default": list(SETS), "metavar": "NAME", "help": "small image sets"}},
+)
 
 if __name__ == "__main__":
     main()

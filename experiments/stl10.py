@@ -6,14 +6,15 @@ P-OBJECTIVE-CHANGE departs from the protocol: "unstopped" has no early stopping,
 the k-NN accuracy, "pooled" has that schedule, and "pooled-unstopped" makes both changes.
 """
 
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from experiments.harness import figures
+from experiments.harness.experiment import SIZE_FLAGS, Experiment, count
 from experiments.harness.protocol import svm_cell
-from experiments.harness.run import Run, parser, positive, start
+from experiments.harness.run import Run
 from experiments.harness.splits import Split, stratified
 from experiments.harness.tables import OBJECTIVES, dictionaries, embedding_cell
 from jtemb.data import Dataset
@@ -40,28 +41,28 @@ def folds(run: Run, data: Dataset) -> list[np.ndarray]:
     return [np.sort(fold) for fold in data.folds]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parser(__doc__)
-    flags.add_argument("--side", type=positive, help="resample the 96x96 images to this side")
-    args = flags.parse_args(argv)
-    with start("stl10", args, side=args.side) as run:
-        data = load_stl10(run, args.side)
-        features_of = dictionaries(run, data, lambda: run.dataset("cifar10"))
+def cells(run: Run) -> None:
+    data = cache(lambda: load_stl10(run, run.args.side))
+    features_of = dictionaries(run, data, lambda: run.dataset("cifar10"))
 
-        def splits(letters: str) -> list[Split]:
-            return [features_of(letters).subset(rows) for rows in folds(run, data)]
+    def splits(letters: str) -> list[Split]:
+        return [features_of(letters).subset(rows) for rows in folds(run, data())]
 
-        for objective in OBJECTIVES:
-            for letters in ("P", "RP", "D"):
-                if run.wants(cell := f"{letters}-{objective}"):
-                    embedding_cell(run, cell, splits(letters), objective, early_stopping=True)
-            for change, settings in CHANGES.items():
-                if run.wants(cell := f"P-{objective}-{change}"):
-                    embedding_cell(run, cell, splits("P"), objective, **settings)
-        if run.wants("P-svm"):
-            svm_cell(run, "P-svm", splits("P"))
-        figures.training_curves(run)
+    for objective in OBJECTIVES:
+        for letters in ("P", "RP", "D"):
+            if run.wants(cell := f"{letters}-{objective}"):
+                embedding_cell(run, cell, splits(letters), objective, early_stopping=True)
+        for change, settings in CHANGES.items():
+            if run.wants(cell := f"P-{objective}-{change}"):
+                embedding_cell(run, cell, splits("P"), objective, **settings)
+    if run.wants("P-svm"):
+        svm_cell(run, "P-svm", splits("P"))
+    figures.training_curves(run)
 
+
+main = Experiment(
+    "stl10", __doc__, cells, SIZE_FLAGS | {"side": count("resample the images to this side")}
+)
 
 if __name__ == "__main__":
     main()

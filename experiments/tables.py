@@ -7,7 +7,7 @@ grows a made-up table. NAME.csv is in --data-dir, as docs/tables.md says. CatBoo
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 import jtemb
 from experiments.benchmarks.isolation import in_fresh_process, working_memory
 from experiments.harness.cache import hash_arrays
-from experiments.harness.run import Record, Run, parser, start
+from experiments.harness.experiment import Experiment
+from experiments.harness.run import Record, Run
 
 TUNED_ON = ("arrhythmia", "colic", "credit-g", "hypothyroid", "splice", "vehicle", "reg-autompg")
 UNSEEN = (
@@ -173,35 +174,31 @@ def _digest(fold: Fold) -> str:
     return hash_arrays(pd.util.hash_pandas_object(fold[0], index=False).to_numpy(), fold[1])
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("tables", parser(__doc__, sizes=False).parse_args(argv)) as run:
-        for name in (*TUNED_ON, *UNSEEN, *WITH_GAPS):
-            tasks = [
-                *METHODS,
-                *["time"] * (name not in WITH_GAPS),
-                *["ablation"] * (name in ABLATED),
-            ]
-            if not (tasks := [task for task in tasks if run.wants(f"{task}-{name}")]):
-                continue
-            parts = folds(*table(run, name))
-            for task in tasks:
-                if task == "time":
-                    runs = [_method_run(run, x, name, 0, parts[0]) for x in ("jtemb", "catboost")]
-                elif task == "ablation":
-                    runs = [
-                        run.measured({"ablation": _digest(x)}, partial(ablation, x)) for x in parts
-                    ]
-                else:
-                    runs = [_method_run(run, task, name, *x) for x in enumerate(parts)]
-                summary = str([one["result"] for one in runs])
-                run.record(f"{task}-{name}", {"table": name}, runs, summary)
-        if run.wants("scale"):
-            sizes = SCALES if run.args.preset == "full" else (200,)
-            runs = [
-                run.measured({"scale": n}, partial(in_fresh_process, at_scale, n)) for n in sizes
-            ]
-            run.record("scale", {}, runs, str([one["result"] for one in runs]))
+def cells(run: Run) -> None:
+    for name in (*TUNED_ON, *UNSEEN, *WITH_GAPS):
+        tasks = [
+            *METHODS,
+            *["time"] * (name not in WITH_GAPS),
+            *["ablation"] * (name in ABLATED),
+        ]
+        if not (tasks := [task for task in tasks if run.wants(f"{task}-{name}")]):
+            continue
+        parts = folds(*table(run, name))
+        for task in tasks:
+            if task == "time":
+                runs = [_method_run(run, x, name, 0, parts[0]) for x in ("jtemb", "catboost")]
+            elif task == "ablation":
+                runs = [run.measured({"ablation": _digest(x)}, partial(ablation, x)) for x in parts]
+            else:
+                runs = [_method_run(run, task, name, *x) for x in enumerate(parts)]
+            run.record(f"{task}-{name}", {"table": name}, runs)
+    if run.wants("scale"):
+        sizes = SCALES if run.args.preset == "full" else (200,)
+        runs = [run.measured({"scale": n}, partial(in_fresh_process, at_scale, n)) for n in sizes]
+        run.record("scale", {}, runs)
 
+
+main = Experiment("tables", __doc__, cells)
 
 if __name__ == "__main__":
     main()

@@ -5,7 +5,6 @@ take the same linear step. Patch features are a third representation, whose dict
 from other images: the transfer cells use STL-10's on CIFAR-10. MVU needs `jtemb[experiments]`.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -16,10 +15,11 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import kneighbors_graph
 
+from experiments.harness.experiment import SIZE_FLAGS, Experiment
 from experiments.harness.features import dictionary_images, featured, paper_features
 from experiments.harness.protocol import paper_embedding
 from experiments.harness.reduced import REDUCED, reduced_images, validation_cell
-from experiments.harness.run import Record, Run, parser, start
+from experiments.harness.run import Run
 from experiments.stl10 import load_stl10
 from jtemb import figures
 
@@ -68,19 +68,19 @@ def swiss_roll(run: Run) -> None:
         axes.set(title=title, xticks=[], yticks=[])
         axes.set_aspect("equal", adjustable="datalim")
     figures.save_figure(figure, run.figure("swiss-roll"))
-    record: Record = run.measured({**settings, "swiss_roll": results}, lambda: results)
-    run.record("swiss-roll", settings, [record], str(results))
+    run.repeated("swiss-roll", settings, lambda seed: results, 1)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("two_step", parser(__doc__).parse_args(argv), REDUCED) as run:
-        if run.wants("swiss-roll"):
-            swiss_roll(run)
-        for cell in filter(run.wants, ("own-dictionary", "transferred-dictionary")):
-            sources = None if cell == "own-dictionary" else dictionary_images(load_stl10(run))
-            features = featured(run, reduced_images(run), paper_features(run), sources)
-            validation_cell(run, cell, paper_embedding(run, "mcml", "pooled"), features)
+def cells(run: Run) -> None:
+    if run.wants("swiss-roll"):
+        swiss_roll(run)
+    for cell in filter(run.wants, ("own-dictionary", "transferred-dictionary")):
+        sources = None if cell == "own-dictionary" else dictionary_images(load_stl10(run))
+        features = featured(run, reduced_images(run), paper_features(run), sources)
+        validation_cell(run, cell, paper_embedding(run, "mcml", "pooled"), features)
 
+
+main = Experiment("two_step", __doc__, cells, SIZE_FLAGS, size=REDUCED)
 
 if __name__ == "__main__":
     main()

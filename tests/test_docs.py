@@ -1,11 +1,13 @@
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 ROOT = Path(__file__).parents[1]
+KEYS = jax.random.split(jax.random.key(0))
 
 
 def examples(page):
@@ -27,10 +29,20 @@ def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call()
 
 
 @pytest.mark.slow
-def test_each_example_of_extending_finds_the_classes():
-    names, (setup, *fits) = {"__name__": __name__}, examples("docs/extending.md")
-    exec(setup, names)
-    for code in fits:
+def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    for code in examples("docs/extending.md"):
         exec(code, names)
-        z, y = names.pop("model").transform(names["X"]), names["y"]
-        assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9, code
+        if "model = " in code:
+            z, y = names["model"].transform(names["X"]), names["y"]
+            assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9, code
+        if "nnx" in code:
+            trained, start = names["model"].params_, names["own"].init(names["key"], None)
+            moved = jax.tree.map(lambda a, b: bool(abs(a - b).max() > 0.01), trained, start)
+            assert sum(jax.tree.leaves(moved)) >= 7  # of eight arrays, two of them statistics
+            one, other = (names["apply_training"](trained, names["X"], x)[0] for x in KEYS)
+            assert not np.allclose(one, other)
+    assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
+    served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))
+    np.testing.assert_allclose(served, names["model"].transform(names["X"][:8]), atol=1e-3)

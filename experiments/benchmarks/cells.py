@@ -1,39 +1,33 @@
 """The benchmarks' cells, in an order that a TPU allows."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cache, partial
 
 import jax
 
-from experiments.benchmarks import cold, minibatch, networks, page, peers, pipeline, scale, stages
+from experiments.benchmarks import cold, networks, page, peers, scale, stages
 from experiments.benchmarks.isolation import in_fresh_process
-from experiments.harness.provenance import provenance
+from experiments.harness.provenance import Stopwatch, provenance
 from experiments.harness.run import Record, Run
 
-# A TPU belongs to one process. These cells start processes, so they come before this one opens it.
-IN_OTHER_PROCESSES: dict[str, Callable[[Run], Record]] = {
+# A TPU belongs to one process. The cells that start processes come before this one opens it.
+CELLS: dict[str, Callable[[Run], Record]] = {
+    "command-images": partial(cold.command, kind="images"),
+    "command-table": partial(cold.command, kind="table"),
     "first-call": cold.first_call,
-    "predict": cold.predict,
-    "pairs": cold.pairs,
-    "stopping": peers.stopping,
     "nca-mnist": peers.nca_mnist,
-    "nca-usps": peers.nca_usps,
     "deep-usps": peers.deep_usps,
-    "best-preset": pipeline.best_preset,
     "epochs": scale.epochs,
     "objective": scale.objective,
-    "pipeline": pipeline.pipeline,
-}
-IN_THIS_PROCESS: dict[str, Callable[[Run], Record]] = {
-    "encoding": stages.encoding,
+    **{f"pipeline-{name}": partial(cold.pipeline, name=name) for name in ("paper", "best", "conv")},
+    "encoding": partial(stages.encoding, name="cifar10"),
+    "encoding-grey": partial(stages.encoding, name="mnist"),
     "dictionary": stages.dictionary,
-    "minibatch-mcml": partial(minibatch.minibatch, objective="mcml"),
-    "minibatch-cmm": partial(minibatch.minibatch, objective="cmm"),
     "knn": stages.knn,
     "conv-gradient": networks.conv_gradient,
     **{name: partial(networks.backbone, name=name) for name in networks.BACKBONES},
+    **{f"bfloat16-{name}": partial(stages.rounded, name=name) for name in stages.ROUNDED},
     "page": page.page,
 }
 
@@ -47,14 +41,11 @@ def describe_device() -> Record:
     return in_fresh_process(_open_device)
 
 
-def run_cells(run: Run) -> None:
-    device = describe_device()
-    on_cpu = device["platform"] == "cpu"
-    too_slow = on_cpu and run.args.preset == "full" and "pipeline" not in run.args.only
-    for cell, measure in (IN_OTHER_PROCESSES | IN_THIS_PROCESS).items():
-        if run.wants(cell) and not (cell == "pipeline" and too_slow):
-            result = measure(run)
-            record = {"result": result, **device["origin"]}
-            run.record(
-                f"{device['platform']}-{cell}", asdict(run.size), [record], json.dumps(result)
-            )
+def run_cells(run: Run, names: Iterable[str] = CELLS) -> None:
+    """An accelerator's records have its kind before their names."""
+    for cell in filter(run.wants, names):
+        platform, watch = describe_device()["platform"], Stopwatch()
+        too_slow = platform == "cpu" and run.args.preset == "full" and cell.startswith("pipeline")
+        if not too_slow or cell in run.args.only:
+            record = {"result": CELLS[cell](run), **watch.read(), **describe_device()["origin"]}
+            run.record(f"{platform}-{cell}".removeprefix("cpu-"), asdict(run.size), [record])

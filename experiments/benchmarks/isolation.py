@@ -1,7 +1,11 @@
 """Running work in a process of its own, so that its memory and compilations are its own."""
 
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +13,16 @@ from typing import Any
 
 import psutil
 
-from experiments.harness.run import Record
+from experiments.harness.run import ROOT, Record
+
+
+def python(*arguments: Any, **variables: str) -> float:
+    """The seconds that a new Python takes. It has no compilation cache but by the `variables`."""
+    unset = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+    environment = {k: v for k, v in os.environ.items() if k not in unset} | variables
+    command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
+    subprocess.run(command, env=environment, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    return round(time.perf_counter() - started, 2)
 
 
 def in_fresh_process(work: Callable[..., Record], *arguments: Any) -> Record:

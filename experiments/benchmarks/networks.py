@@ -14,7 +14,7 @@ from jtemb import PretrainedFeatures, core
 BACKBONES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
 # Of one image, with plain convolutions.
 _FLOPS = {"resnet18": 3.63e9, "dinov2": 12.3e9}
-_MEAN, _DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _PEER_BATCHES = (8, 32)
 
 
@@ -139,9 +139,8 @@ def conv_gradient(run: Run) -> Record:
     images = np.random.default_rng(0).random((256, 32, 32, 3), np.float32)
     map_, key = core.conv(50, symmetry="mirror"), jax.random.key(0)
     network, (product, flops) = jax.jit(map_.init)(key, images), square_product()
-    gradient = jax.jit(
-        jax.grad(lambda x, images: (map_.apply_training(x, images, key)[0] ** 2).sum())
-    )  # type: ignore[misc]
+    forward: Any = map_.apply_training
+    gradient = jax.jit(jax.grad(lambda x, images: (forward(x, images, key)[0] ** 2).sum()))
     works: dict[str, Any] = {"product": product, "jtemb": lambda: gradient(network, images)}
     if _has_peer():
         works["torch"] = _torch_gradient(network, images)

@@ -1,84 +1,47 @@
-"""The encoder, the dictionary and k-NN."""
+"""The encoder, the dictionary and k-NN; and what bfloat16 costs in accuracy."""
 
-from functools import partial
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from experiments.benchmarks.timing import side_by_side, square_product, stage_record
+from experiments.harness.cells import percent
 from experiments.harness.run import Record, Run
+from jtemb import PatchFeatures, core, preset
 from jtemb.classify import nearest_neighbors
-from jtemb.core.hardware import in_bfloat16, on_cpu
-from jtemb.core.numerics import matmul
-from jtemb.core.patches.layer import Layer, paper_layer
-from jtemb.core.patches.pooling import axis_weights
-from jtemb.core.patches.sampling import normalize_contrast, sample_patches, unfold
-from jtemb.features import Encoding, encode, fit_whitening, learn_dictionary, whiten
-from jtemb.run.patches import encode_stack, fit_stack
+from jtemb.features import learn_dictionary
 
-_KEY_SEED = 0
-
-
-@jax.jit
-def plain_encode(images: Array, layer: Layer) -> Array:
-    """The paper's steps one after another, 16 images at a time, with nothing folded."""
-    settings = layer.settings
-    along = axis_weights(images.shape[1] - settings.patch_size + 1, 4, settings.grid)
-
-    def one(image: Array) -> Array:
-        patches = whiten(normalize_contrast(unfold(image, settings.patch_size)), layer.whitening)
-        codes = jnp.maximum(jnp.tanh(patches @ layer.atoms.T) - settings.coder.threshold, 0)
-        sigma = codes.std(axis=1, keepdims=True)
-        codes = (codes - codes.mean(axis=1, keepdims=True)) / jnp.maximum(sigma, sigma.mean())
-        return jnp.ravel(np.kron(along, along) @ codes)
-
-    return lax.map(one, images, batch_size=16 if on_cpu() else 250)
+# For each preset: the images to fit and to score, and what makes it small.
+ROUNDED: dict[str, tuple[int, int, dict[str, Any]]] = {
+    "best": (2000, 2000, {"features__n_atoms": 256}),
+    "pretrained": (250, 250, {"features__model": "timm/resnet18.a1_in1k"}),
+    "conv": (
+        3000,
+        3000,
+        {"embedding__map": core.conv(50, widths=(16, 32)), "embedding__max_epochs": 3},
+    ),
+}
 
 
-@partial(jax.jit, static_argnames="patch_size")
-def products_alone(images: Array, atoms: Array, patch_size: int) -> Array:
-    return lax.map(lambda image: matmul(unfold(image, patch_size), atoms.T)[0], images)
-
-
-def encoding(run: Run) -> Record:
-    images = run.dataset("cifar10").train_images[: 128 if on_cpu() else 20_000]
-    settings, size = Encoding(run.size.patch_size), run.size
-    recipe = (paper_layer(size.atoms, size.patch_size, dictionary="random", n_patches=20_000),)
-    stack = fit_stack(jax.random.key(_KEY_SEED), [images], (0, 255), recipe)
-    (book,) = stack.layers
-    scaled, (product, product_flops) = jnp.asarray(images / np.float32(255)), square_product()
-    timings = side_by_side(
-        5,
-        product=product,
-        jtemb=lambda: encode_stack(images, stack),
-        bfloat16=lambda: encode_stack(images, stack, precision="bfloat16"),
-        products_alone=lambda: products_alone(scaled, book.atoms, size.patch_size),
-        convolution=lambda: encode(scaled, book.whitening, book.atoms, settings),
-        plain=lambda: plain_encode(scaled, book),
-    )
-    flops = 2.0 * len(images) * (images.shape[1] - size.patch_size + 1) ** 2 * book.atoms.size
-    exact, rounded = (timings[name].value for name in ("jtemb", "bfloat16"))
-    facts = {
-        "auto_is_bfloat16": in_bfloat16("auto"),
-        "bfloat16_error": round(float(np.linalg.norm(rounded - exact) / np.linalg.norm(exact)), 5),
-    }
-    return stage_record(
-        timings, flops, product_flops, images=len(images), atoms=size.atoms, **facts
-    )
+def encoding(run: Run, name: str) -> Record:
+    images = run.dataset(name).train_images[: 256 if jax.default_backend() == "cpu" else 20_000]
+    size, (product, product_flops) = run.size.patch_size, square_product()
+    model = PatchFeatures(run.size.atoms, patch_size=size, dictionary="random", n_patches=20_000)
+    model.fit(images[:64])
+    timings = side_by_side(3, product=product, jtemb=lambda: model.transform(images))
+    flops = 2.0 * len(images) * (images.shape[1] - size + 1) ** 2 * model.atoms_.size
+    return stage_record(timings, flops, product_flops, images=len(images), atoms=run.size.atoms)
 
 
 def dictionary(run: Run) -> Record:
-    size, key, n_rounds = run.size, jax.random.key(_KEY_SEED), 5
-    n_patches = min(size.patches, 40_000) if on_cpu() else size.patches
-    sampled = sample_patches(key, [run.dataset("cifar10").train_images], n_patches, size.patch_size)
-    normalized = normalize_contrast(sampled / np.float32(255))
-    patches = np.asarray(whiten(normalized, fit_whitening(normalized)))
+    size, key, n_rounds = run.size, jax.random.key(0), 3
+    n_patches = min(size.patches, 40_000) if jax.default_backend() == "cpu" else size.patches
+    patches = np.random.default_rng(0).standard_normal((n_patches, 3 * size.patch_size**2), "f")
     # KMeans assigns once more after its last round, so one round fewer does the same products.
     kmeans = KMeans(size.atoms, init=patches[: size.atoms], n_init=1, max_iter=n_rounds - 1, tol=0)
     product, product_flops = square_product()
@@ -89,8 +52,20 @@ def dictionary(run: Run) -> Record:
         kmeans=lambda: kmeans.fit(patches).n_iter_,
     )
     flops = 2.0 * n_rounds * patches.size * size.atoms
-    sizes = {"patches": n_patches, "atoms": size.atoms, "rounds": n_rounds}
-    return stage_record(timings, flops, product_flops, **sizes)
+    return stage_record(timings, flops, product_flops, patches=n_patches, rounds=n_rounds)
+
+
+def rounded(run: Run, name: str) -> Record:
+    """A small preset with one seed in each precision, scored on other training images."""
+    (n, n_held, changes), result = ROUNDED[name], {}
+    data = replace(run, size=replace(run.size, train_images=None)).dataset("cifar10")
+    x, y, step = data.train_images, data.train_labels, "embedding" if name == "conv" else "features"
+    for precision in ("highest", "bfloat16"):
+        model = preset(name, random_state=0).set_params(
+            **changes, **{f"{step}__precision": precision}
+        )
+        result[precision] = percent(model.fit(x[:n], y[:n]).score(x[-n_held:], y[-n_held:]))
+    return result | {"trained": n, "scored": n_held}
 
 
 def knn(run: Run) -> Record:

@@ -6,17 +6,17 @@ cifar10-500 (that many labels) and cifar10-1-epoch. The objectives' cells are se
 seen-pixels and unseen-pixels.
 """
 
-from collections.abc import Sequence
-
 from experiments.conv import objectives, presets
-from experiments.harness.run import Size, parser, start
+from experiments.harness.experiment import Experiment
+from experiments.harness.run import Run
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with start("conv", parser(__doc__, sizes=False).parse_args(argv), Size()) as run:
-        presets.run_cells(run)
-        objectives.run_cells(run)
+def cells(run: Run) -> None:
+    presets.run_cells(run)
+    objectives.run_cells(run)
 
+
+main = Experiment("conv", __doc__, cells)
 
 if __name__ == "__main__":
     main()

@@ -1,5 +1,6 @@
 """One small network and one budget under each objective: classification, and retrieval."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
@@ -12,10 +13,10 @@ from jax import Array
 from sklearn.preprocessing import normalize
 
 from experiments.harness.cache import hash_arrays
-from experiments.harness.cells import mean_and_deviation, percent
+from experiments.harness.cells import percent
 from experiments.harness.run import Record, Run
 from experiments.harness.small_sets import small_set
-from jtemb import NeighborClassifier, classify, core
+from jtemb import NeighborClassifier, core
 
 WIDTHS = (24, 48, 96)
 DIMENSIONS = (2, 50)
@@ -25,8 +26,11 @@ _RATE = 0.03
 
 
 @core.pytree
-class Softmax:
+class Softmax(core.Loss):
     """Cross-entropy of a linear layer on the points, with the smoothing of `CentreLoss`."""
+
+    def init(self, key: Array, n_classes: int, d: int) -> Array:
+        return jax.random.normal(key, (n_classes, d))
 
     def __call__(self, batch: core.Batch, params: Any, key: Array | None = None) -> Array:
         n_classes, d = params.head.shape
@@ -89,24 +93,8 @@ def _unseen(run: Run) -> Task:
 
 
 def retrieval(points: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """Each point searches the others. R is the number of others in its class."""
-    wanted = np.bincount(labels)[labels] - 1
-    found = classify.nearest_neighbors(points, points, int(wanted.max()) + 1)[1]
-    # Among equal points, a point need not be its own first match.
-    last = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")
-    found, ranks = np.take_along_axis(found, last, 1)[:, :-1], np.arange(1, wanted.max() + 1)
-    hits = (labels[found] == labels[:, None]) & (ranks <= wanted[:, None])
-    precisions = (hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / np.maximum(wanted, 1)
-    return {"recall_at_1": percent(hits[:, 0].mean()), "map_at_r": percent(precisions.mean())}
-
-
-@jax.jit
-def _trained(key: Array, method: core.Method, data: core.Batch, head: Array, epochs: int) -> Any:
-    def epoch(number: Array, state: Any) -> Any:
-        return core.epoch(jax.random.fold_in(key, number), method, state, data)[0]
-
-    start = core.init(key, method, data.x[:256], head=head)
-    return jax.lax.fori_loop(0, epochs, epoch, start).params.weights
+    found = jax.device_get(core.retrieval(points, labels, ks=(1,)))
+    return {"recall_at_1": percent(found.recall[0]), "map_at_r": percent(found.map_at_r)}
 
 
 @partial(jax.jit, static_argnums=0)
@@ -116,12 +104,10 @@ def _points(network: core.Map, weights: Any, images: Array) -> Array:
 
 def _measure(run: Run, task: Task, name: str, d: int, seed: int) -> Record:
     network = core.conv(d, widths=(8,) if run.tiny else WIDTHS, symmetry=task.symmetry)
-    sampler = core.shuffle(len(task.labels), _BATCH_SIZE, multiple=32)
-    solver = core.muon(_RATE, n_steps=task.epochs * sampler.n_batches)
-    head = np.random.default_rng(seed).standard_normal((task.labels.max() + 1, d), np.float32)
-    data = core.Batch(task.images, task.labels, np.ones(len(task.labels), bool))
-    method = core.Method(network, sampler, LOSSES[name], solver, 0.0)
-    weights = _trained(jax.random.key(seed), method, data, head, task.epochs)
+    solver = core.muon(_RATE, n_steps=task.epochs * math.ceil(len(task.labels) / _BATCH_SIZE))
+    sizes: Any = {"batch_size": _BATCH_SIZE, "n_epochs": task.epochs}
+    fit = partial(core.fit, y=task.labels, objective=LOSSES[name], solver=solver, beta=0.0, **sizes)
+    weights = jax.jit(fit)(jax.random.key(seed), network, task.images).params
 
     def embed(images: np.ndarray) -> np.ndarray:
         points = np.asarray(_points(network, weights, images))
@@ -146,18 +132,10 @@ def run_cells(run: Run) -> None:
             continue
         task = tasks[kind]()
         sizes = {"images": len(task.images), "epochs": task.epochs, "widths": WIDTHS, "rate": _RATE}
-        settings = {"cell": cell, "source": hash_arrays(*task[:4]), **sizes}
-        runs = [
-            run.measured({**settings, "seed": seed}, partial(_measure, run, task, name, d, seed))
-            for seed in range(run.size.seeds)
-        ]
-        scores = {key: [one["result"][key] for one in runs] for key in runs[0]["result"]}
-        summary = ", ".join(f"{key} {mean_and_deviation(x)}" for key, x in scores.items())
-        run.record(cell, settings, runs, summary)
+        settings = {"source": hash_arrays(*task[:4]), **sizes}
+        run.repeated(cell, settings, partial(_measure, run, task, name, d))
     for kind in tasks:
         if run.wants(cell := f"{kind}-pixels"):
             task = tasks[kind]()
-            pixels = partial(retrieval, task.queries.reshape(len(task.queries), -1))
-            settings = {"cell": cell, "source": hash_arrays(*task[:4])}
-            record = run.measured(settings, partial(pixels, task.query_labels))
-            run.record(cell, settings, [record], str(record["result"]))
+            found = retrieval(task.queries.reshape(len(task.queries), -1), task.query_labels)
+            run.repeated(cell, {"source": hash_arrays(*task[:4])}, lambda _, x=found: x, 1)  # type: ignore[misc]

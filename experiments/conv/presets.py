@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import jtemb
 from experiments.harness.cache import hash_arrays
-from experiments.harness.cells import percent, summarize
+from experiments.harness.cells import percent
 from experiments.harness.presets import sized_preset
 from experiments.harness.run import Record, Run
 from experiments.harness.splits import stratified
@@ -75,7 +75,7 @@ def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -
             2, hidden_layers=(64, 64), learning_rate=1e-3, learn_alpha=False, random_state=seed
         ),
         jtemb.NeighborClassifier(random_state=seed),
-    ).fit(neighbors.points_, labels)
+    ).fit(model[:-1].transform(data.train_images[rows]), labels)
     return {
         "accuracy": percent(neighbors.score(points, data.test_labels)),
         "accuracy_2d": percent(flat.score(points, data.test_labels)),
@@ -97,4 +97,4 @@ def run_cells(run: Run) -> None:
             source = hash_arrays(data.train_images, data.train_labels, data.test_images, rows)
             measure = partial(_measure, run, cell, data, rows, seed)
             runs.append(run.measured({**settings, "source": source, "seed": seed}, measure))
-        run.record(name, settings, runs, summarize(runs))
+        run.record(name, settings, runs)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn.base import clone
 
 from experiments.harness.cache import write_array
@@ -30,11 +31,18 @@ def mean_and_deviation(values: Sequence[float], decimals: int = 2) -> str:
     return text if len(values) == 1 else f"{text} ± {np.std(values, ddof=1):.{decimals}f}"
 
 
-def summarize(runs: Sequence[Record]) -> str:
-    accuracies = [run["result"]["accuracy"] for run in runs]
-    seconds = sum(run["seconds"] for run in runs)
-    error = 100 - np.mean(accuracies)
-    return f"accuracy {mean_and_deviation(accuracies)}% (error {error:.2f}%), {seconds:.0f} s"
+def paired_interval(
+    ours: Sequence[float], theirs: Sequence[float], n_items: int
+) -> tuple[float, float]:
+    """The mean lead in points of accuracy, and the half-width of its 95% interval.
+
+    Several runs are paired by seed. One is paired by test item, where the interval is widest if no
+    item is missed by both.
+    """
+    leads = np.subtract(ours, theirs)
+    if len(leads) > 1:
+        return leads.mean(), stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads)
+    return leads[0], stats.norm.ppf(0.975) * np.sqrt(100 * (200 - ours[0] - theirs[0]) / n_items)
 
 
 def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) -> Any:
@@ -68,16 +76,21 @@ def training_facts(model: Any) -> Record:
 
 
 def fit_and_vote(
-    run: Run, model: Any, split: Split, seed: int, k: int | str = "auto", supervised: bool = True
+    run: Run, model: Any, split: Split, seed: int, k: Any = "auto", supervised: bool = True
 ) -> tuple[Record, np.ndarray]:
-    """The plain trial. "auto" chooses k by leave-one-out on the training rows."""
+    """The plain trial. "auto" chooses k by leave-one-out. A classifier may stand in for k."""
     (x, y), started = split.train(), time.perf_counter()
     model = fitted(run, model, x, y if supervised else None, seed)
     seconds = round(time.perf_counter() - started, 1)
-    neighbors = NeighborClassifier(k, unlabeled=NO_LABEL, random_state=seed)
+    own = hasattr(k, "fit")
+    neighbors = clone(k) if own else NeighborClassifier(k, unlabeled=NO_LABEL, random_state=seed)
     points = model.transform(split.test_x)
     accuracy = percent(neighbors.fit(model.transform(x), y).score(points, split.test_y))
-    scored = {"accuracy": accuracy, "k": neighbors.n_neighbors_, "fit_seconds": seconds}
+    scored = {
+        "accuracy": accuracy,
+        "k": getattr(neighbors, "n_neighbors_", None),
+        "fit_seconds": seconds,
+    }
     return {**scored, **training_facts(model)}, points
 
 
@@ -102,5 +115,5 @@ def cell(
     first = splits[0]
     data = {"features": first.settings, "feature_seconds": first.seconds}
     sizes = {"labelled_rows": first.n_labelled, "length": first.x[0].size}
-    run.record(name, {**settings, **data, **sizes}, runs, summarize(runs))
+    run.record(name, {**settings, **data, **sizes}, runs)
     return runs, np.load(run.cache.path("points", keys[0], ".npy"))

@@ -44,6 +44,8 @@ def tsne(run: Run, split: Split, test_points: np.ndarray, method: str, name: str
 
 def training_curves(run: Run) -> None:
     """The loss by epoch of each recorded cell with dictionary P."""
+    if run.names is not None:
+        return
     figure = Figure(figsize=(10, 4), layout="constrained")
     for axes, objective in zip(figure.subplots(1, 2), ("mcml", "cmm"), strict=True):
         paths = sorted((run.results / run.name).glob(f"P-{objective}*.json"))

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from sklearn.base import BaseEstimator
 
 from jtemb import TEmbedding, core
@@ -48,36 +47,35 @@ def _traced(function: Any, *examples: Any) -> str:
     return hashlib.sha256(program.encode()).hexdigest()[:16]
 
 
-def _objective(function: Any) -> str:
-    points = partial(function, y=np.arange(8) % 2, alpha=2.0, mask=np.ones(8, bool))
-    return f"{function.__name__}-{_traced(jax.value_and_grad(points), np.zeros((8, 2), 'f'))}"
+def _trained(step: TEmbedding, rows: np.ndarray) -> str:
+    map_ = step.map or (core.mlp(step.hidden_layers, 2) if step.hidden_layers else core.linear(2))
+    options: Any = {
+        "solver": core.adam() if isinstance(step.solver, str) else step.solver,
+        "objective": step.objective if callable(step.objective) else core.mcml,
+    }
+    fit = partial(core.fit, jax.random.key(0), map_, y=np.arange(len(rows)) % 2, **options)
+    return _traced(fit, rows)
 
 
 def own_code(model: Any, x: np.ndarray) -> list[str]:
-    """For each step with a map or an optimiser of the user's, a name for what those compute."""
+    """For each step with a user's objective, map or optimiser, a name for what those compute."""
     names, rows = [], np.asarray(x[:8], np.float32)
     for step in dict(getattr(model, "steps", [("", model)])).values():
-        map_, solver = getattr(step, "map", None), getattr(step, "solver", "")
-        is_optax = isinstance(solver, optax.GradientTransformation)
-        if is_optax or (isinstance(map_, core.Map) and not map_.made_by):
-            used = map_ or (
-                core.mlp(step.hidden_layers, 2) if step.hidden_layers else core.linear(2)
-            )
-            options: Any = {"solver": solver if is_optax else core.adam(), "n_epochs": 1}
-            fit = partial(core.fit, jax.random.key(0), used, y=np.arange(len(rows)) % 2, **options)
-            names.append(_traced(fit, rows))
         if isinstance(step, TEmbedding):
+            own_map = step.map is not None and not step.map.made_by
+            if own_map or callable(step.objective) or not isinstance(step.solver, str):
+                names.append(_trained(step, rows))
             width = step.n_components if isinstance(step.n_components, int) else 50
             rows = np.zeros((len(rows), width), np.float32)
     return names
 
 
-def describe(value: Any, argument: str = "") -> Any:
+def describe(value: Any) -> Any:
     """A recipe as JSON: each estimator's class, and the arguments that are not its defaults."""
     if isinstance(value, BaseEstimator):
         defaults = signature(type(value)).parameters
         changed = {
-            name: describe(given, name)
+            name: describe(given)
             for name, given in value.get_params(deep=False).items()
             if repr(given) != repr(defaults[name].default)
         }
@@ -85,11 +83,14 @@ def describe(value: Any, argument: str = "") -> Any:
     if isinstance(value, core.Map):
         return repr(value) if value.made_by else describe(value.init)
     if isinstance(value, partial):
-        return {"function": describe(value.func), **value.keywords}
+        return {
+            "function": describe(value.func),
+            **{k: describe(x) for k, x in value.keywords.items()},
+        }
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if is_dataclass(value):
         return repr(value)
     if callable(value):
-        return _objective(value) if argument == "objective" else value.__name__
+        return getattr(value, "__name__", type(value).__name__)
     return value

@@ -39,7 +39,7 @@ def sized_preset(run: Run, name: str, symmetry: str = "none", seed: int = 0) -> 
     )
 
 
-def preset_features(run: Run, data: Dataset, model: Pipeline) -> Split:
+def preset_features(run: Run, data: Dataset, model: Any) -> Split:
     return featured(run, Split.of(data), model["features"], dictionary_images(data))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
-from experiments.harness.cells import fit_and_vote, fitted, percent, summarize, training_facts
+from experiments.harness.cells import fit_and_vote, fitted, percent, training_facts
 from experiments.harness.run import Record, Run
 from experiments.harness.splits import Split, stratified
 from jtemb import TEmbedding, classify
@@ -29,7 +29,7 @@ def paper_embedding(run: Run, objective: str, schedule: str = "paper") -> TEmbed
 
 def schedule_for(run: Run, n_rows: int, early_stopping: bool) -> str:
     """The one that `--schedule` asks for. A pooled epoch is too long a step to stop early at."""
-    if (run.args.schedule or "auto") != "auto":
+    if (getattr(run.args, "schedule", None) or "auto") != "auto":
         return str(run.args.schedule)
     slow = n_rows > _PAPER_SCHEDULE_ROWS
     return "pooled" if slow and not early_stopping else "paper"
@@ -108,4 +108,4 @@ def svm_cell(run: Run, name: str, splits: list[Split], n_folds: int | None = Non
     settings = {"penalties": SVM_PENALTIES, "folds": n_folds}
     runs = [measured(seed, split) for seed, split in enumerate(splits)]
     data = {"features": splits[0].settings, "feature_seconds": splits[0].seconds}
-    run.record(name, {**settings, **data}, runs, summarize(runs))
+    run.record(name, {**settings, **data}, runs)

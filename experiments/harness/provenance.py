@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -65,3 +66,9 @@ def provenance() -> dict[str, Any]:
         "device": kind if count == 1 else f"{count} x {kind}",
         "host": _processor(),
     }
+
+
+def timed(compute: Callable[[], Any]) -> dict[str, Any]:
+    """What `compute` returns, with its cost and origin."""
+    watch = Stopwatch()
+    return {"result": compute(), **watch.read(), **provenance()}

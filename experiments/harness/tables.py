@@ -20,12 +20,14 @@ LABEL_SHARES = (100, 10, 5, 1)
 FeaturesOf = Callable[[str], Split]
 
 
-def dictionaries(run: Run, data: Dataset, other: Callable[[], Dataset] | None = None) -> FeaturesOf:
+def dictionaries(
+    run: Run, own: Callable[[], Dataset], other: Callable[[], Dataset] | None = None
+) -> FeaturesOf:
     """Features by their dictionary's name: P, RP, or D, which adds `other`'s images."""
 
     @cache
     def features_of(name: str) -> Split:
-        sources = dictionary_images(data)
+        sources = dictionary_images(data := own())
         if name == "D" and other is not None:
             sources = dict(sorted({**sources, **dictionary_images(other())}.items()))
         patches = paper_features(run, dictionary="random" if name == "RP" else "omp")

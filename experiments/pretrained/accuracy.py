@@ -1,14 +1,19 @@
 """Accuracy on a backbone's features, beside a tuned logistic regression and the patch features."""
 
-import tempfile
 import time
 
-import numpy as np
+from sklearn.pipeline import make_pipeline
 
+import jtemb
 from experiments.harness.cells import percent
-from experiments.harness.command import command
 from experiments.harness.run import Record, Run
-from experiments.pretrained.sets import Pool, backbone_features, on_features, tuned_regression
+from experiments.pretrained.sets import (
+    BACKBONES,
+    Pool,
+    backbone_features,
+    on_features,
+    tuned_regression,
+)
 
 
 def on_backbone(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
@@ -25,16 +30,21 @@ def on_backbone(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
 
 def on_patches(run: Run, pool: Pool, seed: int) -> Record:
     """`jtemb fit` with its defaults. Its time includes choosing, measuring and calibrating."""
-    with tempfile.TemporaryDirectory() as scratch:
-        known, unseen, model = (f"{scratch}/{file}" for file in ("a.npz", "b.npz", "model"))
-        for path, rows in zip((known, unseen), pool.split(run, seed), strict=True):
-            np.savez(path, images=pool.images[rows], labels=pool.labels[rows])
-        started = time.process_time()
-        command("fit", known, "-o", model, "--seed", seed)
-        seconds = round(time.process_time() - started, 1)
-        scores = command("plot", model, unseen, "-o", f"{scratch}/map.png")
-    return {
-        "jtemb": percent(scores["model"]["accuracy"]),
-        "plane": percent(scores["held_out"]["accuracy"]),
-        "jtemb_seconds": seconds,
-    }
+    (train, test), started = pool.split(run, seed), time.process_time()
+    model = jtemb.fit(pool.images[train], pool.labels[train], seed=seed)
+    seconds = round(time.process_time() - started, 1)
+    scores = jtemb.plot(model, pool.images[test], pool.labels[test], thumbnails=False).scores
+    accuracies = {"jtemb": scores["model"]["accuracy"], "plane": scores["held_out"]["accuracy"]}
+    return {name: percent(x) for name, x in accuracies.items()} | {"jtemb_seconds": seconds}
+
+
+def tuning(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
+    """The last two blocks are tuned, as in docs/extending.md, beside the frozen network."""
+    features = jtemb.PretrainedFeatures(BACKBONES[backbone], tuned_blocks=2)
+    embedding = jtemb.TEmbedding(map=features.top(50), max_epochs=30, random_state=seed)
+    model = make_pipeline(features, embedding, jtemb.NeighborClassifier())
+    (train, test), started = pool.split(run, seed), time.perf_counter()
+    model.fit(pool.images[train], pool.labels[train])
+    seconds = round(time.perf_counter() - started, 1)
+    tuned = percent(model.score(pool.images[test], pool.labels[test]))
+    return {"tuned": tuned, "tuned_seconds": seconds, **on_backbone(run, pool, backbone, seed)}

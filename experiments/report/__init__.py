@@ -4,29 +4,25 @@ import re
 from pathlib import Path
 
 from experiments.harness.run import ROOT
-from experiments.report import (
-    beyond,
-    conv,
-    paper,
-    performance,
-    practice,
-    pretrained,
-    slides,
-    tables,
-)
+from experiments.report import papers, practice, speed  # noqa: F401
+from experiments.report.records import TABLES, hardware, markdown
 from jtemb.run.files import atomic_write
 
-_MODULES = (paper, performance, practice, slides, beyond, conv, pretrained, tables)
-TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}
-_MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_MARKED = re.compile(r"(<!-- table: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _rendered(marked: re.Match[str]) -> str:
+    name, *arguments = marked[2].split()
+    if name == "hardware":
+        return marked[1] + hardware(*arguments) + marked[3]
+    header, *rows = TABLES[name](*arguments)
+    return marked[1] + markdown(header, rows) + marked[3]
 
 
 def rendered_docs() -> dict[Path, str]:
     """Each page as it should read, with every marked table made afresh."""
-    return {
-        path: _MARKED.sub(lambda m: m[1] + TABLES[m[2]]() + m[3], path.read_text(encoding="utf-8"))
-        for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    }
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    return {path: _MARKED.sub(_rendered, path.read_text(encoding="utf-8")) for path in pages}
 
 
 def update_docs() -> None:

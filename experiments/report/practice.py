@@ -1,62 +1,319 @@
-"""The tables of `experiments.own_data`."""
+"""The tables of the presets, of `jtemb.fit`, and of the verbs."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import product
 
-from experiments.harness.run import Record
-from experiments.report.records import hardware, markdown, row_of
+import numpy as np
+
+from experiments.harness.cells import mean_and_deviation
+from experiments.harness.small_sets import SETS
+from experiments.numeric import TABLES as NUMERIC
+from experiments.pretrained.__main__ import CELLS
+from experiments.pretrained.sets import NAMES
+from experiments.report.records import Rows, gap, mean, number, read, spread, table, values
+from experiments.tables import ABLATED, METHODS, TUNED_ON, UNSEEN, WITH_GAPS
+
+# Each cell's title, and the papers' best figure.
+_BEYOND = {
+    "cifar10": ("CIFAR-10", 80.1),
+    "cifar10-mirror": ("CIFAR-10, mirror images", ""),
+    "cifar10-1": ("CIFAR-10, 1% of the labels", 50.5),
+    "cifar10-1-mirror": ("CIFAR-10, 1% of the labels, mirror images", ""),
+    "cifar10-2d-mirror": ("CIFAR-10 in 2-D, mirror images", ""),
+    "stl10": ("STL-10", 54.2),
+    "stl10-mirror": ("STL-10, mirror images", ""),
+    "mnist": ("MNIST, error", 0.44),
+    "mnist-2d": ("MNIST in 2-D, error, the paper's features", 2.03),
+}
+_OBJECTIVES = {
+    "t-mcml": "t-MCML",
+    "t-cmm": "t-CMM",
+    "t-nca": "t-NCA",
+    "gaussian-mcml": "Gaussian MCML",
+    "supcon": "Supervised contrastive",
+    "softmax": "Softmax cross-entropy",
+    "centres": "t-MCML with class centres",
+}
+_FEATURES = {"resnet18": "ResNet-18", "dinov2": "DINOv2", "patches": "patches"}
+_BOOSTERS = ["Boosting", "CatBoost"]
+_HALVES = {"tuned on": TUNED_ON, "unseen": UNSEEN, "all": (*TUNED_ON, *UNSEEN)}
 
 
-def folder() -> str:
+def _preset(cell: str, key: str = "accuracy") -> str:
+    """‡ marks a record whose features were held in float32, outside `jtemb.preset`."""
+    return spread(f"beyond/{cell}", key) + "‡" * ("trial" not in read(f"beyond/{cell}")["settings"])
+
+
+@table
+def beyond() -> Rows:
+    yield ["Test set, %", "Papers", "jtemb", "Features, min", "Fit, min"]
+    for cell, (title, published) in _BEYOND.items():
+        features = sum(read(name := f"beyond/{cell}")["settings"]["feature_seconds"].values())
+        minutes = (number(x / 60) for x in (features, np.median(values(name, "fit_seconds"))))
+        yield [
+            title,
+            published,
+            _preset(cell, "error" if "error" in title else "accuracy"),
+            *minutes,
+        ]
+
+
+@table
+def beyond_headline() -> Rows:
+    yield ["Accuracy, %", "The paper's best", '"best"', '"best-mirror"']
+    for cell in ("cifar10", "cifar10-1", "stl10"):
+        yield [*_BEYOND[cell], _preset(cell), _preset(f"{cell}-mirror")]
+    yield ["MNIST", 99.56, _preset("mnist")]
+
+
+@table
+def beyond_svm() -> Rows:
+    yield ["On 128 and 1,024 atoms", "Test accuracy, %"]
+    yield ["L2-SVM", spread("beyond/cifar10-svm")]
+    yield ["k-NN in 50 dimensions", spread("beyond/cifar10-half")]
+
+
+@table
+def beyond_codes() -> Rows:
+    yield ["Mean average precision, %", "No labels", "After t-MCML"]
+    for name, title in {"autoencoder": "`BinaryCodes`", "itq": "faiss's ITQ"}.items():
+        yield [title, *(spread(f"beyond/codes-{name}{x}", "map") for x in ("", "-supervised"))]
+
+
+@table
+def large_images() -> Rows:
+    yield ["Side", "Seconds an image", "Working memory, MiB", "The first layer's codes, MiB"]
+    keys = ("side", "seconds_an_image", "working_mib", "whole_map_mib")
+    yield from zip(*(values("beyond/large-images", key) for key in keys), strict=True)
+
+
+@table
+def conv_accuracy() -> Rows:
+    yield ["Test set, %", "50-D", "2-D", "Epochs", "PFLOP", "Core-minutes"]
+    for cell, title in {
+        "cifar10": "CIFAR-10",
+        "stl10": "STL-10, all 5,000 labels",
+        "stl10-folds": "STL-10, the first three folds of 1,000",
+        "mnist": "MNIST, error",
+    }.items():
+        name = f"conv/{cell}"
+        scores = [values(name, key) for key in ("accuracy", "accuracy_2d")]
+        shown = (mean_and_deviation((100 - x if cell == "mnist" else x).tolist()) for x in scores)
+        costs = (mean(name, "petaflop", 2), number(values(name, "fit_cpu_seconds") / 60, 0))
+        yield [title, *shown, values(name, "losses").shape[1], *costs]
+
+
+@table
+def conv_or_patches() -> Rows:
+    yield ["Accuracy, %", '"best-mirror"', '"conv"', "Core-minutes of conv"]
+    for title, (own, patches) in {
+        "CIFAR-10, 500 labels": ("cifar10-500", "cifar10-1-mirror"),
+        "STL-10, 1,000 labels": ("stl10-folds", "stl10-mirror"),
+        "CIFAR-10, 50,000 labels": ("cifar10", "cifar10-mirror"),
+        "the same, with one epoch of conv": ("cifar10-1-epoch", "cifar10-mirror"),
+    }.items():
+        minutes = number(values(f"conv/{own}", "fit_cpu_seconds") / 60, 0)
+        yield [title, spread(f"beyond/{patches}"), spread(f"conv/{own}"), minutes]
+
+
+@table
+def conv_objectives() -> Rows:
+    columns = [("seen", "accuracy")]
+    columns += [(kind, key) for kind in ("seen", "unseen") for key in ("recall_at_1", "map_at_r")]
+    yield ["Objective", "d", "k-NN", "Recall@1", "MAP@R", "Unseen: recall@1", "Unseen: MAP@R"]
+    for d in (50, 2):
+        for name, title in _OBJECTIVES.items():
+            yield [title, d, *(spread(f"conv/{x}-{name}-{d}", key, 1) for x, key in columns)]
+    yield ["No training: pixels", "", "", *(mean(f"conv/{x}-pixels", k) for x, k in columns[1:])]
+
+
+@table
+def folder() -> Rows:
+    yield ["Images", "Fit, s", "Reported by fit, %", "Pixel k-NN, %", "Test set, %"]
     keys = ("fit_seconds", "held_out", "raw_knn", "accuracy")
-    row = row_of("2,000 CIFAR-10 images", "own_data/cifar10-folder", lambda r: [r[k] for k in keys])
-    return markdown(
-        ["Folder", "Fit, s", "Reported by fit, %", "Pixel k-NN, %", "Test set, %"], [row]
-    )
+    yield ["2,000 of CIFAR-10", *(values("own_data/cifar10-folder", key)[0] for key in keys)]
 
 
-def few_shot() -> str:
-    def cells(result: Record) -> list[float]:
-        return [result["accuracy"][method] for method in ("jtemb", "hog", "lbp_1x1", "lbp_4x4")]
-
-    sets = {"textures": "KTH-TIPS textures", "faces": "Yale faces", "objects": "COIL-20 objects"}
-    rows = [row_of(title, f"own_data/few-shot-{name}", cells) for name, title in sets.items()]
-    return markdown(["Set", "jtemb", "HOG", "LBP, whole image", "LBP, 4x4 cells"], rows)
-
-
-def tables() -> str:
-    def cells(dimensions: str, result: Record) -> list[float]:
-        return [result[dimensions][method] for method in ("jtemb", "lda", "nca")]
-
-    rows = [
-        row_of(f"{name.replace('_', ' ')}, {d}", f"own_data/table-{name}", partial(cells, d))
-        for name in ("wine", "breast_cancer", "digits")
-        for d in ("2-D", "10-D")
-    ]
-    return markdown(["Table", "TEmbedding", "LDA", "NCA"], rows)
+@table
+def few_shot() -> Rows:
+    yield ["Set", "jtemb", "HOG", "LBP, whole image", "LBP, 4x4 cells"]
+    for name, title in SETS.items():
+        methods = ("jtemb", "hog", "lbp_1x1", "lbp_4x4")
+        yield [title, *(mean(f"own_data/few-shot-{name}", f"accuracy.{x}") for x in methods)]
 
 
-def objectives() -> str:
-    def cells(result: Record) -> list[str]:
-        fits = [result[name] for name in ("default", "mcml", "nca", "pca")]
-        shown = [f"{fit['accuracy']} ({fit['seconds']:.1f} s)" for fit in fits]
-        return [f"{result['rows']:,}", result["chosen"].upper(), *shown]
+@table
+def small_tables() -> Rows:
+    yield ["Table", "TEmbedding", "LDA", "NCA"]
+    for name, d in product(("wine", "breast_cancer", "digits"), ("2-D", "10-D")):
+        scores = (mean(f"own_data/table-{name}", f"{d}.{x}") for x in ("jtemb", "lda", "nca"))
+        yield [f"{name.replace('_', ' ')}, {d}", *scores]
 
-    titles = {
+
+@table
+def objectives() -> Rows:
+    yield ["Rows of", "Trained on", "It picks", "Default", "t-MCML", "NCA", "PCA"]
+    for cell, title in {
         "mnist-2500": "MNIST's pixels",
         "mnist-10000": "MNIST's pixels",
         "usps": "USPS's pixels",
         "cifar10-features": "CIFAR-10's layered features",
         **{name: name.replace("_", " ") for name in ("wine", "breast_cancer", "digits")},
+    }.items():
+        name, fits = f"own_data/objectives-{cell}", ("default", "mcml", "nca", "pca")
+        shown = (f"{mean(name, f'{x}.accuracy')} ({mean(name, f'{x}.seconds')} s)" for x in fits)
+        yield [title, mean(name, "rows", 0), values(name, "chosen")[0].upper(), *shown]
+
+
+def _of_task(task: str) -> Iterator[tuple[list[str], str]]:
+    """The first two cells of each row, and its record's name."""
+    for name, features in product(NAMES, _FEATURES):
+        if (task, features, name) in CELLS:
+            yield [NAMES[name], _FEATURES[features]], f"pretrained/{task}-{features}-{name}"
+
+
+def _task(task: str, columns: dict[str, tuple[str, int]], *compared: str) -> Rows:
+    """The mean of each column's key, and the gap between two `compared` keys."""
+    yield ["Set", "Features", *columns, *["Gap"] * bool(compared)]
+    for titles, name in _of_task(task):
+        gaps = [gap(values(name, compared[0]), values(name, compared[1]))] if compared else []
+        yield [*titles, *(mean(name, *column) for column in columns.values()), *gaps]
+
+
+@table
+def backbones() -> Rows:
+    yield ["Set", "Features", "jtemb, %", "Regression, %", "Gap"]
+    for titles, name in _of_task("accuracy"):
+        ours, theirs = values(name, "jtemb"), values(name, "regression")
+        yield [*titles, number(ours), *([number(theirs), gap(ours, theirs)] if len(theirs) else [])]
+
+
+@table
+def tuning() -> Rows:
+    columns = {
+        "Frozen, %": ("jtemb", 1),
+        "Tuned, %": ("tuned", 1),
+        "Its fit, s": ("tuned_seconds", 0),
     }
-    rows = [row_of(title, f"own_data/objectives-{name}", cells) for name, title in titles.items()]
-    return markdown(["Rows of", "Trained on", "It picks", "Default", "t-MCML", "NCA", "PCA"], rows)
+    return _task("tuning", columns, "tuned", "jtemb")
 
 
-TABLES: dict[str, Callable[[], str]] = {
-    "folder": folder,
-    "few-shot": few_shot,
-    "objectives": objectives,
-    "small-tables": tables,
-    "practice-hardware": partial(hardware, "own_data"),
-}
+@table
+def calibration() -> Rows:
+    return _task("confidence", {"jtemb": ("probability", 3), "Regression": ("regression", 3)})
+
+
+@table
+def unfamiliar() -> Rows:
+    areas = {"AUROC: other sets": ("other_set", 3), "An unseen class": ("unseen_class", 3)}
+    return _task("confidence", {"Own images flagged, %": ("flagged", 1), **areas})
+
+
+@table
+def audit() -> Rows:
+    return _task("audit", {x: (x, 1) for x in ("jtemb", "cleanlab")}, "jtemb", "cleanlab")
+
+
+@table
+def suggest() -> Rows:
+    keys = {
+        "Suggested": "jtemb",
+        "As many at random": "random",
+        "Half as many more": "random_with_more",
+    }
+    return _task(
+        "suggest", {title: (x, 1) for title, x in keys.items()}, "jtemb", "random_with_more"
+    )
+
+
+@table
+def add() -> Rows:
+    yield [
+        "Set",
+        "Features",
+        "Half of the items",
+        "A fifth of the classes",
+        "Refit",
+        "Adding, s",
+        "Refit, s",
+    ]
+    for titles, name in _of_task("add"):
+        moves = (
+            f"{mean(name, f'{x}_before')} → {mean(name, f'{x}_after')}"
+            for x in ("items", "classes")
+        )
+        times = (mean(name, key, 2) for key in ("items_seconds", "refit_seconds"))
+        yield [*titles, *moves, mean(name, "refit"), *times]
+
+
+@table
+def plane() -> Rows:
+    yield ["Accuracy, %", "The model", "The plane"]
+    for name, title in NAMES.items():
+        yield [title, *(mean(f"pretrained/accuracy-patches-{name}", x) for x in ("jtemb", "plane"))]
+
+
+@table
+def numeric() -> Rows:
+    yield ["R²", "Rows", "jtemb", "MLKR", "Plain k-NN", "Ridge", "Gap to MLKR"]
+    for title in NUMERIC:
+        name = f"numeric/{title}"
+        scores = (spread(name, key, 3) for key in ("jtemb", "mlkr", "knn", "ridge"))
+        lead = gap(values(name, "jtemb"), values(name, "mlkr"), 3)
+        yield [title, f"{read(name)['settings']['rows']:,}", *scores, lead]
+
+
+def _scores(names: Sequence[str], key: str, tasks: Sequence[str] = tuple(METHODS)) -> np.ndarray:
+    """(tables, methods)"""
+    return np.array([[values(f"tables/{x}-{name}", key).mean() for x in tasks] for name in names])
+
+
+def _titled(name: str) -> list[str]:
+    return [
+        name + "\\*" * (name in TUNED_ON),
+        f"{values(f'tables/boosting-{name}', 'rows').sum():,}",
+    ]
+
+
+@table
+def tables_classes(which: str = "") -> Rows:
+    yield ["Table", "Rows", "jtemb, %", *_BOOSTERS, "jtemb, log loss", *_BOOSTERS]
+    for name in WITH_GAPS if which else ABLATED:
+        (right,), (loss,) = _scores([name], "accuracy"), _scores([name], "log_loss")
+        yield [*_titled(name), *map(number, right), *(number(x, 3) for x in loss)]
+
+
+@table
+def tables_means() -> Rows:
+    yield ["Mean", "Tables", "jtemb", *_BOOSTERS, "Gap to boosting", "Gap to CatBoost"]
+    for key, title, decimals in (("accuracy", "Accuracy, %", 2), ("log_loss", "Log loss", 3)):
+        for half, names in _HALVES.items():
+            ours, *others = scores = _scores([x for x in names if x in ABLATED], key).T
+            gaps = (gap(ours, theirs, decimals) for theirs in others)
+            yield [title, half, *(number(x, decimals) for x in scores), *gaps]
+
+
+@table
+def tables_values() -> Rows:
+    scores = _scores(names := [name for name in _HALVES["all"] if name not in ABLATED], "r2")
+    yield ["R²", "Rows", "jtemb", *_BOOSTERS]
+    for titles, row in zip(
+        [*map(_titled, names), ["Mean", ""]], [*scores, scores.mean(0)], strict=True
+    ):
+        yield [*titles, *(number(x, 3) for x in row)]
+
+
+@table
+def tables_ablation() -> Rows:
+    yield ["Kernel", "Accuracy, %", "Gap", "Log loss", "Gap"]
+    for variant, title in {
+        "t": "Student-t, five members",
+        "gaussian": "Gaussian",
+        "laplace": "exp(-distance)",
+        "one": "Student-t, one member",
+    }.items():
+        row = [title]
+        for key, decimals in (("accuracy", 2), ("log_loss", 3)):
+            own, base = (_scores(ABLATED, f"{x}.{key}", ["ablation"])[:, 0] for x in (variant, "t"))
+            row += [number(own, decimals), gap(own, base, decimals) * (variant != "t")]
+        yield row

@@ -1,11 +1,11 @@
 """The cells of the slides' tables: a method and a dimension, scored by 5-NN on each split."""
 
-import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from experiments.harness.cells import cell
-from experiments.harness.run import Run, parser, positive
+from experiments.harness.experiment import count
+from experiments.harness.run import Run
 from experiments.harness.splits import Split
 from experiments.slides.methods import METHODS, SLIDES_EPOCHS, TITLES
 from jtemb import figures
@@ -19,34 +19,25 @@ _DIMENSIONS = {"tsne": [2], "umap": [2], "pixels": [30]} | {
 GRID = [(method, d) for method in METHODS for d in _DIMENSIONS.get(method, [2, 30])]
 
 
-def slides_parser(description: str | None) -> argparse.ArgumentParser:
-    flags = parser(description, sizes=False)
-    flags.add_argument(
-        "--repeats", type=positive, metavar="N", help="only the first N splits or draws of labels"
-    )
-    flags.add_argument(
-        "--slides-epochs",
-        type=positive,
-        metavar="N",
-        help=f"epochs of the cells named -slides (default: {SLIDES_EPOCHS})",
-    )
-    return flags
+FLAGS = {"slides_epochs": count(f"epochs of the cells named -slides (default: {SLIDES_EPOCHS})")}
+OPTIONS = {"repeats": count("only the first N splits or draws of labels")}
+Splits = Callable[[], Sequence[Split]]
 
 
-def method_cell(run: Run, splits: Sequence[Split], method: str, d: int, suffix: str = "") -> None:
+def method_cell(run: Run, splits: Splits, method: str, d: int, suffix: str = "") -> None:
     name = method if method == "pixels" else f"{method}-{d}d{suffix}"
     if not run.wants(name) or (method == "umap" and (run.tiny or not find_spec("umap"))):
         return
     model, trial = METHODS[method](run, d)
-    runs, points = cell(run, name, model, splits, trial)
+    runs, points = cell(run, name, model, splits(), trial)
     if d == 2 and not suffix and method in PICTURED:
-        error, first = 100 - runs[0]["result"]["accuracy"], splits[0]
+        error, first = 100 - runs[0]["result"]["accuracy"], splits()[0]
         title = f"{TITLES[method]}\n{first.name.upper()} test points, {error:.2f}% 5-NN error"
         figure = figures.map_figure(points, first.test_y, first.class_names, title)
         figure.set_size_inches(4.6, 4.4)
         figures.save_figure(figure, run.figure(name))
 
 
-def slides_table(run: Run, splits: Sequence[Split]) -> None:
+def slides_table(run: Run, splits: Splits) -> None:
     for method, d in GRID:
         method_cell(run, splits, method, d)

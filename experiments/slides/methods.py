@@ -18,7 +18,7 @@ from jtemb import NeighborClassifier, TEmbedding, core
 K = 5
 VOTE = partial(fit_and_vote, k=K)
 SLIDES_EPOCHS = 30
-# Chosen by the choice cells of experiments.deep_usps. MCML on MNIST gets as many batches a pass.
+# Chosen on USPS's validation images. MCML on MNIST gets as many batches a pass.
 CONVERGED_BATCH = {
     "deep_usps": {"mcml": 250, "nca": 5000},
     "deep_mnist": {"mcml": 2000, "nca": 5000},
@@ -99,8 +99,10 @@ def _lmnn(run: Run, d: int) -> tuple[Any, Trial]:
     return model, by_margin
 
 
-def dnet_knn(run: Run, d: int, epochs: int = _ADAM_EPOCHS) -> tuple[Any, Trial]:
-    return network(run, d, pretrain=True, batch_size=_MARGIN_ROWS, max_epochs=epochs), by_margin
+def _dnet_knn(run: Run, d: int) -> tuple[Any, Trial]:
+    return network(
+        run, d, pretrain=True, batch_size=_MARGIN_ROWS, max_epochs=_ADAM_EPOCHS
+    ), by_margin
 
 
 def _kernel_family(name: str) -> dict[str, Method]:
@@ -122,7 +124,7 @@ METHODS: dict[str, Method] = {
     "autoencoder": partial(_unsupervised, tsne_weight=0.0, autoencoder_weight=1.0),
     "tsne": partial(_unsupervised, tsne_weight=1.0),
     "lmnn": _lmnn,
-    "dnet-knn": dnet_knn,
+    "dnet-knn": _dnet_knn,
     "umap": _umap,
 }
 

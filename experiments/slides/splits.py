@@ -12,17 +12,10 @@ from jtemb.data import Dataset
 
 N_USPS_SPLITS = 6
 _USPS_TRAIN_PER_CLASS = 800
-_VALIDATION_ROWS = 10_000
 
 
 def mnist(run: Run) -> Split:
     return Split.of(run.dataset("mnist")).pixels()
-
-
-def validation_split(whole: Split, n_rows: int | None = None) -> Split:
-    """At most `n_rows` to train on, and the last training rows in place of the test set."""
-    n_held = min(_VALIDATION_ROWS, len(whole.y) // 5)
-    return whole.validation(min(n_rows or len(whole.y), len(whole.y) - n_held), n_held)
 
 
 def read_usps(folder: Path) -> tuple[np.ndarray, np.ndarray]:

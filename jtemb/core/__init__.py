@@ -22,6 +22,7 @@ from jtemb.core.patches.dictionary import learn_dictionary
 from jtemb.core.patches.features import extract, learn_features, learn_layered_features
 from jtemb.core.patches.whitening import fit_whitening, whiten
 from jtemb.core.pytrees import pytree
+from jtemb.core.scores import retrieval
 from jtemb.core.solvers.searching import cg, lbfgs
 from jtemb.core.solvers.stochastic import adam, muon
 from jtemb.core.targets import Pairs, Target, classes, given_pairs, label_vectors, values
@@ -66,6 +67,7 @@ __all__ = [
     "nearest_neighbors",
     "pytree",
     "rbm_start",
+    "retrieval",
     "shuffle",
     "step",
     "summarize_pairs",

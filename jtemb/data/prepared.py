@@ -1,6 +1,11 @@
-"""Any image classification set of tensorflow-datasets, read without TensorFlow."""
+"""Any image classification set of tensorflow-datasets.
 
-import shlex
+TensorFlow prepares it, once, in a process of its own: that of `preparing.py`.
+"""
+
+import os
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,6 +14,7 @@ import numpy as np
 
 from jtemb.data.images import resize, with_channels, working_shape
 from jtemb.run import memory
+from jtemb.run.callbacks import note
 
 Part = tuple[np.ndarray, np.ndarray]
 _SAMPLED_SHAPES = 64
@@ -30,26 +36,33 @@ def is_tfds_name(name: str, root: Path) -> bool:
     return name.partition("/")[0] in known or bool(versions(name, root))
 
 
+def _prepare(name: str, root: Path) -> None:
+    if not find_spec("tensorflow"):
+        raise OSError(f"{name} is not prepared yet, which needs: pip install 'jtemb[tfds]'")
+    note(f"Downloading and preparing {name} in {root}. This is done once.")
+    # TensorFlow would take all of a GPU's memory, and keep it.
+    no_gpu = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1")
+    environment = os.environ | no_gpu | {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    command = [sys.executable, "-P", str(Path(__file__).with_name("preparing.py")), name, str(root)]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8")
+    if done.returncode:
+        cause = done.stdout.strip() or f"it ended with status {done.returncode}"
+        raise OSError(f"tensorflow-datasets could not prepare {name}: {cause}")
+
+
 def _builder(name: str, root: Path) -> Any:
     import tensorflow_datasets as tfds
 
     folders = versions(name, root)
     if len(variants := sorted({str(one.parent.relative_to(root)) for one in folders})) > 1:
         raise ValueError(f"{root} holds several variants. Name one of {', '.join(variants)}.")
-    if not folders and find_spec("tensorflow"):
-        builder = tfds.builder(name, data_dir=root, file_format="array_record", try_gcs=False)
-        builder.download_and_prepare()
-        return builder
-    builder = folders and tfds.builder_from_directory(folders[-1])
-    if builder and builder.info.file_format in tfds.core.FileFormat.with_random_access():
-        return builder
-    if builder:
+    if not folders:
+        _prepare(name, root)
+        folders = versions(name, root)
+    builder = tfds.builder_from_directory(folders[-1])
+    if builder.info.file_format not in tfds.core.FileFormat.with_random_access():
         raise OSError(f"{folders[-1]} holds TFRecords, which need TensorFlow. Move it, and retry.")
-    command = ["tfds", "build", name, "--file_format=array_record", f"--data_dir={root}"]
-    raise OSError(
-        f"tfds needs TensorFlow to prepare {name}, once: "
-        f"pip install tensorflow apache-beam && {shlex.join(command)}"
-    )
+    return builder
 
 
 def read_prepared(name: str, root: Path, side: int | None) -> tuple[list[Part], list[str]]:

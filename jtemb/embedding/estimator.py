@@ -471,7 +471,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         unnamed = dict.fromkeys(
             ("objective", "map", "solver", "verbose", "random_state", "callback")
         )
-        used = [zlib.crc32(np.ascontiguousarray(x)) for x in jax.tree.leaves(used)]
+        used = [zlib.crc32(np.ascontiguousarray(x).data) for x in jax.tree.leaves(used)]
         code = method_fingerprint(method, data, rows)
         described = repr((self.get_params() | unnamed, code, used))
         return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")

@@ -227,7 +227,8 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
 
 def same_map(asked: core.Map, last: Any) -> core.Map:
     """For `warm_start`: the map that is asked for, if the last fit's weights can serve it."""
-    (name, new), (last_name, old) = (getattr(x, "made_by", None) or ("", {}) for x in (asked, last))
+    made: Any = [getattr(x, "made_by", None) or ("", {}) for x in (asked, last)]
+    (name, new), (last_name, old) = made
     free = dict.fromkeys(("numbers", "distortion", "dropout", "precision"))
     if (name, new | free) != (last_name, old | free):
         raise ValueError(f"warm_start needs the map of the last fit, {last!r}, and got {asked!r}.")

@@ -76,7 +76,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         *lower, top = (stack := self._stack()).layers
         top = replace(top, settings=replace(top.settings, grid=tuple(grids)))
         stack = stack._replace(layers=(*lower, top), clips=self.clips_)
-        options = {"symmetry": self.symmetry, "precision": self.precision}
+        options: Any = {"symmetry": self.symmetry, "precision": self.precision}
         codes = np.array(patches.encode_stack(as_images(images), stack, **options))
         ends = np.cumsum(np.square(grids)) * top.settings.n_outputs
         return dict(zip(grids, np.split(codes, ends[:-1], axis=1), strict=True))

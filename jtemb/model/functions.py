@@ -101,10 +101,10 @@ def _columns(table: TableFeatures) -> _Columns:
         for name, how in table.columns_.items()
         for part in np.flatnonzero([True, how["marked"], *how["far"]]).tolist()
     ]
-    parts = (
+    fill, usual, fences = (
         np.array([table.columns_[x][key] for x in names]).T for key in ("fill", "usual", "fences")
     )
-    return _Columns(*parts, names=tuple(names), kept=tuple(kept))
+    return _Columns(fill, usual, fences, tuple(names), tuple(kept))
 
 
 def _pixels(step: Any, clips: bool) -> _Pixels:
@@ -143,7 +143,7 @@ def _chain(functions: list[Any], x: Any) -> Array:
 
 
 def as_function(model: Any) -> Partial:
-    """A pytree to call, from images or numeric rows to points, under `jit`, `grad` and `jax.export`.
+    """A pytree to call on images or numeric rows, under `jit`, `grad` and `jax.export`.
 
     `model` is a fitted estimator, a pipeline or its file. Its neighbours are left out. Images have
     the scale of those at `fit`, which for files is 0 to 255. A table's rows hold the columns that

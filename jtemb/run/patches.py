@@ -222,10 +222,8 @@ def encode_stack(
     stack.layers[0].check_channels(images.shape)
     check_codes_fit(len(images), tuple(layer.settings for layer in stack.layers), dtype)
     pixels = Pixels(images, stack.value_range, stack.clips)
-    options = {"symmetry": symmetry, "precision": precision}
-    codes = _outputs(
-        pixels, np.arange(len(images)), stack.layers, dtype=dtype, progress=progress, **options
-    )
+    options: Any = {"symmetry": symmetry, "precision": precision, "dtype": dtype}
+    codes = _outputs(pixels, np.arange(len(images)), stack.layers, progress=progress, **options)
     return codes.reshape(len(images), -1)
 
 

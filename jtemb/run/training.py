@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -283,9 +283,8 @@ def finish(*fits: Fit[Result]) -> list[Result]:
                 stacked = run_side_by_side(*jax.tree.map(lambda *x: jnp.stack(x), *calls.values()))
                 ends: Any = (jax.tree.map(itemgetter(at), stacked) for at in range(len(calls)))
             else:
-                ends = devices.in_lanes(
-                    lambda x, q=quick: run_steps(*x, quick=q), [*calls.values()]
-                )
+                runs = [partial(run_steps, *x, quick=quick) for x in calls.values()]
+                ends = devices.in_lanes(call, runs)
             answers |= dict(zip(calls, ends, strict=True))
     return [results[number] for number in range(len(fits))]
 

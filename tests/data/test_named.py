@@ -3,7 +3,6 @@ import hashlib
 import io
 import struct
 import tarfile
-from importlib.util import find_spec
 from types import SimpleNamespace
 from unittest import mock
 
@@ -177,7 +176,7 @@ def test_a_prepared_tfds_set_is_read_without_tensorflow(tmp_path, rng):
     assert sorted(rows) == [7, 8, 9] and data.test_labels.tolist() == [row % 2 for row in rows]
 
 
-@pytest.mark.skipif(bool(find_spec("tensorflow")), reason="TensorFlow would prepare it")
-def test_an_unprepared_set_gives_the_command_in_one_line(tmp_path):
-    with pytest.raises(OSError, match=r"^tfds needs TensorFlow.*tfds build fashion_mnist .*$"):
+def test_an_unprepared_set_names_the_extra_in_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("jtemb.data.prepared.find_spec", lambda name: None)
+    with pytest.raises(OSError, match=r"^fashion_mnist is not prepared.*jtemb\[tfds\]'$"):
         load_dataset("fashion_mnist", tmp_path)

@@ -5,23 +5,22 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import jtemb
-from experiments.beyond import __main__ as beyond
-from experiments.beyond.codes import mean_average_precision
+from experiments import beyond
+from experiments.codes import mean_average_precision
 from experiments.harness.identity import describe
 from experiments.harness.presets import NAMES, sized_preset
-from experiments.harness.run import parser, start
 from jtemb.data import load_dataset
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_at_full_size_a_recipe_is_the_preset(name, tmp_path):
-    with start("test", parser("").parse_args(["--cache-dir", str(tmp_path)])) as run:
-        assert describe(sized_preset(run, name, seed=None)) == describe(jtemb.preset(name))
+    run = beyond.main.open(beyond.main.parse([]))
+    assert describe(sized_preset(run, name, seed=None)) == describe(jtemb.preset(name))
 
 
 @pytest.mark.slow
-def test_a_cell_gives_what_the_preset_gives_and_the_variants_keep_their_order(tmp_path):
-    cells = ["cifar10", "try-base", "try-linear-2d", "try-linear-deep-2d", "codes-autoencoder*"]
+def test_a_cell_gives_what_the_preset_gives(tmp_path):
+    cells = ["cifar10", "cifar10-2d", "codes-autoencoder*"]
     beyond.main(
         ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only", *cells]
     )
@@ -34,10 +33,7 @@ def test_a_cell_gives_what_the_preset_gives_and_the_variants_keep_their_order(tm
     model.fit(data.train_images[:320], data.train_labels[:320])
     expected = 100 * model.score(data.test_images[:128], data.test_labels[:128])
     assert results["cifar10"]["accuracy"] == pytest.approx(expected, abs=0.01) and expected > 85
-    base, line, deep = (
-        results[f"try-{x}"]["accuracy"] for x in ("base", "linear-2d", "linear-deep-2d")
-    )
-    assert line < min(base, deep)
+    assert results["cifar10-2d"]["accuracy"] > 70
     assert results["codes-autoencoder-supervised"]["map"] > results["codes-autoencoder"]["map"] > 40
 
 

@@ -3,26 +3,44 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 from experiments import device_check
+from jtemb.core.patches.layer import TanhCoder
+
+
+@pytest.fixture
+def places(tmp_path):
+    return ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only"]
 
 
 @pytest.mark.slow
-def test_the_small_form_passes_and_writes_records(tmp_path, monkeypatch):
-    places = ["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path), "--only"]
-    device_check.main([*places, "agreement", "encoding", "knn"])
+def test_the_small_form_passes_and_writes_records(tmp_path, places):
+    device_check.main([*places, "agreement-[bcg]*", "agreement-paper", "encoding", "knn"])
     results = {
         path.stem: json.loads(path.read_text(encoding="utf-8"))["runs"][0]["result"]
         for path in tmp_path.glob("device_check/*.json")
     }
-    assert set(results) == {"cpu-agreement", "cpu-encoding", "cpu-knn"}
-    errors = results["cpu-agreement"]["errors"]
-    assert len(errors) == 11 and errors["bfloat16 features"] > 0 == errors["repeated fit"]
-    assert results["cpu-knn"]["same_neighbors"] > 0.99
-    monkeypatch.setattr(device_check, "agreement", lambda data: {"features": float("nan")})
-    with pytest.raises(SystemExit, match="features"):
-        device_check.main([*places, "agreement"])
+    assert len(results) == 6 and results["cpu-agreement-conv"]["repeated fit"] == 0
+    assert results["knn"]["same_neighbors"] > 0.99
+
+
+@pytest.mark.slow
+def test_a_device_that_computes_wrongly_fails(places, monkeypatch):
+    """The reference chooses its device, so only the other side gets the faulty tanh."""
+    right = TanhCoder.of_products
+
+    def faulty(self, products):
+        return right(self, products * (1 if jax.default_device.value else 1.2))
+
+    monkeypatch.setattr(TanhCoder, "of_products", faulty)
+    jax.clear_caches()
+    try:
+        with pytest.raises(SystemExit, match="paper: exact points"):
+            device_check.main([*places, "agreement-paper"])
+    finally:
+        jax.clear_caches()
 
 
 @pytest.mark.slow
@@ -36,7 +54,7 @@ main(["--tiny", "--cache-dir", sys.argv[1], "--output", sys.argv[1], "--only", "
     subprocess.run(
         [sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parents[2], check=True
     )
-    (run,) = json.loads((tmp_path / "benchmarks/cpu-objective.json").read_text(encoding="utf-8"))[
+    (run,) = json.loads((tmp_path / "benchmarks/objective.json").read_text(encoding="utf-8"))[
         "runs"
     ]
     assert run["device"] == "cpu" and run["result"]["points"] == 1000

@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ttest_rel
 
 from experiments import deep_mnist, deep_usps, semi_supervised
+from experiments.harness.cells import paired_interval
 from experiments.harness.run import Size
-from experiments.report.slides import paired_interval
 from experiments.slides import margin, splits
 
 
@@ -78,10 +78,10 @@ def test_the_paired_interval_is_the_t_tests_and_bounds_one_splits():
     ours, theirs = [2.0, 2.5, 3.1], [2.4, 2.6, 3.9]
     lead, reach = paired_interval(ours, theirs, 3000)
     assert (lead - reach, lead + reach) == pytest.approx(
-        ttest_rel(theirs, ours).confidence_interval()
+        ttest_rel(ours, theirs).confidence_interval()
     )
     apart = np.repeat([100.0, -100.0, 0.0], [162, 140, 9698])
-    assert paired_interval([1.4], [1.62], 10_000)[1] == pytest.approx(
+    assert paired_interval([98.6], [98.38], 10_000)[1] == pytest.approx(
         1.96 * apart.std() / 100, 1e-3
     )
 

@@ -156,3 +156,22 @@ def test_a_configuration_that_is_not_run_is_refused_by_name(changes, photograph,
         (tmp_path / name).write_text(json.dumps(config | changes), encoding="utf-8")
     with pytest.raises(ValueError, match=f"has {[*changes][-1]}="):
         PretrainedFeatures(tmp_path).fit(photograph)
+
+
+@pytest.mark.parametrize("name", [RESNET, pytest.param(DINO, marks=pytest.mark.slow)])
+def test_the_last_blocks_start_as_the_frozen_network_and_are_tuned(name, digits):
+    fetched(name)
+    images, labels = 15 * digits[0][:8], np.arange(8) % 2
+    features = PretrainedFeatures(name, tuned_blocks=2)
+    below, top = features.fit_transform(images), features.top(3)
+    start = jax.jit(top.init)(jax.random.key(0), np.tile(below, (2, 1, *[1] * (below.ndim - 2))))
+    whole = PretrainedFeatures(name).fit_transform(images)
+    expected = 10 * whole / np.linalg.norm(whole, axis=1, keepdims=True) @ start["top"].T
+    np.testing.assert_allclose(jax.jit(top.apply)(start, below), expected, atol=0.01)
+    if name == RESNET:
+        model = jtemb.TEmbedding(map=top, max_epochs=3, random_state=0).fit(below, labels)
+        before, after = (jax.tree.leaves(x["pretrained"])[0] for x in (start, model.params_))
+        assert model.history_[-1]["loss"] < model.history_[0]["loss"] and (model.scale_ == 1).all()
+        assert 0 < abs(after - before).max() < 0.01
+    with pytest.raises(ValueError, match="more than this network's"):
+        PretrainedFeatures(name, tuned_blocks=99).top()

@@ -36,7 +36,7 @@ def _patch_indices(draws: Any, shape: tuple[int, ...], patch_size: int) -> Any:
     rows, columns = (
         np.pad(np.arange(n), (0, max(0, patch_size - n)), "reflect") for n in shape[1:3]
     )
-    limits = np.float32([shape[0], len(rows) - patch_size + 1, len(columns) - patch_size + 1])
+    limits = np.array([shape[0], len(rows) - patch_size + 1, len(columns) - patch_size + 1], "f4")
     image, top, left = (draws.reshape(3, -1, 1, 1) * limits.reshape(3, 1, 1, 1)).astype(np.int32)
     xp, steps = draws.__array_namespace__(), np.arange(patch_size)
     return image, xp.asarray(rows)[top + steps[:, None]], xp.asarray(columns)[left + steps]

@@ -1,12 +1,11 @@
 """64-bit codes, scored by how well Hamming distance ranks the training images by class."""
 
-import time
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 
-from experiments.harness.cache import Settings
 from experiments.harness.cells import fitted, percent
 from experiments.harness.identity import describe
 from experiments.harness.run import Record, Run
@@ -15,7 +14,6 @@ from jtemb import BinaryCodes, TEmbedding
 
 N_BITS = 64
 _DIRECTIONS = 256
-NOISES = (0.0, 1.0, 2.0, 4.0)
 
 Hasher = Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]]
 
@@ -34,8 +32,8 @@ def mean_average_precision(
     return total / len(queries)
 
 
-def _autoencoder(noise: float) -> Hasher:
-    return lambda x: BinaryCodes(N_BITS, noise=noise, random_state=0).fit(x).transform
+def _autoencoder(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    return BinaryCodes(N_BITS, random_state=0).fit(x).transform
 
 
 def _itq(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -46,37 +44,24 @@ def _itq(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rows: np.asarray(index.sa_encode(rows))
 
 
-def _cell(
-    run: Run, cell: str, split: Split, below: TEmbedding, hasher: Hasher, about: Settings
-) -> None:
-    described = {"features": split.settings, "below": describe(below), "bits": N_BITS, **about}
-
-    def compute() -> Record:
-        model = fitted(run, below, split.x, split.y, 0)
-        train, test = model.transform(split.x), model.transform(split.test_x)
-        started = time.perf_counter()
-        encode = hasher(train)
-        seconds = round(time.perf_counter() - started, 1)
-        score = mean_average_precision(encode(test), split.test_y, encode(train), split.y)
-        return {"map": percent(score), "fit_seconds": seconds}
-
-    record = run.measured(described, compute)
-    run.record(cell, described, [record], f"mean average precision {record['result']['map']:.2f}%")
+def _measure(run: Run, split: Split, below: TEmbedding, hasher: Hasher, seed: int) -> Record:
+    model = fitted(run, below, split.x, split.y, seed)
+    train, test = model.transform(split.x), model.transform(split.test_x)
+    encode = hasher(train)
+    return {
+        "map": percent(mean_average_precision(encode(test), split.test_y, encode(train), split.y))
+    }
 
 
-def run_cells(
-    run: Run, best: TEmbedding, on_test: Callable[[], Split], held_out: Callable[[], Split]
-) -> None:
+def run_cells(run: Run, best: TEmbedding, features: Callable[[], Split]) -> None:
     """Both methods start from the same principal components, as each would take them itself."""
     principal = TEmbedding(_DIRECTIONS, objective="pca", standardize=False)
-    for noise in NOISES:
-        if run.wants(cell := f"choice-noise-{noise:g}"):
-            _cell(run, cell, held_out(), principal, _autoencoder(noise), {"noise": noise})
-    default = BinaryCodes().noise
-    hashers = {"autoencoder": (_autoencoder(default), {"noise": default})}
-    if find_spec("faiss"):
-        hashers["itq"] = (_itq, {})
-    for name, (hasher, about) in hashers.items():
+    for name, hasher in {"autoencoder": _autoencoder, "itq": _itq}.items():
         for cell, below in ((f"codes-{name}", principal), (f"codes-{name}-supervised", best)):
-            if run.wants(cell):
-                _cell(run, cell, on_test(), below, hasher, {"method": name, **about})
+            if run.wants(cell) and (name != "itq" or find_spec("faiss")):
+                settings = {
+                    "features": features().settings,
+                    "below": describe(below),
+                    "bits": N_BITS,
+                }
+                run.repeated(cell, settings, partial(_measure, run, features(), below, hasher), 1)
