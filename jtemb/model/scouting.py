@@ -99,7 +99,7 @@ def scout(
     sample, value_range = images[rows], pixel_range([images])[0]
     dictionaries = [reused] if reused else _dictionaries(sample.shape, value_range, choices)
     grids = [choices.pool_grid] if choices.pool_grid else _GRIDS
-    candidates = [
+    candidates: list[tuple[ImageFeatures, dict[str, Any]]] = [
         (base, {"pool_grid": grid, "symmetry": symmetry})
         for base in dictionaries
         for symmetry in ([choices.symmetry] if choices.symmetry else ["none", "mirror"])

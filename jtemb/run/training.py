@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from operator import call, itemgetter
 from typing import Any, NamedTuple, TypeVar
 

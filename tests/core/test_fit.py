@@ -37,7 +37,7 @@ def test_a_vmapped_fit_equals_the_loop_of_single_fits(rows, solver):
         )
         together, alone = jax.jit(jax.vmap(fit))(*grid), jax.jit(fit)
         for number, point in enumerate(zip(*grid, strict=True)):
-            for many, one in zip(together, alone(*point), strict=True):
+            for many, one in zip(*map(jax.tree.leaves, (together, alone(*point))), strict=True):
                 np.testing.assert_allclose(many[number], one, atol=1e-9)
     assert together.losses.shape == together.n_refused.shape == (3, 2)
     assert len(np.unique(together.losses)) == 6

@@ -98,6 +98,7 @@ STEPPED = {
     "step lbfgs": lambda x: trained(x, core.lbfgs(2)),
     "cg": lambda x: trained(x, core.cg(2)),
     "knn_predict": lambda x: core.knn_predict(x[:3], x, Y, k=3, n_classes=3),
+    "retrieval": lambda x: core.retrieval(x, Y, ks=(1, 2)),
     "table_start": lambda x: table_start(x).encoding.relevance,
     "rbm_start": lambda x: core.rbm_start(KEY, jax.nn.sigmoid(x), (3,), 2, n_epochs=1),
     "learn_layered_features": lambda x: (

@@ -38,7 +38,7 @@ def small(parse):
     def infos(*arguments):
         found = parse(*arguments)
         for url, info in found.items():
-            if (path := served / info.filename).exists():
+            if (path := served / url.rpartition("/")[2]).is_file():
                 digest = hashlib.sha256(path.read_bytes()).hexdigest()
                 found[url] = type(info)(path.stat().st_size, digest, info.filename)
         return found

@@ -19,11 +19,11 @@ ADAM = {"solver": "adam", "learning_rate": 0.05, "random_state": 0}
 @pytest.mark.parametrize("solver", [core.lbfgs(), core.adam(0.05)], ids=["lbfgs", "adam"])
 def test_the_core_trains_a_loss_with_parameters_and_follows_a_validation_curve(blobs, solver):
     (x, y), line = (blobs[0] / blobs[0].std(axis=0), blobs[1]), core.linear(2)
-    options = {"objective": Proxies(), "solver": solver, "batch_size": 30, "n_epochs": 9}
+    options = {"objective": Proxies(), "solver": solver, "batch_size": 30, "n_epochs": 30}
     end = core.fit(KEY, line, x[::2], y[::2], validation=(x[1::2], y[1::2]), **options)
     z = line.apply(end.params, x[1::2])
     nearest = jnp.linalg.norm(z[:, None] - end.head["proxies"], axis=2).argmin(axis=1)
-    assert np.mean(nearest == y[1::2]) > 0.9 and end.validation_losses.shape == (9,)
+    assert np.mean(nearest == y[1::2]) > 0.9 and end.validation_losses.shape == (30,)
     batch = core.Batch(None, y[1::2], np.ones(60, bool), z=z)
     last = Proxies()(batch, core.Params(None, jnp.log(end.alpha), end.head))
     assert end.validation_losses[-1] == pytest.approx(float(last), rel=1e-3)

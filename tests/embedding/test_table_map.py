@@ -72,7 +72,8 @@ def test_a_columns_unit_changes_nothing_and_an_outlier_little(blobs):
 
 def test_the_gradient_matches_differences(blobs):
     with jax.enable_x64():
-        (x, y), network = map(jnp.asarray, blobs), core.table(3, hidden=4)
+        # JAX remembers the 32 bits that it gave an array in another test, but not of a copy.
+        (x, y), network = (jnp.asarray(x.copy()) for x in blobs), core.table(3, hidden=4)
         encoding, *trained = start = core.table_start(KEY, network, x, y)
 
         def loss(*weights):

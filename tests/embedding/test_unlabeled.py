@@ -22,7 +22,7 @@ KEY = jax.random.key(0)
 
 
 def one_epoch(sampler, data, others=None):
-    batches = Feed(sampler, data, others, True).minibatches(jax.random.key_data(KEY), 0)
+    batches = Feed(sampler, data, others).minibatches(jax.random.key_data(KEY), 0)
     return jax.device_get([batch for _, batch in batches])
 
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from jtemb.run.devices import read_ahead
+from jtemb.run.devices import in_threads
 from tests.run import spread_job
 
 
@@ -51,6 +51,6 @@ def test_divided_work_equals_one_devices(alone, tmp_path, layout, n_devices):
 
 def test_reading_runs_one_item_ahead_and_keeps_the_order():
     taken = []
-    stream = read_ahead(str, (taken.append(n) or n for n in range(5)))
+    stream = in_threads(str, (taken.append(n) or n for n in range(5)))
     assert next(stream) == "0" and taken == [0, 1]
     assert list(stream) == list("1234")

@@ -89,9 +89,10 @@ def arranged(weights: Mapping[str, np.ndarray], side: int) -> tuple[Stem, list[B
         return Norm(weights[f"{name}.weight"], weights[f"{name}.bias"])
 
     def block(name: str) -> Block:
-        layers: list[Any] = [dense(f"{name}.{part}") for part in _LAYERS]
-        scales: Any = [weights[f"{name}.layer_scale{n}.lambda1"] for n in (1, 2)]
-        return Block._make([[norm(f"{name}.norm{n}") for n in (1, 2)], *layers, scales])
+        norms = [norm(f"{name}.norm{n}") for n in (1, 2)]
+        scales = [weights[f"{name}.layer_scale{n}.lambda1"] for n in (1, 2)]
+        parts: list[Any] = [norms, *(dense(f"{name}.{part}") for part in _LAYERS), scales]
+        return Block(*parts)
 
     projection, places = "embeddings.patch_embeddings.projection", "embeddings.position_embeddings"
     first, grid = np.split(weights[places][0], [1])
