@@ -37,6 +37,9 @@ Target = Annotated[Path | None, _output("FILE", "Write here, not to the terminal
 Sheet = Annotated[
     Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
 ]
+Keep = Annotated[
+    float | None, Option(min=0, max=1, help="The unlearned features' share of the distance.")
+]
 _FLAGS = {flag.name: flag for kind in (Reading, Choices) for flag in fields(kind) if flag.metadata}
 _READING = "decimal date_order encoding sheet_name exclude skip_unreadable"
 _LABELLED = f"label labels {_READING}"
@@ -148,11 +151,17 @@ def predict(
 
 @_verb(_READING)
 def embed(
-    model: Model, data: Data, output: Target = None, as_json: Json = False, **flags: Any
+    model: Model,
+    data: Data,
+    keep: Keep = None,
+    output: Target = None,
+    as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Each item's coordinates, as CSV or as an .npy file."""
     check_targets([(output, [*TABLE, ".npy"])], [model, data])
-    _views().write_frame(jtemb.embed(model, data, **flags).reset_index(), output, as_json)
+    table = jtemb.embed(model, data, keep=keep or 0, **flags)
+    _views().write_frame(table.reset_index(), output, as_json)
 
 
 @_verb(_READING)
@@ -160,6 +169,7 @@ def search(
     model: Model,
     query: Annotated[Path, Argument(metavar="QUERY", help="An image, or any DATA.")],
     k: Annotated[int, Option("--neighbors", "-k", min=1, help="Matches for each query.")] = 5,
+    keep: Keep = None,
     output: Target = None,
     sheet: Sheet = None,
     as_json: Json = False,
@@ -167,7 +177,7 @@ def search(
 ) -> None:
     """The stored items nearest to each query."""
     check_targets([(output, TABLE), (sheet, [".png"])], [model, query])
-    table = jtemb.search(loaded := jtemb.load(model), query, k, **flags)
+    table = jtemb.search(loaded := jtemb.load(model), query, k, keep=keep, **flags)
     _views().check_thumbnails(loaded, sheet)
     _views().write_frame(table.round({"distance": 4}), output, as_json)
     if sheet:

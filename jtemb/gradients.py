@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jtemb import core
 from jtemb.core.loss import as_loss
 from jtemb.core.train import as_batch, count_classes
+from jtemb.core.views import viewed
 
 STEPS = np.logspace(-1, -9, 9)
 _N_DIRECTIONS = 4
@@ -68,7 +69,7 @@ class GradientCheck:
 def _widened(tree: Any) -> Any:
     def wide(leaf: Any) -> Any:
         is_float = jax.numpy.issubdtype(jax.numpy.result_type(leaf), np.floating)
-        return np.asarray(leaf, np.float64) if is_float else leaf
+        return np.array(leaf, np.float64) if is_float else leaf
 
     return jax.tree.map(wide, tree)
 
@@ -132,7 +133,7 @@ def check_gradients(
         flat, unflatten = ravel_pytree(start)
 
         def of_point(point: jax.Array, batch: core.Batch) -> jax.Array:
-            problem, trained = method.problem(batch), unflatten(point)
+            problem, trained = method.problem(viewed(key, batch)), unflatten(point)
             return problem.score(trained, problem.embed(trained.weights, key)[0], key)
 
         both, point = jax.jit(jax.value_and_grad(of_point)), np.asarray(flat)

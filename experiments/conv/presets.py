@@ -57,7 +57,7 @@ def _model(run: Run, cell: Cell, seed: int) -> Pipeline:
     return model
 
 
-def _training_petaflop(embedding: Any, n_images: int) -> float:
+def training_petaflop(embedding: Any, n_images: int) -> float:
     """Three times XLA's count for one view of an image, with plain convolutions."""
     plain = core.conv(embedding.n_components_, precision="bfloat16")
     image = np.zeros((1, *embedding.item_shape_), np.float32)
@@ -84,7 +84,7 @@ def _measure(run: Run, cell: Cell, data: Dataset, rows: np.ndarray, seed: int) -
         "fit_cpu_seconds": round(fit_seconds, 1),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
         "losses": [round(epoch["loss"], 4) for epoch in model["embedding"].history_],
-        "petaflop": round(_training_petaflop(model["embedding"], len(rows)), 4),
+        "petaflop": round(training_petaflop(model["embedding"], len(rows)), 4),
     }
 
 

@@ -30,6 +30,7 @@ from jtemb.run.keys import host_generator
 
 _FLOATS = (np.float64, np.float32)
 _ANSWERED_AT_ONCE = 8192
+NO_LABELS = "This model has no labels yet. `suggest` lists items to label, and `add` takes those."
 NOT_CALIBRATED = "This model is not calibrated. Use jtemb.fit, or call jtemb.calibrate(model, X)."
 
 
@@ -79,6 +80,17 @@ class Neighbors(BaseEstimator):
         if classes is not None:
             self.classes_ = classes
         return self
+
+    def hold(self, table: Table) -> Self:
+        """Keep items of which none has a label yet."""
+        self.items_ = table | {"target": np.full(len(table["point"]), -1, np.int32)}
+        self.classes_, self.n_neighbors_ = np.array([], object), 1
+        self.n_features_in_ = table["point"].shape[1]
+        return self
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(has_target(self.items_["target"]).any())
 
     def add(self, X: Any, y: Any) -> Self:
         """Store more rows, of any classes, as if they had been given to `fit`."""
@@ -134,7 +146,9 @@ class Neighbors(BaseEstimator):
 
     def named(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers as labels, or values as they are, with "" for none."""
-        labels = targets if is_regressor(self) else self.classes_[targets]
+        labels = (
+            targets if is_regressor(self) else np.append(self.classes_.astype(object), 0)[targets]
+        )
         return np.where(has_target(targets), labels.astype(object), NO_LABEL)
 
     def labels(self) -> np.ndarray:
@@ -146,7 +160,8 @@ class Neighbors(BaseEstimator):
     def labelled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row numbers, points and targets of the items that vote."""
         check_is_fitted(self)
-        rows = np.flatnonzero(has_target(self.items_["target"]))
+        if not len(rows := np.flatnonzero(has_target(self.items_["target"]))):
+            raise ValueError(NO_LABELS)
         return rows, self.items_["point"][rows], self.items_["target"][rows]
 
     def calibrate(self, trials: list[Trial], familiarity: Familiarity) -> None:

@@ -66,7 +66,10 @@ def numbered(labels: np.ndarray, unlabeled: Any, of_values: bool) -> tuple[Any, 
 
 def spelled_as(classes: Any, labels: np.ndarray, unlabeled: Any = None) -> np.ndarray:
     """Labels from any source, in the type of the `classes`: a folder "3" is the class 3."""
-    texts = label_texts(np.where(has_label(labels, unlabeled), labels, NO_LABEL))
+    given = np.where(has_label(labels, unlabeled), labels.astype(object), NO_LABEL)
+    if np.ndim(classes) and not len(classes):
+        return given
+    texts = label_texts(given)
     own = dict(zip(label_texts(classes), classes.tolist(), strict=True)) if np.ndim(classes) else {}
     if classes is None or not isinstance(classes[0], str):
         others = pd.Series(sorted(set(texts) - set(own)), dtype=object)

@@ -27,6 +27,7 @@ from jtemb.core.solvers.searching import cg, lbfgs
 from jtemb.core.solvers.stochastic import adam, muon
 from jtemb.core.targets import Pairs, Target, classes, given_pairs, label_vectors, values
 from jtemb.core.train import Method, epoch, fit, init, step
+from jtemb.core.views import views
 
 __all__ = [
     "Batch",
@@ -75,5 +76,6 @@ __all__ = [
     "table",
     "table_start",
     "values",
+    "views",
     "whiten",
 ]

@@ -21,6 +21,7 @@ from jtemb.core.solvers.base import Problem, Report
 from jtemb.core.solvers.searching import lbfgs
 from jtemb.core.solvers.stochastic import as_solver
 from jtemb.core.targets import Classes, Target
+from jtemb.core.views import viewed
 
 
 @pytree
@@ -150,7 +151,7 @@ def step(key: PRNGKeyArray, method: Method, state: State, batch: Batch) -> tuple
     >>> print(report.loss < 0.5, report.refused)
     True False
     """
-    params, solver, report = method.solver.update(key, method.problem(batch), *state)
+    params, solver, report = method.solver.update(key, method.problem(viewed(key, batch)), *state)
     return State(params, solver), report
 
 
@@ -253,7 +254,7 @@ def fit(
     >>> print(weak < strong)
     True
     """
-    data, held = as_batch(x, y), validation and as_batch(*validation)
+    data, held = as_batch(x, y), validation and viewed(key, as_batch(*validation))
     sampler = sampler_for(data.y, len(x), batch_size, group_size, together=together)
     method = Method(map, sampler, as_loss(objective, kernel, None, learn_alpha), solver, beta)
     n_classes = n_classes or count_classes(y)

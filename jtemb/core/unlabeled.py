@@ -1,6 +1,6 @@
 """Losses that need no labels: the slides' t-SNE and autoencoder terms, and binary codes."""
 
-from dataclasses import replace
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,15 @@ from jax import Array, lax
 
 from jtemb.core.batches import Batch
 from jtemb.core.hardware import products_in
+from jtemb.core.kernels import log_kernel
 from jtemb.core.loss import PairLoss, Params
 from jtemb.core.maps.mlp import forward
-from jtemb.core.numerics import Number, safe_divide
-from jtemb.core.objectives import mcml
+from jtemb.core.numerics import Number, distance_factors, matmul, safe_divide
 from jtemb.core.pytrees import pytree, static
 
 _LOG_PRECISION_REACH = 16.0
 _BISECTIONS = 24
+_EXAGGERATION = 1.6
 
 
 @jax.jit
@@ -42,13 +43,33 @@ def reconstruction_error(decoded: Array, x: Array, mask: Array, *, gaussian: boo
     return error(decoded, x.reshape(decoded.shape)).mean(axis=1).mean(where=mask)
 
 
+def neighbor_loss(z: Array, mask: Array, alpha: Array | None, cauchy: bool = False) -> Array:
+    """Rows 2m and 2m + 1 are neighbours, and the other pairs' second rows stand for all the rest.
+
+    The loss is the mean of log sum_j K(2m, 2j + 1) - 1.6 log K(2m, 2m + 1). That is t-SNE's by
+    rows, with its attraction exaggerated. With `cauchy`, alpha is 1, and a pair needs no logarithm.
+    """
+    first, second, real = z[::2], z[1::2], mask[1::2]
+    if z.shape[1] <= 3:
+        gaps = ((a[:, None] - b) ** 2 for a, b in zip(first.T, second.T, strict=True))
+        squared = reduce(jnp.add, gaps)
+    else:
+        left, right = distance_factors(first, second)
+        squared = jnp.maximum(matmul(left, right.T), 0)
+    if cauchy:
+        push = jnp.log(jnp.sum(real / (1 + squared), axis=1))
+    else:
+        push = jax.nn.logsumexp(log_kernel(squared, alpha), axis=1, where=real)
+    pull = log_kernel(jnp.sum((first - second) ** 2, axis=1), alpha)
+    return jnp.mean(push - _EXAGGERATION * pull, where=real)
+
+
 @pytree
 class SemiSupervisedLoss:
     """`labeled` on a minibatch, plus the weighted terms on its `unlabeled` rows. None omits one.
 
-    A minibatch with no `unlabeled` part is itself unlabelled, and gets the terms alone. For the
-    t-SNE term, rows 2m and 2m + 1 are a pair drawn from t-SNE's P, and KL(P, Q) is estimated by
-    MCML with each pair as a class. The decoder is the head.
+    A minibatch with no `unlabeled` part is itself unlabelled, and gets the terms alone. The
+    t-SNE term is `neighbor_loss`. The decoder is the head.
     """
 
     labeled: PairLoss
@@ -57,14 +78,14 @@ class SemiSupervisedLoss:
     gaussian_inputs: bool = static(default=False)
     activation: str = static(default="relu")
     precision: str = static(default="highest")
+    cauchy: bool = static(default=False)
 
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
         rows = batch.unlabeled or batch
         value = self.labeled(batch, params) if batch.unlabeled else jnp.zeros((), rows.z.dtype)
         if self.tsne is not None:
-            tsne = replace(self.labeled, objective=mcml, normalization="joint")
-            pair = jnp.arange(len(rows.z)) // 2
-            value += self.tsne * tsne.of_points(rows.z, pair, rows.mask, params.alpha)
+            alpha = self.labeled.kernel_alpha(params.alpha)
+            value += self.tsne * neighbor_loss(rows.z, rows.mask, alpha, self.cauchy)
         if self.autoencoder is not None:
             own = slice(None, None, 1 if self.tsne is None else 2)
             with products_in(self.precision):

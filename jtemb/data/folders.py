@@ -179,9 +179,7 @@ def list_images(path: Path, reading: Reading, *, fitting: bool) -> Listing:
         notes.append(f"--exclude {pattern!r} leaves out {len(places) - len(kept):,} images.")
         places = kept
     if not places:
-        raise ValueError(
-            f"{path} holds no images. Expected one subfolder of images for each class."
-        )
+        raise ValueError(f"{path} holds no images, in itself or in a subfolder.")
     places, labels, tested = _laid_out(places, reading, fitting, notes)
     names, groups = [_text(place.as_posix()) for place in places], None
     notes += _mask_note(names)

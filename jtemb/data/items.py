@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 NO_LABEL = ""
+FINGERPRINT = "fingerprint"
 DEFAULT_SIDE = 64
 _PER_ITEM = ("values", "names", "labels", "groups", "tested", "ids", "cells", "thumbnails")
 
@@ -28,7 +29,7 @@ class Items:
         groups: the name of each item's group, or "". None if there are no groups.
         ids: what an item is known by in any source: an image's bytes, or a row's identifier.
         tested: marks the items of a test folder beside a training one.
-        cells: a table's columns, for showing.
+        cells: a table's cells as they were written, for showing.
         source: the file or folder, or None for data in memory.
         enlarge: reads the named images again at a larger size, if they hold far more detail.
     """
@@ -67,6 +68,17 @@ class Items:
         if all(map(str.isdecimal, self.names)):
             return pd.Index(self.names.astype(int), name="row")
         return pd.Index(self.names, name="file")
+
+    def keys(self) -> tuple[str, np.ndarray]:
+        """The column by which a file of labels names each item, however the rows are sorted."""
+        if not isinstance(self.values, pd.DataFrame):
+            return str(self.index.name), self.names
+        if self.ids is not None and len(set(self.ids) - {""}) == len(self):
+            return str(self.layout["id"]), self.ids
+        columns = self.values.rename(columns=str).sort_index(axis=1)
+        hashes = pd.util.hash_pandas_object(columns, index=False)
+        repeats = hashes.groupby(hashes.to_numpy()).cumcount()
+        return FINGERPRINT, texts(f"x{x:016x}-{n}" for x, n in zip(hashes, repeats, strict=True))
 
     def subset(self, marked: np.ndarray) -> Self:
         parts = {name: x[marked] for name in _PER_ITEM if (x := getattr(self, name)) is not None}

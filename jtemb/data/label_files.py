@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jtemb.data.items import label_texts, some, texts
+from jtemb.data.items import FINGERPRINT, label_texts, some, texts
 from jtemb.data.labels import tidy_labels
 from jtemb.data.sheets import read_sheet, require_columns
 from jtemb.flags import Reading
@@ -40,9 +41,12 @@ def _rows_of(names: Sequence[str], column: pd.Series) -> list[list[int]]:
 
 
 def labels_from_table(
-    names: Sequence[str], reading: Reading, notes: list[str]
+    names: Sequence[str], reading: Reading, notes: list[str], keys: tuple[str, Any] = ("", ())
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The labels that `--labels` gives, and the groups if `--group` is one of its columns."""
+    """The labels that `--labels` gives, and the groups if `--group` is one of its columns.
+
+    If the file has the column of the items' `keys`, only that names them.
+    """
     path = reading.labels
     assert path is not None
     wanted = [reading.label] if reading.label else []
@@ -51,7 +55,16 @@ def labels_from_table(
     table = table.apply(lambda column: pd.Series(label_texts(column), column.index, str))
     # jtemb's own CSV files put an apostrophe before whatever a spreadsheet would run.
     table = table.apply(lambda column: column.str.replace(r"^'('*[=+@-])", r"\1", regex=True))
-    matches = {name: _rows_of(names, table[name]) for name in table.columns.drop(wanted)}
+    if keys[0] in table and keys[0] not in ("row", "file"):
+        names, places = keys[1], table.groupby(keys[0]).indices
+        matches = {keys[0]: [list(places.get(key, ())) for key in names]}
+        if keys[0] == FINGERPRINT and not any(matches[FINGERPRINT]):
+            raise ValueError(
+                f"{path} was saved for other rows or columns. Give the same --label and --ignore, "
+                f"or delete its column {FINGERPRINT} to go by the rows' numbers."
+            )
+    else:
+        matches = {name: _rows_of(names, table[name]) for name in table.columns.drop(wanted)}
 
     def fitness(column: str) -> tuple[int, int, bool]:
         """Row numbers and labels can match stems such as 0 and 1, but no whole file name."""

@@ -83,9 +83,10 @@ def _of_rows(source: Any, layout: Layout | None, reading: Reading) -> Items:
         raise ValueError(f"The model reads {_KINDS[layout['kind']]}, but this data holds {found}.")
     if not reading.labels:
         return items
-    # --labels names a table's rows by their numbers, and --label is about the table itself.
+    # --labels names a table's rows by their keys or numbers, and --label is about the table itself.
     own = Reading(labels=reading.labels, classes=reading.classes)
-    return replace(items, labels=labels_from_table(items.names.tolist(), own, items.notes)[0])
+    labels = labels_from_table(items.names.tolist(), own, items.notes, items.keys())[0]
+    return replace(items, labels=labels)
 
 
 def read_batches(

@@ -3,9 +3,14 @@
 scikit-learn's splitters refuse classes smaller than the number of folds, which few-shot data has.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import check_random_state
+
+from jtemb.core.checks import check_number
 
 N_FOLDS = 5
 
@@ -53,3 +58,19 @@ def deal_folds(
             held = held_out_mask(rng, strata[rest], 1 / (n_folds - fold), keep=0, groups=within)
             folds[rest[held]] = fold
     return folds
+
+
+def split_by_class(
+    labels: Any, unseen: float = 0.5, *, random_state: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row numbers of the classes to train on, and of the share of classes that stay `unseen`.
+
+    Rows with no label are in neither.
+    """
+    check_number("unseen", unseen, positive=True, below=1)
+    classes, names = pd.factorize(pd.Series(labels, dtype=object).replace("", None), sort=True)
+    if len(names) < 2:
+        raise ValueError(f"A split by class takes two classes or more, got {len(names)}.")
+    count = np.clip(int(unseen * len(names)), 1, len(names) - 1)
+    held = np.isin(classes, check_random_state(random_state).permutation(len(names))[:count])
+    return np.flatnonzero(~held & (classes >= 0)), np.flatnonzero(held)

@@ -96,7 +96,7 @@ def _items(
         for role in ("group", "id")
     )
     hidden = {label, *roles.get("ignore", ())} - set(reading.show)
-    shown = table.assign(**columns.select_dtypes(float)).drop(columns=list(hidden), errors="ignore")
+    shown = table.drop(columns=list(hidden), errors="ignore")
     return Items(
         columns.reset_index(drop=True),
         texts(range(len(table))),

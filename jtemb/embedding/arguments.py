@@ -38,7 +38,7 @@ def has_plain_schedule(model: Any) -> bool:
 
 def check_arguments(model: Any) -> None:
     if not (model.objective is None or callable(model.objective)):
-        check_choice("objective", model.objective, (*NAMED_OBJECTIVES, "pca", "auto"))
+        check_choice("objective", model.objective, (*NAMED_OBJECTIVES, "pca", "tsne", "auto"))
     for name in ("n_components", "max_epochs", "batch_size", "pretrain_epochs"):
         if not is_auto(count := getattr(model, name)):
             check_count(name, count, minimum=1 + (name == "batch_size"))
@@ -52,7 +52,7 @@ def check_arguments(model: Any) -> None:
         check_number("dropout", model.dropout, positive=False, below=1)
     check_choice("stop_on", model.stop_on, ("auto", *STOP_RULES))
     check_number("validation_fraction", model.validation_fraction or 0, positive=False, below=1)
-    check_choice("target", model.target, ("classes", "values"))
+    check_choice("target", model.target, ("classes", "values", "views"))
     check_choice("standardize", model.standardize, ("auto", True, False, "together"))
     check_choice("pretrain", model.pretrain, ("auto", True, False))
     check_choice("schedule", model.schedule, ("paper", "pooled"))
@@ -69,6 +69,15 @@ def check_arguments(model: Any) -> None:
     linear = built_in_name(model) == "linear"
     if model.objective == "pca" and not linear:
         raise ValueError("objective='pca' is for the linear map.")
+    if model.objective == "tsne" and not is_deep(model):
+        raise ValueError("objective='tsne' is for the deep map: give hidden_layers, or a map.")
+    if model.objective == "tsne" and model.normalization:
+        raise ValueError("objective='tsne' has a normalization of its own.")
+    if model.target == "views" and (model.map is None or model.objective in ("pca", "tsne")):
+        raise ValueError("target='views' needs a map of images, and an objective of pairs.")
+    check_choice("spread", model.spread, (True, False))
+    if model.spread and (model.target != "classes" or model.objective in ("pca", "tsne")):
+        raise ValueError("spread lends classes to rows, and this fit uses none.")
     if model.schedule != "paper" and not (linear and model.solver in ("auto", "lbfgs", "cg")):
         raise ValueError(f"schedule={model.schedule!r} is for the linear map, with L-BFGS or CG.")
     for name in _TERMS:

@@ -20,6 +20,7 @@ from jtemb import core
 from jtemb.core.loss import as_loss
 from jtemb.core.numerics import working_dtype
 from jtemb.core.objectives import Objective
+from jtemb.core.views import Views
 from jtemb.data.inputs import checked_rows, is_auto, make_key, read_groups, read_marks
 from jtemb.data.named import with_channel_axis
 from jtemb.data.own import values_and_layout, values_of
@@ -39,6 +40,7 @@ from jtemb.embedding.planning import fitting
 from jtemb.embedding.probes import likely_objectives
 from jtemb.embedding.recipes import Recipe, map_of, recipe_of, same_map, starts_from_pca
 from jtemb.embedding.selection import choose, objectives_to_try
+from jtemb.embedding.spreading import spread_labels
 from jtemb.embedding.training_data import (
     in_folds,
     parted,
@@ -82,7 +84,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
             `core.Loss`.
             None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
-            compares them on a validation part. "pca" ignores the labels.
+            compares them on a validation part. "pca" ignores the labels. So does "tsne", which
+            draws each row's neighbours together under a deep map.
         kernel: "t" or "gaussian".
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
@@ -110,7 +113,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
             TPU. None leaves the map's own, or if it has none, "highest".
         centre_weight: the weight of the deep map's term for learned class centres.
-        target: "classes", or "values" if `y` holds a measured number for each row.
+        target: "classes", or "values" if `y` holds a measured number for each row. "views" ignores
+            the labels, and pairs two random views of each image.
+        spread: whether, if most rows have no label, labels are lent to them along the neighbour
+            graph. With many labels, that is skipped where a regression does better than the graph.
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
             the likelihood for "log_nca", and else the accuracy wherever there are classes.
         patience: how many epochs without a better score there end the fit.
@@ -171,6 +177,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     n_members: int = 1
     callback: Callable[[dict[str, float]], Any] | None = None
     warm_start: bool = False
+    spread: bool = False
     verbose: bool = True
     random_state: Any = None
 
@@ -229,13 +236,17 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.target == "values":
             labelled, labels = value_target(y, n, self.unlabeled)
         else:
+            y = core.views(n) if self.target == "views" else None if self.objective == "tsne" else y
             optional = self.objective == "pca" or is_deep(self)
             vectors = self.objective not in (None, "mcml", "nca")
             labelled, labels = read_targets(
                 y, n, self.unlabeled, optional=optional, vectors_allowed=vectors
             )
-        if not len(labelled) and self.objective not in (None, "auto", "pca"):
+        if not len(labelled) and self.objective not in (None, "auto", "pca", "tsne"):
             raise ValueError("No row has a label, so the objective would go unused. Leave it out.")
+        holds_out = marked is not None or self.validation_fraction or self.n_members > 1
+        if holds_out and (self.spread or isinstance(labels, Views)):
+            raise ValueError("Early stopping needs labels that are given, and not lent or views.")
         raw = self.map is not None and self.map.raw_input
         tame = np.ones(n, bool) if raw else tame_rows(Rows.of(source), labelled, labels)
         kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
@@ -261,6 +272,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self._keep_axes(key, rows)
             return
         everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
+        if self.spread and everything.has_classes and len(everything):
+            places = np.searchsorted(np.flatnonzero(tame), labelled[kept])
+            kept, lent = spread_labels(key, rows, places, everything.labels)
+            everything = Labeled(rows.subset(kept), lent)
         if marked is not None and self.validation_fraction:
             raise ValueError("Give `validation` or `validation_fraction`, and not both.")
         parts: list[Any] = (
@@ -279,7 +294,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
         if last:
             self.map_ = same_map(self.map_, last.map_)
-        loss = as_loss(objective_of(model), self.kernel, self.normalization, bool(self.learn_alpha))
+        by_rows = isinstance(labels, Views) and objective_of(model) is core.mcml
+        normalization = self.normalization or ("row" if by_rows else None)
+        loss = as_loss(objective_of(model), self.kernel, normalization, bool(self.learn_alpha))
         keys = split_key(key, len(parts)) if self.n_members > 1 else [key]
         watchers = [self._with_callback(hooks), *[hooks] * (len(parts) - 1)]
         fits = [
@@ -355,6 +372,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return members
 
     def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
+        if self.target == "views":
+            return {"objective": "mcml"}
         if self.objective is None and built_in_name(self) == "table":
             return {"objective": "log_nca"} if len(data) else {}
         if self.target == "values":

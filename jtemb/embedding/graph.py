@@ -5,19 +5,17 @@ from dataclasses import replace
 import numpy as np
 from jax import Array
 
-from jtemb.core.batches import Graph, Mixed, Sampler, Shuffle, paired
+from jtemb.core.batches import Graph, Mixed, Repeated, Sampler, Shuffle, paired
 from jtemb.core.unlabeled import gaussian_chances
 from jtemb.features.axes import principal_axes, project
 from jtemb.run import memory
 from jtemb.run.batches import Labeled, padding_multiple
-from jtemb.run.keys import host_generator
 from jtemb.run.neighbors import nearest_others
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.schedules import Schedule
 
 _SEARCH_DIMENSIONS = 50
-# Past this, neighbours come from a sample, so that the time stays linear in the rows.
-_MOST_SEARCHED = 100_000
+_MOST_EXACT, _CELLS_SEARCHED = 100_000, 8
 _NEIGHBORS_PER_PERPLEXITY = 3
 
 
@@ -30,14 +28,39 @@ def search_space(key: Array, rows: Rows) -> np.ndarray:
     return project(centred, principal_axes(key, centred, _SEARCH_DIMENSIONS)[0])
 
 
+def near_rows(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest others, and their distances. Past 100,000 rows they are approximate."""
+    if (n := len(points)) <= _MOST_EXACT:
+        return nearest_others(points, k)
+    import faiss
+
+    points, width = np.ascontiguousarray(points - points.mean(axis=0), np.float32), points.shape[1]
+    cells = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, max(1, int(2 * n**0.5)))
+    cells.cp.max_points_per_centroid, cells.nprobe = 64, _CELLS_SEARCHED
+    cells.train(points)
+    cells.add(points)
+    squared, found = cells.search(points, k + 1)
+    # A row in a thin cell may find too few, and then repeats its first.
+    kept = np.argsort((found == np.arange(n)[:, None]) | (found < 0), kind="stable")[:, :k]
+    kept = np.where(np.take_along_axis(found, kept, 1) < 0, kept[:, :1], kept)
+    return np.take_along_axis(squared, kept, 1).clip(0) ** 0.5, np.take_along_axis(found, kept, 1)
+
+
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:
-    """t-SNE's affinities. With few rows, the perplexity is lowered to a third of them."""
-    among = host_generator(key).permutation(len(rows))[:_MOST_SEARCHED]
-    k = min(int(np.ceil(_NEIGHBORS_PER_PERPLEXITY * perplexity)), len(among) - 1)
-    memory.require(40 * len(rows) * k, memory.host_bytes(), "The t-SNE term", "perplexity")
-    distances, neighbors = nearest_others(search_space(key, rows), k, among=among)
-    chances = gaussian_chances(distances**2, min(perplexity, k / _NEIGHBORS_PER_PERPLEXITY))
-    return Graph(neighbors, np.asarray(chances))
+    """t-SNE's affinities. With few rows, the perplexity is lowered to a third of them.
+
+    A row keeps its two nearest, and those others that have it among their own.
+    """
+    n = len(rows)
+    k = min(int(np.ceil(_NEIGHBORS_PER_PERPLEXITY * perplexity)), n - 1)
+    memory.require(40 * n * k, memory.host_bytes(), "The t-SNE term", "perplexity")
+    distances, neighbors = near_rows(search_space(key, rows), k)
+    chances = np.array(
+        gaussian_chances(distances**2, min(perplexity, k / _NEIGHBORS_PER_PERPLEXITY))
+    )
+    for rank in range(2, k):
+        chances[:, rank] *= (neighbors[neighbors[:, rank]] == np.arange(n)[:, None]).any(axis=1)
+    return Graph(neighbors.astype(np.int32), chances / chances.sum(axis=1, keepdims=True))
 
 
 def semi_supervised_sampler(
@@ -52,4 +75,6 @@ def semi_supervised_sampler(
     size = schedule.batch_size
     multiple = padding_multiple(len(all_rows), size)
     unlabeled = numbered(Labeled(all_rows)) if graph is None else paired(graph, size, multiple)
-    return unlabeled if data is None else Mixed(numbered(data), unlabeled)
+    if data is not None:
+        return Mixed(numbered(data), unlabeled)
+    return Repeated(unlabeled, schedule.n_passes) if graph and schedule.n_passes else unlabeled

@@ -17,6 +17,7 @@ from jtemb.core.numerics import example_rows, round_up
 from jtemb.core.objectives import Objective
 from jtemb.core.train import count_classes
 from jtemb.core.unlabeled import SemiSupervisedLoss
+from jtemb.core.views import Views
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
 from jtemb.embedding.recipes import Recipe
 from jtemb.embedding.validation import validator
@@ -66,7 +67,7 @@ def fitting(
     alpha, widths = alpha or default_alpha(d), (rows.width, *made_of.get("hidden_layers", ()), d)
     start, head, shrink = earlier and earlier[0], None, None
     lift: Callable[[Any], Any] = devices.to_host
-    if name == "linear":
+    if name == "linear" and not isinstance(data.labels, Views):
         data, lift, start = linear_variables(sample_key, data, recipe, d, start)
         examples = data.rows.examples()
         fresh, shrink = linear_start(start_key, sample_key, map_, data.rows, recipe, alpha)
@@ -91,7 +92,8 @@ def fitting(
             head = random_layers(start_key, widths[::-1], silent=True)
         kinds = (made_of.get("activation", "relu"), made_of.get("precision", "highest"))
         weights = (recipe.tsne or None, recipe.autoencoder or None)
-        loss = SemiSupervisedLoss(pairs, *weights, not rows.in_unit_range(), *kinds)
+        cauchy = alpha == 1 and pairs.kernel == "t" and not pairs.learn_alpha
+        loss = SemiSupervisedLoss(pairs, *weights, not rows.in_unit_range(), *kinds, cauchy)
         graph = tsne_graph(sample_key, rows, recipe.perplexity) if recipe.tsne else None
         sampler = semi_supervised_sampler(graph, data or None, rows, schedule)
     else:

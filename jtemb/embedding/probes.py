@@ -36,7 +36,7 @@ def leave_one_out_scores(features: np.ndarray, targets: np.ndarray) -> Iterator[
         yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
 
 
-def _best_ridge(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
+def best_ridge(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
     """Which rows the best regression gets right, and its ridge."""
     right = [s.argmax(axis=1) == targets.argmax(axis=1) for s in leave_one_out_scores(x, targets)]
     return max(zip(right, _RIDGES, strict=True), key=lambda pair: pair[0].sum())
@@ -75,12 +75,12 @@ def likely_objectives(
         plain = _votes(x, targets).argmax(axis=1) == classes
         unscaled = _clearly_better(plain, near, 1)
         near, changes = plain if unscaled else near, {"standardize": not unscaled}
-    (flat, ridge), mcml = _best_ridge(first, targets), dict[str, Any](objective="mcml")
+    (flat, ridge), mcml = best_ridge(first, targets), dict[str, Any](objective="mcml")
     nca = {"objective": "nca"} | changes
     if not _clearly_better(flat, near, 2):
         return [nca]
     if standardize == "auto":
-        plain, plain_ridge = _best_ridge(x, targets)
+        plain, plain_ridge = best_ridge(x, targets)
         if not _clearly_better(flat, plain, 1):
             ridge, mcml["standardize"] = plain_ridge, "together"
     # The ridge is in units of the columns' variance, which unscaled rows do not have.

@@ -18,6 +18,7 @@ _POOLED_NUMBERS_PER_DEVICE = 2**30
 _ROWS_TO_WHITEN = 100
 _SLIDES_WIDTH = 2000
 _SAMPLE = 8192
+_MANY_CLASSES, _SMALL_CLASS = 200, 100
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,18 @@ def deep(n_rows: int, epochs: int, objective: Any, widest: int) -> Recipe:
     return Recipe("deep", replace(adam_schedule(n_rows, epochs), learning_rate=rate), 0.0, start)
 
 
+def neighbour_map(n_rows: int, batch_size: Any, widest: int) -> Recipe:
+    """Adam on pairs of neighbours: 600 steps for few rows, 2,500 for 60,000, and three epochs."""
+    batch_size = _given(batch_size, 512 if n_rows > 20_000 else 256)
+    n_batches = ceil_div(n_rows, batch_size)
+    steps = int(np.clip(25 * n_rows**0.5, 600, 2500))
+    n_passes = steps // 20 // n_batches if n_batches < 8 else None
+    epochs = max(3, ceil_div(steps, n_batches * (n_passes or 1)))
+    schedule = Schedule("adam", batch_size, max_epochs=epochs, n_passes=n_passes)
+    rate = 0.01 * min(1, 128 / widest)
+    return Recipe("map", replace(schedule, learning_rate=rate), 0.0)
+
+
 def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
     """Muon. Fewer images get more epochs of smaller minibatches, and more steps a lower rate."""
     epochs = _given(epochs, int(np.clip(round(9 * (50_000 / n_rows) ** 0.65), 3, 100)))
@@ -115,7 +128,10 @@ def starts_from_pca(model: Any, n_rows: int) -> bool:
 
 def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
     n, width = data.rows.shape
-    if model.solver not in ("auto", "lbfgs", "cg"):
+    if model.solver not in ("auto", "lbfgs", "cg") or (model.solver, model.target) == (
+        "auto",
+        "views",
+    ):
         recipe = Recipe("linear-adam", adam_schedule(n))
     elif model.schedule == "pooled":
         recipe = pooled(n, width, objective_of(model), stops_early)
@@ -134,6 +150,12 @@ def _for_linear(model: Any, data: Labeled, stops_early: bool) -> Recipe:
     return recipe
 
 
+def _many_small(data: Labeled) -> bool:
+    """Such classes' centres are seldom met, and keep a network from telling new classes apart."""
+    sizes = np.bincount(data.labels)
+    return len(sizes) >= _MANY_CLASSES and bool(np.median(sizes) <= _SMALL_CLASS)
+
+
 def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
     is_conv, is_table = (built_in_name(model) == name for name in ("conv", "table"))
     # Both terms would ask the network to keep what pixels have in common, or every idle column.
@@ -145,11 +167,15 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
         raise ValueError("No row has a label, so tsne_weight or autoencoder_weight must be > 0.")
     n, epochs = (len(rows), 10) if tsne or autoencoder else (len(data), 40)
     can_centre = data.has_classes and not (tsne or autoencoder)
-    wanted = is_conv and objective is core.mcml and can_centre
+    wanted = is_conv and objective is core.mcml and can_centre and not _many_small(data)
     if (centre := _given(model.centre_weight, core.CentreLoss.weight * wanted)) and not can_centre:
         raise ValueError("centre_weight needs classes for y, and no t-SNE or autoencoder term.")
+    made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
+    widest = max(made_of.get("hidden_layers", model.hidden_layers), default=_SLIDES_WIDTH)
     if model.solver in ("lbfgs", "cg"):
         recipe = slides()
+    elif not (n_labelled or autoencoder or is_conv or model.solver == "muon"):
+        recipe = neighbour_map(n, model.batch_size, widest)
     elif model.solver == "muon" or is_conv:
         recipe = convolutional(n, model.max_epochs, model.batch_size)
         if model.solver == "adam":
@@ -157,9 +183,7 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
     elif is_table and not (tsne or autoencoder):
         recipe = tabular(n, model.batch_size)
     else:
-        made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
-        widths = made_of.get("hidden_layers", model.hidden_layers)
-        recipe = deep(n, epochs, objective, max(widths, default=_SLIDES_WIDTH))
+        recipe = deep(n, epochs, objective, widest)
     pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
     terms: Any = {"tsne": float(tsne), "autoencoder": float(autoencoder), "centre": float(centre)}
     if model.solver in ("lbfgs", "cg") and _given(model.dropout, 0):
@@ -207,7 +231,7 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
             model.hidden_layers,
             d,
             activation=activation,
-            dropout=_given(model.dropout, 0.2) or None,
+            dropout=_given(model.dropout, 0.2 * (recipe.name != "map")) or None,
         )
     if not model.map.made_by:
         # A new object, so that no older compilation of the user's code is used.
@@ -218,7 +242,8 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
     if is_auto(arguments.get("distortion")):
         # Distortion slows a short training on photographs, and keeps a long one from memorising.
         grey = rows.image_shape is not None and rows.image_shape[2:] in ((), (1,))
-        changes["distortion"] = 1.0 if recipe.schedule.max_epochs >= 20 else 0.5 if grey else None
+        usual = 1.0 if recipe.schedule.max_epochs >= 20 else 0.5 if grey else None
+        changes["distortion"] = None if model.target == "views" else usual
     if name == "table" and arguments["numbers"] is None:
         changes["numbers"] = many_valued(rows)
     remade: core.Map = getattr(core, name)(**arguments | changes)

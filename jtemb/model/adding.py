@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,28 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from jtemb.classify.stored import Table, has_target, private, stacked, take
+from jtemb.classify.voting import plain_trials
 from jtemb.data.items import label_texts, some
 from jtemb.data.labels import look_alikes
 from jtemb.embedding.training_data import WildRows
-from jtemb.model.answers import MOST_REFITTED, answer_all, settle
+from jtemb.flags import Choices
+from jtemb.model import settings
+from jtemb.model.answers import MOST_REFITTED, answer_all, folds_of, settle
 from jtemb.model.duplicates import joined_groups, kept_together
 from jtemb.model.files import save
-from jtemb.model.remarks import name_clashes
+from jtemb.model.remarks import check_labels, name_clashes
 from jtemb.model.seeing import Seen, is_same_place, opened, see, stored_rows
-from jtemb.run.callbacks import note
+from jtemb.run.callbacks import Hooks, note
 from jtemb.run.files import version_of
 
 
 def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) -> Pipeline:
     """Store more labelled items, of old classes or new ones, and return the changed model.
 
-    An item that is stored already gets its new label and name. A calibrated model of up to 5,000
-    items fits its map again. If `model` is a file, that is replaced, unless `output` names another.
-    What was done is in `model[-1].report_["last_add"]`.
+    A model with no labels becomes a classifier. An item that is stored already gets its new label
+    and name. A calibrated model of up to 5,000 items fits its map again. If `model` is a file,
+    that is replaced, unless `output` names another. `model[-1].report_["last_add"]` tells
+    what was done.
     """
     if isinstance(model, str | os.PathLike) or output is not None:
         version = version_of(target := output or model)
@@ -45,8 +50,12 @@ def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) 
     # The steps change only once all has gone well.
     embedding, neighbors, n = model[-2], copy.copy(model[-1]), len(stored["point"])
     table, labels, moved, summary = _merged(neighbors, seen, bool(flags.get("id")))
+    if first := not neighbors.has_labels:
+        check_labels(replace(seen.items, labels=labels))
     regrouped = neighbors.relabel(table, labels)
-    if moved.any() or regrouped or len(labels) != n:
+    if first:
+        embedding = _first_learned(embedding, neighbors)
+    elif moved.any() or regrouped or len(labels) != n:
         if "features" in table and len(labels) <= MOST_REFITTED:
             embedding = _refitted(embedding, neighbors)
         else:
@@ -112,6 +121,26 @@ def _merged(neighbors: Any, seen: Seen, id_given: bool) -> tuple[Table, Any, Any
     ids = pd.Series(table.get("id", ""), range(len(labels)))
     kept |= ~ids.isin(set(ids[rows[known]]) - {""}).to_numpy()
     return take(table, kept), labels[kept], moved[kept], summary
+
+
+def _first_learned(embedding: Any, neighbors: Any) -> Any:
+    """For a model that had no labels, the embedding that `fit` would give it."""
+    table, report = neighbors.items_, neighbors.report_
+    targets, picked = table["target"], report["picked"]
+    folds = folds_of(table, targets, report["seed"])
+    if "features" not in table or len(targets) > MOST_REFITTED:
+        table.pop("features", None)
+        neighbors.calibrate(plain_trials(table["point"], folds), copy.copy(neighbors.familiarity_))
+        note("The map is as it was. Fit again with --labels to learn from these labels.")
+        return embedding
+    given = {"dimensions": report["dimensions"], "seed": report["seed"]}
+    choices = Choices(backbone=picked.get("backbone"), **given)
+    of_images, numbers = picked if "image_size" in picked else {}, table["features"].astype("f")
+    usual = settings.pick_embeddings(choices, of_images, numbers, targets, folds, Hooks()).overall
+    learned = _refitted(copy.copy(embedding).set_params(**usual.get_params(False)), neighbors)
+    neighbors.n_features_in_ = table["point"].shape[1]
+    neighbors.report_ = report | {"picked": picked | settings.describe(learned)}
+    return learned
 
 
 def _refitted(embedding: Any, neighbors: Any) -> Any:

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from jtemb.classify.familiarity import Familiarity
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table, blank, has_target
-from jtemb.classify.voting import Trial, are_classes
+from jtemb.classify.voting import Trial, are_classes, plain_trials
 from jtemb.data.inputs import make_key
 from jtemb.data.items import label_texts
 from jtemb.data.labels import value_bins
@@ -98,6 +98,10 @@ def settle(embedding: TEmbedding, neighbors: Neighbors, numbers: Any, trials: li
                 and numbers.size * dtype.itemsize <= _MOST_FEATURE_BYTES
             ):
                 table["features"] = numbers.astype(dtype)
+    if not neighbors.has_labels:
+        trials = plain_trials(table["point"], np.arange(len(table["point"])) % N_FOLDS)
+        neighbors.familiarity_ = familiarity.calibrate(trials, table.get("sketch"))
+        return
     neighbors.calibrate(trials, familiarity)
     if embedding.n_members > 1:
         familiarity.allow_for_joining(trials, table["point"])

@@ -32,6 +32,8 @@ from jtemb.run.callbacks import Progress, note
 from jtemb.run.console import progress_bars
 from jtemb.run.devices import describe_devices
 
+_FEWEST_UNLABELLED = 10
+
 
 def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeline:
     """The model that `jtemb fit` makes: a pipeline that reads data as this was read.
@@ -39,6 +41,7 @@ def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeli
     Args:
         data: whatever `jtemb.read` takes or gives.
         y: a label or value for each item, if `data` has none. None or NaN marks an item without.
+            With no labels at all, the model can search, embed, plot and suggest, until `add`.
         groups: the name of each item's group, where `group=` cannot find them in the data.
         flags: the command's, such as `label="species"`, `target="values"` or `atoms=256`.
 
@@ -51,6 +54,8 @@ def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeli
     quietly = warnings.catch_warnings(action="ignore", category=WildRows)
     with progress_bars() as progress:
         items = labelled_by(_read(data, reading, choices, reused, progress), y, groups)
+        if reading.labels and not items.labelled.any():
+            raise ValueError(f"{reading.labels} gives no item a label.")
         with budget.catching_interrupt(), quietly:
             model = _fit(items, choices, reused, budget, progress)
     note(*advice(model[-1].report_))
@@ -100,14 +105,24 @@ def _fit_maps(
     return (first, folded, False) if stands_in and behind else (last, folded, True)
 
 
+def _check_unlabelled(items: Items, choices: Choices) -> None:
+    refuse(choices, "map beta neighbors", "the data has no labels")
+    if len(items) < _FEWEST_UNLABELLED:
+        raise ValueError(f"With no labels it takes {_FEWEST_UNLABELLED} items, not {len(items)}.")
+    how = "subfolders or --labels" if items.are_images else "--label COLUMN or --labels"
+    note(f"No item has a label, so the model will search, draw and suggest. Labels go in {how}.")
+
+
 def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress) -> Any:
     items = whole if whole.tested is None else whole.subset(~whole.tested)
-    remarks.check_labels(items)
-    targets, picked = numbered(items.labels, None, items.has_values)[1], {}
-    step: Any = (
-        TableFeatures().fit(items, items.labels) if items.layout["kind"] == "table" else None
-    )
-    raw = items.values if step is None else step.transform(items.values)
+    if unlabelled := remarks.is_unlabelled(items):
+        _check_unlabelled(items, choices)
+        targets, y = np.full(len(items), -1), None
+    else:
+        remarks.check_labels(items)
+        targets, y = numbered(items.labels, None, items.has_values)[1], items.labels
+    step: Any = TableFeatures().fit(items, y) if items.layout["kind"] == "table" else None
+    raw, picked = items.values if step is None else step.transform(items.values), {}
     table = columns_of(items, targets) | kept_together(raw, targets)
     remarks.describe(whole, items, step, table)
     strata, folds = strata_of(targets), folds_of(table, targets, choices.seed)
@@ -129,15 +144,20 @@ def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: 
         items, step, features = scouting.patch_features(items, *arguments)
         picked = scouting.describe(step)
     numbers = raw if step is None else features.overall
-    hooks = budget.hooks(progress, SETTINGS)
-    embeddings = settings.pick_embeddings(choices, picked, numbers, targets, folds, hooks)
-    embedding, folded, is_whole = _fit_maps(embeddings, features, targets, folds, budget, progress)
+    if unlabelled:
+        embedding, folded = settings.without_labels(choices, picked, numbers), Folded([], [])
+        embedding, is_whole = embedding.fit(features.overall, hooks=budget.hooks(progress, 1)), True
+    else:
+        hooks = budget.hooks(progress, SETTINGS)
+        tried = settings.pick_embeddings(choices, picked, numbers, targets, folds, hooks)
+        embedding, folded, is_whole = _fit_maps(tried, features, targets, folds, budget, progress)
 
     table["point"] = embedding.set_params(checkpoint_dir=None).transform(numbers)
     if not choices.store_items:
         table, numbers = private(table, items.are_images), None
     kind = NeighborRegressor if items.has_values else NeighborClassifier
-    neighbors = kind(choices.neighbors or "auto", random_state=0).store(table, items.labels, k=1)
+    neighbors = kind(choices.neighbors or "auto", random_state=0)
+    neighbors = neighbors.hold(table) if unlabelled else neighbors.store(table, items.labels, k=1)
     settle(embedding, neighbors, numbers, folded.trials)
     steps = [("features", step), ("embedding", embedding), ("neighbors", neighbors)]
     model = Pipeline(steps[step is None :])
@@ -146,13 +166,13 @@ def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: 
     neighbors.report_ = {
         "items": len(whole),
         "unlabelled": int(np.sum(~whole.labelled)),
-        **fit_scores(model, whole, raw),
+        **({"dimensions": choices.dimensions} if unlabelled else fit_scores(model, whole, raw)),
         "seed": choices.seed,
         "picked": {**picked, **settings.describe(embedding), "neighbors": neighbors.n_neighbors_},
         "refitted_on_everything": is_whole,
         "cut_short": budget.cut_short,
         "store_items": choices.store_items,
     }
-    if isinstance(step, TableFeatures) and not budget.spent():
+    if isinstance(step, TableFeatures) and folded.maps and not budget.spent():
         neighbors.report_["columns"] = importances(folded, raw, step.sources(), neighbors)
     return model

@@ -14,7 +14,7 @@ from jtemb.features.patches import PatchFeatures
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 
-PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained", "table")
+PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained", "table", "map")
 BEST_ATOMS = 2048
 # Each iteration sees every row of a set as large as CIFAR-10.
 BEST_BATCH_SIZE = 65_536
@@ -26,7 +26,8 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     "paper" is the 2012 paper's t-MCML. "best" is the most accurate recipe on patch features, and
     "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
     themselves, so its "features" pass them through. "pretrained" stands on a frozen network.
-    "table" is five small networks on a table's columns.
+    "table" is five small networks on a table's columns. "map" takes rows to 2-D and uses no labels,
+    so it has no "neighbors". It takes the columns in their own units.
 
     `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
     """
@@ -34,6 +35,14 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     check_choice("symmetry", symmetry, SYMMETRIES)
     seed: dict[str, Any] = {"random_state": random_state}
     features: Any
+    if name in ("table", "map"):
+        check_choice(f'the "{name}" preset\'s symmetry', symmetry, ["none"])
+    if name == "map":
+        features = TEmbedding(50, objective="pca", standardize=False, **seed)
+        network = core.mlp((128,) * 4, 2, activation="silu")
+        embedding = TEmbedding(map=network, objective="tsne", standardize="together", **seed)
+        embedding.set_params(perplexity=6, learn_alpha=False)
+        return Pipeline([("features", features), ("embedding", embedding)])
     if name == "conv":
         features = "passthrough"
         network = core.conv(50, symmetry=symmetry)
@@ -42,7 +51,6 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
         features = PretrainedFeatures(symmetry=symmetry)
         embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
     elif name == "table":
-        check_choice('the "table" preset\'s symmetry', symmetry, ["none"])
         features = TableFeatures()
         kernel: dict[str, Any] = {"alpha": 9, "learn_alpha": False}
         embedding = TEmbedding(map=core.table(), n_members=5, patience=12, **kernel, **seed)

@@ -18,6 +18,11 @@ from jtemb.run.rows import Rows
 _MOST_CLASSES_NAMED = 40
 
 
+def is_unlabelled(items: Items) -> bool:
+    """Whether the items have no labels, and no flag says that they should."""
+    return not (items.labelled.any() or items.has_values or items.layout.get("label"))
+
+
 def check_labels(items: Items) -> None:
     labels = label_texts(items.labels[items.labelled])
     names, sizes = np.unique(labels, return_counts=True)
@@ -86,7 +91,8 @@ def describe(whole: Items, items: Items, step: Any, table: Table) -> None:
         if worded := [name for name, how in step.columns_.items() if "categories" in how]:
             note(f"Read as categories: {some(worded, 12)}.")
         note(*step.notes(items.values))
-        for name in filter(partial(_copies_the_label, items), step.layout_["columns"]):
+        columns = step.layout_["columns"] if items.labelled.any() else ()
+        for name in filter(partial(_copies_the_label, items), columns):
             note(
                 f"Column {name!r} gives the label away. If new rows lack it, give --ignore {name}."
             )

@@ -108,6 +108,8 @@ def fit_scores(model: Any, whole: Items, raw: Any) -> dict[str, Any]:
 
 def advice(report: dict[str, Any]) -> list[str]:
     """What to try, if a fit's model is no better than a baseline that still makes mistakes."""
+    if "held_out" not in report:
+        return []
     if "r2" in report["held_out"]:
         useless = report["held_out"]["r2"] <= 0
         return ["This model is no better than always giving the mean value."] * useless

@@ -85,6 +85,14 @@ def _dictionaries(shape: Sequence[int], value_range: Any, choices: Choices) -> l
     return single + [LayeredFeatures(n_atoms, **shared)] * layered
 
 
+def _untried(images: np.ndarray, choices: Choices, reused: Any) -> ImageFeatures:
+    """With no labels to try settings on: two layers where they can be had, and a 2 x 2 grid."""
+    options = [reused] if reused else _dictionaries(images.shape, pixel_range([images])[0], choices)
+    base = copy.copy(options[-1] if isinstance(options[-1], LayeredFeatures) else options[0])
+    base.set_params(pool_grid=choices.pool_grid or 2, symmetry=choices.symmetry or "none")
+    return base
+
+
 def scout(
     images: np.ndarray,
     strata: np.ndarray,
@@ -95,6 +103,8 @@ def scout(
     progress: Progress,
 ) -> Picks:
     """The best of several small dictionaries and pooling grids, or of grids on a `reused` one."""
+    if not (strata >= 0).any():
+        return Picks(_untried(images, choices, reused), {})
     rows = _sample(strata, images.shape[1] * images.shape[2], choices.seed)
     sample, value_range = images[rows], pixel_range([images])[0]
     dictionaries = [reused] if reused else _dictionaries(sample.shape, value_range, choices)
@@ -164,7 +174,7 @@ def patch_features(
     """The items at their best size, their step, and their features, overall and for each fold."""
     trial, others = scout(items.values, strata, folds, choices, reused, budget, progress)
     by_fold = {fold: x.transform(items.values, progress=silent) for fold, x in others.items()}
-    if items.enlarge and not reused and not budget.spent(SCOUTING):
+    if items.enlarge and items.labelled.any() and not reused and not budget.spent(SCOUTING):
         items = _at_best_size(items, strata, trial, choices.seed)
     if not reused and not budget.spent(FEATURES):
         n_atoms = choices.atoms or affordable_atoms(items.values.shape, trial, budget)
@@ -172,6 +182,8 @@ def patch_features(
         with suppress(OutOfTime):
             full.fit_dictionary(items, choices.unlabeled, progress=guarded)
             return items, full, Picks(full.fit_standardizer(items, progress=guarded), by_fold)
+    if not hasattr(trial, "value_range_"):
+        trial.fit_dictionary(items, progress=progress)
     trial.layout_ = items.layout
     return items, trial, Picks(trial.fit_standardizer(items, progress=progress), by_fold)
 

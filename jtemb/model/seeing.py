@@ -30,7 +30,7 @@ _MOST_REPEATED = 0.05
 
 
 class Seen(NamedTuple):
-    """`table` has the columns that the model would store. The `items` have lost their values."""
+    """`table` has the columns that the model would store. Only a table keeps its `values`."""
 
     items: Items
     table: Table
@@ -99,7 +99,8 @@ def see(
                 part["features"] = embedding.numbers(values)
             if "sketch" in needs and "sketch" in neighbors.items_:
                 part["sketch"] = neighbors.familiarity_.sketch(embedding.numbers(values))
-            batches.append(replace(batch, values=part["hidden"]))
+            is_table = isinstance(batch.values, pd.DataFrame)
+            batches.append(batch if is_table else replace(batch, values=part["hidden"]))
             parts.append(part)
     items = labelled_by(joined(batches), y)
     table = (
@@ -171,6 +172,12 @@ def known_rows(neighbors: Neighbors, seen: Seen) -> np.ndarray:
     # An image is known by its bytes, and its point may be rounded otherwise on another device.
     rows[~is_same_place(points, stored, rows) & (not seen.items.are_images)] = -1
     return rows if _repeats(stored) else np.where(rows < 0, equal_rows(points, stored), rows)
+
+
+def voters(neighbors: Neighbors) -> np.ndarray:
+    """The stored rows that have a label or, if none has, all of them."""
+    everything = np.arange(len(neighbors.items_["point"]))
+    return neighbors.labelled()[0] if neighbors.has_labels else everything
 
 
 def names_of(stored: Table) -> np.ndarray:

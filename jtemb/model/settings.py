@@ -22,6 +22,9 @@ from jtemb.run.rows import Rows
 _OTHER_BETAS = (0.1, 0.001)
 _FEWEST_TO_CHOOSE_BETA, _MOST_TO_CHOOSE_BETA = 125, 5000
 _MOST_INPUTS = 4096
+# Rows wider than this are taken for pixels, counts or vectors, whose columns share one unit.
+_WIDE = 100
+_FEW_LABELS = 500
 _DEEP: Changes = {"hidden_layers": (256, 128), "pretrain": False}
 
 
@@ -42,12 +45,20 @@ def _dimensions(choices: Choices, usual: int, width: int) -> int:
     return choices.dimensions or (usual if choices.store_items else min(usual, max(1, width // 2)))
 
 
+def _are_vectors(X: Any) -> bool:
+    return bool(X.shape[1] > _WIDE and not sparse.issparse(X))
+
+
+def _has_few_labels(targets: np.ndarray) -> bool:
+    return are_classes(targets) and bool(np.sum(targets >= 0) <= min(len(targets) / 2, _FEW_LABELS))
+
+
 def _for_rows(choices: Choices, X: Any, target: str) -> TEmbedding:
     """The preset for tables. Very wide rows, such as pixels or word counts, get a linear map."""
     width = X.shape[1]
     narrow = width <= _MOST_INPUTS and not sparse.issparse(X)
     narrow = narrow and width + N_RAMPS * len(many_valued(Rows.of(X))) <= _MOST_INPUTS
-    embedding: TEmbedding = TEmbedding()
+    embedding: TEmbedding = TEmbedding(spread=target == "classes")
     if choices.map == "deep" or (choices.map is None and narrow):
         embedding = preset("table")[1]
     return embedding.set_params(
@@ -61,16 +72,18 @@ def _for_rows(choices: Choices, X: Any, target: str) -> TEmbedding:
 def _for_features(
     choices: Choices, strata: np.ndarray, width: int, target: str, of_images: dict[str, Any]
 ) -> tuple[TEmbedding, list[Changes]]:
-    """`of_images` is what was picked for their features."""
+    """`of_images` is what was picked for their features. Without it, these are vectors."""
     is_open, linear = choices.beta is None, choices.map != "deep"
-    usual = int(np.clip(strata.max() + 1, 16, 50 if choices.backbone else 128))
+    of_network = bool(choices.backbone or not of_images)
+    usual = int(np.clip(strata.max() + 1, 16, 50 if of_network else 128))
     template = TEmbedding(
         _dimensions(choices, usual, width),
         objective="mcml",
         beta="auto" if choices.beta is None else choices.beta,
-        standardize="together" if choices.backbone and linear else False,
+        standardize="together" if of_network and linear else False,
         schedule="pooled" if linear else "paper",
         target=target,
+        spread=linear and target == "classes",
         random_state=choices.seed,
     ).set_params(**{} if linear else _DEEP)
     betas: list[Changes] = [{"beta": beta} for beta in _OTHER_BETAS if is_open]
@@ -78,7 +91,7 @@ def _for_features(
         return template, [
             {"objective": x, **beta} for beta in [{}, *betas[:1]] for x in ("nca", "cmm")
         ]
-    if choices.backbone or not linear or not is_open:
+    if of_network or not linear or not is_open:
         return template, [{}]
     if of_images["layers"] > 1:
         return template, [{"beta": "scaled"}]
@@ -92,7 +105,7 @@ def pick_embeddings(
     target = "classes" if are_classes(targets) else "values"
     if choices.features == "conv":
         return Picks(_network(choices, of_images["symmetry"], target), {})
-    if not of_images:
+    if not of_images and not (_are_vectors(X) and _has_few_labels(targets) and not choices.map):
         return Picks(_for_rows(choices, X, target), {})
     template, candidates = _for_features(choices, strata_of(targets), X.shape[1], target, of_images)
     # The paper's beta stays unless another is clearly better.
@@ -101,6 +114,18 @@ def pick_embeddings(
     overall, by_fold = choose(template, candidates, X, targets, folds, hooks, **limits)
     each = {fold: clone(template).set_params(**changes) for fold, changes in by_fold.items()}
     return Picks(template.set_params(**overall), each)
+
+
+def without_labels(choices: Choices, of_images: dict[str, Any], X: Any) -> TEmbedding:
+    """The features' principal components or, for a network, what two views of an image share."""
+    if choices.features == "conv":
+        return _network(choices, of_images["symmetry"], "views")
+    return TEmbedding(
+        _dimensions(choices, min(50, X.shape[1]), X.shape[1]),
+        objective="pca",
+        standardize="together" if of_images or X.shape[1] > _WIDE else True,
+        random_state=choices.seed,
+    )
 
 
 def describe(embedding: TEmbedding) -> dict[str, Any]:

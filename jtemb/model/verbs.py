@@ -10,16 +10,19 @@ import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 
-from jtemb.core.checks import check_count
+from jtemb.classify.calibration import spread
+from jtemb.core.checks import check_count, check_number
 from jtemb.data.items import label_texts
-from jtemb.model.answers import answered, groups_of
+from jtemb.model.answers import answered, groups_of, is_dear
 from jtemb.model.curation import with_answers
 from jtemb.model.scores import accuracy_report, score_report
-from jtemb.model.seeing import Seen, known_rows, names_of, opened, see
+from jtemb.model.seeing import Seen, known_rows, names_of, opened, see, voters
 from jtemb.run.callbacks import note
 from jtemb.run.neighbors import nearest_neighbors
+from jtemb.run.rows import Rows
 
 _WORST_VALUES = 64
+_KEEP = 0.8
 
 
 def strangeness(model: Pipeline, seen: Seen) -> np.ndarray:
@@ -27,7 +30,7 @@ def strangeness(model: Pipeline, seen: Seen) -> np.ndarray:
     neighbors, table = model[-1], seen.table
     if not hasattr(neighbors, "familiarity_"):
         return np.full(len(seen.items), np.nan)
-    rows, points, _ = neighbors.labelled()
+    points = neighbors.items_["point"][rows := voters(neighbors)]
     sketches = (
         (table["sketch"], neighbors.items_["sketch"][rows]) if "sketch" in table else (None, None)
     )
@@ -56,10 +59,36 @@ def assess(model: Any, X: Any, **flags: Any) -> pd.DataFrame:
     return pd.DataFrame(said | flagged, seen.items.index)
 
 
-def embed(model: Any, data: Any, **flags: Any) -> pd.DataFrame:
-    """Each item's point, in the columns z1, z2 and so on."""
-    items, table = see(opened(model), data, flags=flags)
-    return pd.DataFrame(table["point"], items.index).rename(columns=lambda n: f"z{n + 1}")
+def _with_features(model: Pipeline, data: Any, keep: float, flags: Any) -> tuple[Any, Any, Any]:
+    """The items, and their and the stored points, each beside its features if `keep` is over 0."""
+    check_number("keep", keep, positive=False, below=1 + 1e-9)
+    stored = model[-1].items_
+    if keep and "sketch" not in stored:
+        raise ValueError("This model stores no features to keep. See jtemb.calibrate.")
+    name = "features" if "features" in stored else "sketch"
+    items, table = see(model, data, needs=name * bool(keep), flags=flags)
+    if not keep:
+        return items, table["point"], stored["point"]
+
+    def unlearned(table: Any) -> np.ndarray:
+        # A query is rounded as the stored items were, so that it finds itself at no distance.
+        largest, dtype = np.finfo(stored[name].dtype).max, stored[name].dtype
+        rounded = np.clip(table[name], -largest, largest).astype(dtype, copy=False)
+        if name == "sketch":
+            return np.asarray(rounded[:, :-1], np.float32)
+        return Rows.of(rounded, model[-2].mean_, model[-2].scale_).read().reshape(len(rounded), -1)
+
+    own = unlearned(stored)
+    gains = np.sqrt([1 - keep, keep * spread(stored["point"]) / spread(own)], dtype=np.float32)
+    sides = ((table["point"], unlearned(table)), (stored["point"], own))
+    queries, known = (np.hstack([gains[0] * z, gains[1] * x]) for z, x in sides)
+    return items, queries, known
+
+
+def embed(model: Any, data: Any, *, keep: float = 0, **flags: Any) -> pd.DataFrame:
+    """Each item's point, in the columns z1, z2 and so on. `keep` adds columns, as in `search`."""
+    items, points, _ = _with_features(opened(model), data, keep, flags)
+    return pd.DataFrame(points, items.index).rename(columns=lambda n: f"z{n + 1}")
 
 
 def _mistakes(
@@ -92,10 +121,11 @@ def evaluate(model: Any, data: Any = None, y: Any = None, **flags: Any) -> dict[
     if data is None:
         if y is not None or any(flags.values()):
             raise ValueError("Labels and flags for reading need data.")
-        neighbors = with_answers(model)
+        (neighbors := with_answers(model)).labelled()
         (rows, said, truth), stored = answered(neighbors), neighbors.items_
         return _mistakes(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
     (items, table), neighbors = (seen := see(model, data, y, flags=flags)), model[-1]
+    neighbors.labelled()
     if not (rows := items.labelled).any():
         raise ValueError("The data has no labels to compare with. Use `jtemb predict`.")
     said, truth = neighbors.predict(table["point"][rows]), items.labels[rows]
@@ -112,16 +142,24 @@ def evaluate(model: Any, data: Any = None, y: Any = None, **flags: Any) -> dict[
     return _mistakes(items.names[rows], said, truth, None) | {"given_to_fit": given}
 
 
-def search(model: Any, data: Any, k: int = 8, **flags: Any) -> pd.DataFrame:
+def search(
+    model: Any, data: Any, k: int = 8, *, keep: float | None = None, **flags: Any
+) -> pd.DataFrame:
     """The k nearest stored items of each query: `query`, `rank`, `match`, `label` and `distance`.
 
+    An embedding forgets whatever does not tell its classes apart. So the share `keep` of the
+    squared distance is that of the features, and only the rest is the embedding's. By default that
+    is 0.8 for a classifier on fixed features, and else 0.
     The index holds the matches' rows among the stored items.
     """
     check_count("k", k)
     model = opened(model)
-    (items, table), stored = see(model, data, flags=flags), model[-1].items_
+    stored = model[-1].items_
+    if keep is None:
+        keep = _KEEP * ("sketch" in stored and not (is_regressor(model[-1]) or is_dear(model[-2])))
+    items, points, known = _with_features(model, data, keep, flags)
     among = np.flatnonzero(stored.get("source", np.zeros(len(stored["point"]))) >= 0)
-    distances, found = nearest_neighbors(table["point"], stored["point"][among], min(k, len(among)))
+    distances, found = nearest_neighbors(points, known[among], min(k, len(among)))
     queries, ranks = np.indices(found.shape).reshape(2, -1)
     rows = among[found.ravel()]
     matches = {"match": names_of(stored)[rows], "label": model[-1].labels()[rows]}

@@ -10,14 +10,18 @@ from matplotlib.colors import to_hex
 from sklearn.base import is_regressor
 
 from jtemb import figures
-from jtemb.data.items import NO_LABEL, Items, label_texts
+from jtemb.data.items import FINGERPRINT, NO_LABEL, Items, label_texts
 from jtemb.data.labels import value_bins
-from jtemb.model.seeing import names_of
+from jtemb.model.curation import one_of_each_kind
+from jtemb.model.seeing import names_of, voters
 from jtemb.report.page.sprites import sprites
+from jtemb.report.scoring import tolerance
+from jtemb.run.neighbors import nearest_neighbors
 
 MOST_ITEMS = 200_000
+_KINDS = 30
 _FEWEST_NEIGHBORS, _MOST_NEIGHBORS = 5, 10
-_MOST_COLUMNS, _MOST_CELLS, _LONGEST_CELL = 60, 2_000_000, 200
+_MOST_COLUMNS, _MOST_CELLS = 60, 2_000_000
 
 
 def _numbers(values: Any, decimals: int = 3) -> list[float | None]:
@@ -38,13 +42,11 @@ def _of_classes(page: Any, labels: np.ndarray) -> tuple[list[str], dict[str, Any
     known, items = label_texts(page.neighbors.classes_).tolist(), page.items
     classes = [*known, *sorted(set(labels) - {NO_LABEL, *known})]
     codes = pd.Index(classes).get_indexer
-    predicted = codes(label_texts(items["prediction"]))
     return classes, {
         "label": codes(labels).tolist(),
-        "predicted": predicted.tolist(),
+        "predicted": codes(label_texts(items["prediction"])).tolist(),
         "probability": _numbers(items["probability"]),
         "suspect": _numbers(items["doubt"]),
-        "suggested": np.where(items["wrong"] & (items["stored"] >= 0), predicted, -1).tolist(),
     }
 
 
@@ -60,7 +62,6 @@ def _of_values(page: Any, labels: np.ndarray) -> tuple[list[str], dict[str, Any]
         "label": np.where(np.isnan(values), -1, np.searchsorted(edges, values)).tolist(),
         "predicted": np.searchsorted(edges, said).tolist(),
         "suspect": [x and float(f"{x:.4g}") for x in _numbers(page.items["doubt"], 30)],
-        "suggested": [-1] * len(said),
     }
 
 
@@ -68,37 +69,45 @@ def _neighbors(page: Any) -> np.ndarray:
     """Each item's nearest stored rows in the full embedding, other than its own."""
     neighbors, own = page.neighbors, page.items["stored"].to_numpy()
     count = int(np.clip(neighbors.n_neighbors_, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS))
-    count = min(count, len(neighbors.labelled()[0]) - 1)
-    found = neighbors.kneighbors(page.points, count + 1, return_distance=False)
+    rows, stored = voters(neighbors), neighbors.items_["point"]
+    count = min(count, len(rows) - 1)
+    found = rows[nearest_neighbors(page.points, stored[rows], count + 1)[1]]
     others = np.argsort(found == own[:, None], axis=1, kind="stable")[:, :count]
     return np.take_along_axis(found, others, axis=1)
 
 
-def _columns(cells: pd.DataFrame | None) -> list[dict[str, Any]]:
-    if cells is None:
+def _columns(items: Items) -> list[dict[str, Any]]:
+    """Each cell as it was written and, in a column of numbers, as it was read."""
+    if (cells := items.cells) is None:
         return []
-    columns = []
+    columns, read = [], items.values if isinstance(items.values, pd.DataFrame) else pd.DataFrame()
     for name, column in list(cells.items())[: min(_MOST_COLUMNS, _MOST_CELLS // len(cells))]:
+        text = ["" if pd.isna(cell) else str(cell) for cell in column.array]
+        column = read.get(name, column)
         numeric = pd.api.types.is_numeric_dtype(column) and column.notna().any()
-        show = "{:.7g}".format if numeric else lambda cell: str(cell)[:_LONGEST_CELL]
-        text = ["" if pd.isna(cell) else show(cell) for cell in column.astype(object)]
         numbers = _numbers(column.to_numpy(float, na_value=np.nan), 30) if numeric else None
         columns.append({"name": str(name), "text": text, "numbers": numbers})
     return columns
 
 
-def _names(items: Items) -> list[str]:
+def _names(items: Items, columns: list[dict[str, Any]]) -> list[str]:
     """A row goes by its id, or by the first column of text that differs in every row."""
     if items.index.name != "row":
         return list(items.names)
-    cells = pd.DataFrame() if items.cells is None else items.cells
-    for _, column in [
-        ("", pd.Series(None if items.are_images else items.ids, dtype=object)),
-        *cells.items(),
-    ]:
-        if len(column) and column.is_unique and column.notna().all() and column.dtype.kind != "f":
-            return [f"{cell} (row {n})" for cell, n in zip(column, items.names, strict=True)]
+    ids = [] if items.are_images or items.ids is None else [items.ids]
+    for cells in [*ids, *(x["text"] for x in columns if x["numbers"] is None)]:
+        if len(set(cells) - {""}) == len(items):
+            return [f"{cell} (row {n})" for cell, n in zip(cells, items.names, strict=True)]
     return [f"row {name}" for name in items.names]
+
+
+def _typical(page: Any) -> list[int] | None:
+    """For a model with no labels, each item's rank among those to label first."""
+    if page.neighbors.has_labels:
+        return None
+    ranks, first = np.full(len(page.points), _KINDS), one_of_each_kind(page.points, _KINDS, 0)[0]
+    ranks[first] = range(len(first))
+    return list(map(int, ranks))
 
 
 def _hex(colours: Sequence[Any] | np.ndarray) -> list[str]:
@@ -122,17 +131,24 @@ def page_report(page: Any) -> dict[str, Any]:
     own = [None] * len(items) if given.thumbnails is None else given.thumbnails
     theirs = stored["thumbnail"][others] if "thumbnail" in stored else [None] * len(others)
     names = [f"row {x}" if x.isdigit() else x for x in names_of(stored)[others]]
+    (key, keys), columns, unlearned = given.keys(), _columns(given), page.unlearned
+    of_values = is_regressor(neighbors)
     return {
+        "identity": page.identity,
+        "target": (given.layout.get("label") or "value") if of_values else "label",
+        "edges": value_bins(neighbors.labelled()[2]).tolist() if of_values else None,
+        "tolerance": tolerance(items["doubt"]) if of_values else None,
+        "unlearned": None if unlearned is None else _plane(unlearned),
         "title": page.title,
         "headline": page.headline,
         "remarks": page.remarks,
-        "key": given.index.name,
+        "key": key,
         "sureness": "probability" if hasattr(neighbors, "kernel_") else "share of the vote",
         "voting": f"Its nearest stored items, in all {page.points.shape[1]} dimensions.",
         "classes": classes,
         "colours": _hex(figures.class_colours(len(classes))),
         "ramp": _hex(colormaps["viridis"](np.linspace(0, 0.95, 32))),
-        "columns": _columns(given.cells),
+        "columns": columns,
         "pictures": sprites([*own, *theirs]),
         "items": {
             **_plane(items[["x", "y"]].to_numpy()),
@@ -141,8 +157,10 @@ def page_report(page: Any) -> dict[str, Any]:
                 name: items[name].astype(int).tolist()
                 for name in ("wrong", "trained", "unfamiliar")
             },
-            "name": [*_names(given), *names],
-            "row": given.names.tolist() if given.index.name == "row" else None,
+            "name": [*_names(given, columns), *names],
+            "key": keys.tolist(),
+            "row": given.names.tolist() if key == FINGERPRINT else None,
+            "typical": _typical(page),
             "neighbours": place[found].tolist(),
         },
     }

@@ -60,5 +60,6 @@ def flat_map(page: Any) -> Figure:
             axes.scatter(points[chosen, 0], points[chosen, 1], c=paint[chosen], **style)
             axes.scatter([], [], c=_GREY, label=name, **style)
     figures.finish_map(axes, textwrap.fill(" ".join([f"{page.headline}.", *page.remarks[:1]]), 80))
-    axes.legend(loc="best", fontsize=9)
+    if page.neighbors.has_labels:
+        axes.legend(loc="best", fontsize=9)
     return figure

@@ -1,6 +1,7 @@
 """`jtemb.plot`: items on a 2-D map, each with its answer, and how far the map can be trusted."""
 
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,19 +14,27 @@ import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.exceptions import NotFittedError
 
-from jtemb.classify.stored import has_target
-from jtemb.classify.voting import Electorate
-from jtemb.data.items import label_texts, texts
+from jtemb.data.items import digest, texts
 from jtemb.embedding.estimator import TEmbedding
+from jtemb.embedding.training_data import WildRows
 from jtemb.model.curation import with_answers
-from jtemb.model.scores import score_report
-from jtemb.model.seeing import Seen, known_rows, opened, see
+from jtemb.model.presets import preset
+from jtemb.model.seeing import opened, see, voters
 from jtemb.model.verbs import strangeness
+from jtemb.report.scoring import answered, scores_of
 from jtemb.run.files import atomic_write
 
 MOST_LOSS = 0.03
-_MOST_LAID_OUT, _STEPS = 10_000, 600
+_FEWEST_LAID_OUT, _MOST_LAID_OUT = 30, 10_000
 _FRAME_HEIGHT = 760
+# The frame is shut off from the notebook, and so from its storage. This keeps its corrections.
+_KEEPER = """const identity = 'IDENTITY', frame = this.contentWindow;
+frame.postMessage({identity, kept: localStorage.getItem(identity)}, '*');
+window.addEventListener('message', ({source, data}) => {
+  if (source !== frame) return;
+  localStorage.setItem(identity, data);
+  frame.postMessage({identity}, '*');
+});"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +54,30 @@ class Page:
     given: Any = field(repr=False)
     points: np.ndarray = field(repr=False)
     neighbors: Any = field(repr=False)
+    sketches: Any = field(repr=False)
+
+    @cached_property
+    def unlearned(self) -> np.ndarray | None:
+        """The second view: each item's (x, y) on a map of the features, which no label shaped."""
+        if (
+            self.sketches is None
+            or not np.ptp(features := self.sketches[:, :-1].astype("f"), 0).any()
+        ):
+            return None
+        return np.asarray(_plane(features).transform(features))
+
+    @cached_property
+    def identity(self) -> str:
+        """What the browser keeps these items' corrections under."""
+        given = self.given
+        return "jtemb:" + digest(
+            repr([list(given.keys()[1]), np.ravel(given.ids).tolist()]).encode()
+        )
 
     @property
     def headline(self) -> str:
+        if not self.neighbors.has_labels:
+            return f"{len(self.items):,} items, on a map that had no labels"
         if (report := self.scores["model"]) is None:
             cause = "were all trained on" if self.items["trained"].any() else "have no labels"
             return f"No score: these items {cause}"
@@ -98,74 +128,22 @@ class Page:
             stream.write(text)
 
     def _repr_html_(self) -> str:
+        keeper = _KEEPER.replace("IDENTITY", self.identity)
         return (
-            f'<iframe title="{escape(self.title)}" sandbox="allow-scripts allow-downloads" '
+            f'<iframe title="{escape(self.title)}" onload="{escape(keeper)}" '
+            'sandbox="allow-scripts allow-downloads allow-modals" '
             f'style="width:100%;height:{_FRAME_HEIGHT}px;border:0" '
             f'srcdoc="{escape(self.html)}"></iframe>'
         )
 
 
-def _plane(points: np.ndarray, of_values: bool) -> TEmbedding:
-    """Parametric t-SNE, which sees no label. Values lie along a few directions, and get PCA."""
+def _plane(points: np.ndarray, straight: bool = False) -> Any:
+    """The map with no labels of these points or, if they are few or `straight`, their PCA."""
     points = points[np.random.default_rng(0).permutation(len(points))[:_MOST_LAID_OUT]]
-    plane = TEmbedding(2, standardize=False, random_state=0)
-    if of_values or points.shape[1] <= 2:
-        return plane.set_params(objective="pca").fit(points)
-    epochs = -(-_STEPS // -(-len(points) // 250))
-    network = {"hidden_layers": (128, 128), "dropout": 0.0, "learn_alpha": False}
-    return plane.set_params(**network, learning_rate=0.005, max_epochs=epochs).fit(points)
-
-
-def _answered(neighbors: Any, seen: Seen) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each item's answer and point. A stored one has those of the fold that held it out."""
-    (items, table), stored, rows = seen, neighbors.items_, known_rows(neighbors, seen)
-    folds = np.where(rows < 0, -1, stored["fold"][rows] if "fold" in stored else -1)
-    held, points = folds >= 0, table["point"].copy()
-    trained = (rows >= 0) & ~held & has_target(stored["target"][rows])
-    if of_values := is_regressor(neighbors):
-        own = np.where(items.labelled, items.labels, np.nan).astype(float)
-    else:
-        own = pd.Index(label_texts(neighbors.classes_)).get_indexer(label_texts(items.labels))
-    answers = neighbors.answers(points, own)
-    if not of_values and not hasattr(neighbors, "kernel_"):
-        answers["probability"] = neighbors.predict_proba(points).max(axis=1)
-    for name in answers.keys() & stored.keys():
-        answers[name][held] = stored[name][rows[held]]
-    points[held], said = stored.get("unseen", stored["point"])[rows[held]], answers.pop("predicted")
-    wrong, sure = items.labelled & (said != own), answers["probability"]
-    if of_values:
-        answers["doubt"] = abs(said - own)
-        wrong &= answers["doubt"] > 2 * np.mean(
-            answers["doubt"][items.labelled] if wrong.any() else 0
-        )
-    else:
-        changed = held & (own != stored["target"][rows])
-        answers["doubt"][changed] = np.where(wrong, sure, 1 - sure)[changed]
-        answers["doubt"][trained | ~items.labelled] = np.nan
-    labels = {
-        "label": pd.Series(items.labels).where(items.labelled),
-        "prediction": neighbors.named(said),
-    }
-    marks = {"wrong": wrong, "trained": trained, "stored": rows, "fold": folds}
-    return pd.DataFrame(labels | answers | marks).infer_objects(), points
-
-
-def _scores(neighbors: Any, items: pd.DataFrame, flat_voters: np.ndarray) -> dict[str, Any]:
-    scored, (voters, _, targets) = (
-        items[items["label"].notna() & ~items["trained"]],
-        neighbors.labelled(),
-    )
-    if scored.empty:
-        reported = getattr(neighbors, "report_", {}).get("held_out")
-        return {"model": reported if items["trained"].any() else None, "held_out": None}
-    flat, said = scored[["x", "y"]].to_numpy(), np.zeros(len(scored), targets.dtype)
-    for fold, rows in scored.groupby("fold").indices.items():
-        others = neighbors.items_["fold"][voters] != fold if fold >= 0 else slice(None)
-        electorate = Electorate(flat_voters[others], targets[others])
-        said[rows] = electorate.answers(flat[rows], [neighbors.n_neighbors_])[0]
-    plain: Any = (lambda x: np.array(x, float)) if is_regressor(neighbors) else label_texts
-    answers = {"model": scored["prediction"], "held_out": neighbors.named(said)}
-    return {name: score_report(plain(x), plain(scored["label"])) for name, x in answers.items()}
+    if straight or points.shape[1] <= 2 or len(points) < _FEWEST_LAID_OUT:
+        return TEmbedding(2, objective="pca", standardize=False, random_state=0).fit(points)
+    with warnings.catch_warnings(action="ignore", category=WildRows):
+        return preset("map", random_state=0).set_params(embedding__perplexity=15).fit(points)
 
 
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:
@@ -183,11 +161,15 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     given = seen.items if names is None else replace(seen.items, names=texts(names))
     if len(given) != len(seen.items):
         raise ValueError(f"X has {len(seen.items)} rows, but there are {len(given)} names.")
-    items, points = _answered(neighbors, seen)
-    anchors = neighbors.items_.get("unseen", neighbors.items_["point"])[neighbors.labelled()[0]]
-    plane = _plane(anchors, is_regressor(neighbors))
+    items, points = answered(neighbors, seen)
+    stored, rows = neighbors.items_, voters(neighbors)
+    anchors = stored.get("unseen", stored["point"])[rows]
+    absent = ~np.isin(rows, items["stored"])
+    # Values lie along a few directions.
+    plane = _plane(np.vstack([points, anchors[absent]]), straight=is_regressor(neighbors))
     places = pd.DataFrame(plane.transform(points), columns=["x", "y"])
     places.insert(0, "name", given.names)
     items = places.join(items).assign(unfamiliar=strangeness(model, seen) > 1)
-    scores = _scores(neighbors, items, plane.transform(anchors))
-    return Page(subject, scores, items, given, points, neighbors)
+    scores = scores_of(neighbors, items, plane.transform(anchors))
+    sketches = seen.table.get("sketch") if neighbors.has_labels else None
+    return Page(subject, scores, items, given, points, neighbors, sketches)

@@ -35,7 +35,7 @@ def show_fit(model: Any, target: Path | None, as_json: bool) -> None:
     print(printable("Settings: " + ", ".join(picked)))
     if classes:
         _show_accuracies(report)
-    else:
+    elif "held_out" in report:
         print("Held out:            ", output.describe_errors(report["held_out"]))
         print("Plain k-NN, raw data:", output.describe_errors(report["raw_knn"]))
     if losses := [x for x in report.get("columns", {}).items() if x[1] > 0][:_MOST_COLUMNS]:
@@ -138,7 +138,7 @@ def write_frame(table: pd.DataFrame, target: Path | None, as_json: bool) -> None
 
 
 def show_audit(model: Any, table: pd.DataFrame, target: Any, sheet: Any, as_json: bool) -> None:
-    if of_classes := hasattr(model, "classes_"):
+    if (of_classes := hasattr(model, "classes_")) and model[-1].has_labels:
         doubted = (table["suggested"] != table["label"]).sum()
         note(f"{doubted:,} of {len(table):,} labels differ from what is suggested.")
     if copies := (table["duplicate_of"] != "").sum():
@@ -146,16 +146,17 @@ def show_audit(model: Any, table: pd.DataFrame, target: Any, sheet: Any, as_json
     write_frame(table, target, as_json)
     if sheet:
         caption, shown = "{item}\nis {label}\nseems {suggested", table[:_MOST_TILES]
-        captions = map(
-            (caption + ("}" if of_classes else ":.4g}")).format_map, shown.to_dict("records")
-        )
+        caption += "}" if of_classes else ":.4g}"
+        title = f"The {len(shown)} most suspect labels"
+        if not model[-1].has_labels:
+            caption, title = "{item}\nis like\n{duplicate_of}", "Near-duplicates"
         pictures = model[-1].items_["thumbnail"][shown.index]
-        _save_sheet(pictures, captions, f"The {len(shown)} most suspect labels", sheet)
+        _save_sheet(pictures, map(caption.format_map, shown.to_dict("records")), title, sheet)
 
 
 def suggestions_sheet(model: Any, data: Path, flags: Any, table: pd.DataFrame, sheet: Path) -> None:
     shown = table["predicted"][:_MOST_TILES]
-    captions = [f"{name}\nsaid {said}" for name, said in shown.items()]
+    captions = [f"{name}" + f"\nsaid {said}" * (said != "") for name, said in shown.items()]
     _save_sheet(_thumbnails(model, data, flags, shown.index), captions, "Worth labelling", sheet)
 
 

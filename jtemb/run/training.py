@@ -20,6 +20,7 @@ from jtemb.core.maps.base import Map
 from jtemb.core.numerics import working_dtype
 from jtemb.core.solvers.base import Report
 from jtemb.core.solvers.searching import Searching
+from jtemb.core.views import Views
 from jtemb.run import devices, memory
 from jtemb.run.batches import Feed, Labeled, is_used_in_place
 from jtemb.run.callbacks import Hooks
@@ -210,7 +211,8 @@ def training(
     sampler = method.sampler
     feed = Feed(sampler, data, others)
     whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
-    same_problem = whole and isinstance(method.solver, Searching)
+    fixed = whole and not isinstance(data.labels, Views)
+    same_problem = fixed and isinstance(method.solver, Searching)
     small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
     small |= schedule.n_passes is not None
 

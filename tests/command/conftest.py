@@ -72,3 +72,10 @@ def height_model(plants):
     path = plants.with_name("heights")
     assert run(["fit", str(plants), "-o", str(path), *flags]) == 0
     return path
+
+
+@pytest.fixture(scope="session")
+def pictures(model, sloppy, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "map.html"
+    assert run(["plot", str(model), str(sloppy[0]), "-o", str(path)]) == 0
+    return path

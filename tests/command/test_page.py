@@ -1,95 +1,24 @@
-"""What a person does on the page, in Chromium. Every test also fails on a request or an error."""
+"""Looking things up on the page, in Chromium."""
 
-import json
-import shutil
-from contextlib import contextmanager
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sklearn.pipeline import make_pipeline
 
 import jtemb
-from jtemb.cli import run
+from tests.command.browsing import PHONE, launched, opened
 from tests.command.conftest import CLASSES
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
-
-
-class Reader:
-    def __init__(self, page):
-        self.page, self.map = page, page.locator("#map")
-        self.report = json.loads(page.locator("#report").text_content())
-        self.items = self.report["items"]
-
-    def settled(self, name):
-        self.page.evaluate(
-            "new Promise(r => requestAnimationFrame(() => requestAnimationFrame(r)))"
-        )
-        return np.array(self.map.get_attribute(f"data-{name}").split(","), float).squeeze()
-
-    def width(self):
-        return np.diff(self.settled("view")[:2])[0]
-
-    def spot(self, item):
-        (x0, x1, y0, y1), box = self.settled("view"), self.map.bounding_box()
-        across, down = (
-            (self.items["x"][item] - x0) / (x1 - x0),
-            (y1 - self.items["y"][item]) / (y1 - y0),
-        )
-        return box["x"] + 1 + across * (box["width"] - 2), box["y"] + 1 + down * (box["height"] - 2)
-
-    def loneliest(self):
-        points = np.c_[self.items["x"], self.items["y"]]
-        return int(np.sort(np.linalg.norm(points[:, None] - points, axis=2))[:, 1].argmax())
-
-    def shows(self, n):
-        """All three views agree."""
-        expect(self.page.locator("#count")).to_contain_text(f"{n} of")
-        assert self.settled("shown") == n
-        assert self.page.locator("#grid .tile").count() == min(n, 60)
-
-    def saved(self, button, path):
-        with self.page.expect_download() as download:
-            self.page.click(button)
-        download.value.save_as(path)
-        return path
 
 
 @pytest.fixture(scope="module")
 def reading():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-        @contextmanager
-        def opened(path, **device):
-            page, faults = browser.new_page(offline=True, **device), []
-            page.set_default_timeout(20_000)
-            page.on(
-                "request", lambda x: x.url.startswith(("data:", path.as_uri())) or faults.append(x)
-            )
-            page.on("console", lambda x: x.type == "error" and faults.append(x.text))
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("dialog", lambda dialog: faults.append(dialog))
-            page.goto(path.as_uri())
-            assert not faults
-            frame = page.frames[-1]
-            frame.wait_for_selector("body.ready")
-            yield Reader(page if frame is page.main_frame else frame)
-            page.close()
-            assert not faults
-
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def pictures(model, sloppy, tmp_path_factory):
-    path = tmp_path_factory.mktemp("page") / "map.html"
-    assert run(["plot", str(model), str(sloppy[0]), "-o", str(path)]) == 0
-    return path
+    with launched("chromium") as browser:
+        yield partial(opened, browser, offline=True)
 
 
 def test_the_title_gives_the_models_accuracy_first_and_nothing_can_be_sent(reading, pictures):
@@ -116,7 +45,7 @@ def test_the_views_narrow_each_other_and_one_button_goes_back(reading, pictures,
         page.get_by_role("button", name=f"{CLASSES[1]} → {CLASSES[0]}: 3").click()
         reader.shows(3)
         page.locator("#chips button").click()
-        own = page.locator("#legend button").nth(2)
+        own = reader.legend(CLASSES[2])
         own.click()
         reader.shows(reader.items["label"].count(2))
         own.click()
@@ -124,6 +53,7 @@ def test_the_views_narrow_each_other_and_one_button_goes_back(reading, pictures,
         reader.shows(1)
         page.fill("#search", "")
         page.locator("#grid input").first.check()
+        page.check("#only-ticked")
         assert reader.settled("shown") == 1
         assert page.locator("#matrix button").all_text_contents() == ["1"]
 
@@ -147,13 +77,13 @@ def test_a_mouse_points_zooms_to_pictures_drags_and_selects(reading, pictures):
         assert page.locator("#detail .neighbours canvas").count() >= 5
         points = np.c_[reader.items["x"], reader.items["y"]]
         near = np.linalg.norm(points - points[item], axis=1).argsort()[:6]
+        inside = sum(np.abs(np.subtract(reader.spot(n), spot)).max() < 6 for n in near)
         page.click("#lasso")
         mouse.move(spot[0] - 6, spot[1] - 6)
         mouse.down()
         for corner in ((6, -6), (6, 6), (-6, 6)):
             mouse.move(*np.add(spot, corner))
         mouse.up()
-        inside = sum(np.abs(np.subtract(reader.spot(n), spot)).max() < 6 for n in near)
         reader.shows(inside)
 
 
@@ -177,6 +107,13 @@ def test_on_a_phone_a_tap_opens_and_a_pinch_zooms(reading, pictures):
         expect(page.locator("#detail h2")).to_have_text(reader.items["name"][item])
         expect(page.locator("#detail .facts canvas")).to_be_in_viewport()
         expect(page.locator("#tooltip")).to_be_hidden()
+        page.get_by_role("button", name="Close").tap()
+        page.set_viewport_size({"width": 390, "height": 640})
+        page.evaluate("scrollTo(0, 0)")
+        page.touchscreen.tap(*reader.spot(lowest := int(np.argmin(reader.items["y"]))))
+        assert 0 < reader.spot(lowest)[1] < page.locator("#detail").bounding_box()["y"] - 10
+        last = page.locator("#matrix td").last.bounding_box()
+        assert last["x"] + last["width"] <= 380
         page.get_by_role("button", name="Close").tap()
         box, before = reader.map.bounding_box(), reader.width()
         x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
@@ -237,11 +174,11 @@ def test_saved_files_stay_text_and_corrections_return_to_the_command(
         page.check("#only-wrong")
         chosen = pd.read_csv(reader.saved("#save-items", tmp_path / "items.csv"))
         assert sorted(chosen["file"]) == sloppy[1] and set(chosen["predicted"]) == {CLASSES[0]}
-        for number in range(3):
-            page.locator("#grid .tile").nth(number).click()
+        page.click("#review")
+        for _ in range(2):
             page.get_by_role("button", name="It is").click()
-        page.fill("#correction", '@new, "class"')
-        page.keyboard.press("Enter")
+        reader.type_label('@new, "class"')
+        page.get_by_role("button", name="Add it as a new class").click()
         labels = reader.saved("#save-labels", tmp_path / "labels.csv")
     assert not pd.read_csv(labels).stack().str.match("[=@]").any()
     scored = command("evaluate", model, sloppy[0], "--labels", labels, "--json")
@@ -256,12 +193,22 @@ def test_a_tables_row_shows_its_values_and_colours_by_them(
     with reading(tmp_path / "map.html") as reader:
         page, item = reader.page, reader.loneliest()
         row = pd.read_csv(plants).iloc[item]
-        assert "Model R² 0.9" in page.title() and page.input_value("#colour") == "value"
+        assert "Model R² 0.9" in page.title() and page.input_value("#colour") == "height"
         page.mouse.move(*reader.spot(item))
-        for text in (row["id"], f"value{row['height']}", "prediction", f"c{row['c']}"):
+        for text in (row["id"], f"height{row['height']}", "prediction", "error", f"c{row['c']}"):
             expect(page.locator("#tooltip")).to_contain_text(text)
+        expect(page.locator("#grid .tile").first).to_contain_text(
+            re.compile("height .*said .*error")
+        )
         page.select_option("#colour", "column d")
         page.mouse.click(*reader.spot(item))
+        page.locator("#correction").click()
+        page.mouse.wheel(0, 300)
+        reader.type_label("tall")
+        expect(page.locator("#detail .question")).to_contain_text("is no number")
+        page.keyboard.press("Escape")
+        assert page.input_value("#correction") == str(row["height"])
+        reader.corrected(0)
         page.fill("#correction", "999.5")
         page.keyboard.press("Enter")
         labels = reader.saved("#save-labels", tmp_path / "labels.csv")
@@ -285,3 +232,82 @@ def test_python_gives_the_page_in_a_notebook_and_names_thirty_classes(reading, r
             *model[-1].kneighbors(model[0].transform(x[300:]), 1)[1],
         ]
         np.testing.assert_array_equal(np.array(reader.items["neighbours"])[:, :1], nearest)
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """A table of 35 classes that overlap, with batch numbers that repeat."""
+    rng, y = np.random.default_rng(0), np.arange(700) % 35
+    x = 2 * rng.normal(size=(35, 6))[y] + rng.normal(size=(700, 6))
+    table = pd.DataFrame(x, columns=list("abcdef")).assign(kind=[f"object {n}" for n in y])
+    table["batch"] = [f"B{n % 120}" for n in range(700)]
+    model = jtemb.fit(table, label="kind", ignore="batch", map="linear")
+    path = tmp_path_factory.mktemp("many") / "map.html"
+    jtemb.plot(model, table, show="batch").save(path)
+    return path
+
+
+def test_many_classes_are_in_order_and_their_confusions_are_listed(reading, many):
+    with reading(many) as reader:
+        page = reader.page
+        assert page.locator("#legend button").all_text_contents() == [
+            f"object {n}" for n in range(35)
+        ]
+        counts = [int(x.split()[-1]) for x in page.locator("#matrix button").all_text_contents()]
+        assert counts == sorted(counts, reverse=True) and not page.locator("#matrix table").count()
+        clipped = (
+            "[...document.querySelectorAll('.tile .wrong')].map(x => x.scrollWidth - x.clientWidth)"
+        )
+        assert set(page.evaluate(clipped)) == {0}
+        page.fill("#search", "b1")
+        reader.shows(sum(str(n % 120).startswith("1") for n in range(700)))
+        first = [tile.get_attribute("title") for tile in page.locator("#grid .tile").all()[:6]]
+        assert sorted(int(x.split()[1]) for x in first) == list(range(1, 700, 120))
+
+
+def test_the_view_fits_what_is_shown_and_each_name_lies_on_its_class(reading, many):
+    with reading(many) as reader:
+        page, labels = reader.page, np.array(reader.report["classes"])[reader.items["label"]]
+        page.check("#only-wrong")
+        for shown in (np.array(reader.items["wrong"]) == 1, np.ones(700, bool)):
+            spots, names = (
+                np.transpose(reader.spot(slice(None))),
+                page.locator("#names span:visible"),
+            )
+            assert names.count() > 15
+            for name in names.all():
+                box, own = name.bounding_box(), spots[shown & (labels == name.text_content())]
+                corner, size = np.array([box["x"], box["y"]]), [box["width"], box["height"]]
+                assert ((own > corner - 2) & (own < corner + size + 2)).all(axis=1).any()
+            page.keyboard.press("Escape")
+        whole = reader.width()
+        page.locator("#legend button").nth(3).click()
+        assert reader.width() < whole
+        for presses in range(8):
+            (x0, x1, y0, y1), own = reader.settled("view"), labels == "object 3"
+            x, y = (np.array(reader.items[axis])[own] for axis in "xy")
+            assert np.sum((x0 < x) & (x < x1) & (y0 < y) & (y < y1)) >= (1 if presses else 20)
+            page.click("#zoom-in")
+
+
+def test_an_item_from_far_down_opens_in_view_and_the_list_keeps_its_place(reading, many):
+    with reading(many) as reader:
+        page = reader.page
+        (tile := page.locator("#grid .tile").nth(55)).scroll_into_view_if_needed()
+        before = tile.bounding_box()
+        tile.click()
+        for part in ("#detail h2", "#detail .facts", "#correction"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=1)
+        page.get_by_role("button", name="Close").click()
+        assert tile.bounding_box() == before
+        expect(tile).to_be_focused()
+
+
+def test_a_full_path_is_found_and_the_second_view_is_another_map(reading, pictures, sloppy):
+    with reading(pictures) as reader:
+        before = reader.map.screenshot()
+        reader.page.select_option("#view", "with no labels")
+        reader.settled("view")
+        assert reader.map.screenshot() != before
+        reader.page.fill("#search", str(sloppy[0] / sloppy[1][0]))
+        reader.shows(1)

@@ -79,6 +79,9 @@ SMOOTH = {
     ),
     "supcon": lambda x: core.supcon(x, Y),
     "augment": lambda x: core.augment(KEY, images(x), symmetry="turns", distortion=x[0, 0]),
+    "views": lambda x: core.fit(
+        KEY, core.linear(2), images(x), core.views(3), solver=core.adam(0.1), n_epochs=1
+    )[:3],
     "conv": lambda x: through(core.conv(2, widths=(2,)), images(x).reshape(2, 4, 6, 1)),
     "fit_whitening whiten": lambda x: core.whiten(x, core.fit_whitening(x)),
     "fit_preconditioner": lambda x: core.fit_preconditioner(KEY, x).apply(x),

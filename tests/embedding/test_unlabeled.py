@@ -13,7 +13,7 @@ from jtemb.core.loss import PairLoss, Params
 from jtemb.core.maps.mlp import Dense, forward, random_layers
 from jtemb.core.maps.rbm import RBM, unrolled
 from jtemb.core.unlabeled import SemiSupervisedLoss, gaussian_chances
-from jtemb.embedding.graph import search_space, semi_supervised_sampler, tsne_graph
+from jtemb.embedding.graph import near_rows, search_space, semi_supervised_sampler, tsne_graph
 from jtemb.run.batches import Feed, Labeled
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
@@ -46,14 +46,19 @@ def test_three_rows_are_enough_for_a_graph():
     np.testing.assert_allclose(graph.chances.sum(axis=1), 1, rtol=1e-5)
 
 
-def test_past_the_limit_neighbours_come_from_a_sample(monkeypatch):
-    monkeypatch.setattr("jtemb.embedding.graph._MOST_SEARCHED", 10)
-    neighbors = tsne_graph(KEY, Rows.of(np.arange(40.0)[:, None] ** 2), 1).neighbors
-    sample = np.unique(neighbors)
-    assert len(sample) == 10
-    for row in range(40):
-        others = sample[sample != row]
-        assert neighbors[row, 0] == others[np.abs(others**2 - row**2).argmin()]
+def test_past_the_limit_nearly_the_same_neighbours_are_found(monkeypatch, rng):
+    x = rng.normal(size=(7000, 4)) + 1e4
+    exact = near_rows(x, 5)
+    monkeypatch.setattr("jtemb.embedding.graph._MOST_EXACT", 10)
+    distances, found = near_rows(x, 5)
+    assert np.mean(found == exact[1]) > 0.95 and (found != np.arange(7000)[:, None]).all()
+    np.testing.assert_allclose(distances, np.linalg.norm(x[found] - x[:, None], axis=2), atol=1e-2)
+
+
+def test_a_row_keeps_its_two_nearest_and_those_that_name_it_too():
+    graph = tsne_graph(KEY, Rows.of(np.r_[np.arange(20.0), 100][:, None]), 3)
+    assert (graph.chances[-1] > 0).tolist() == [True] * 2 + [False] * 7
+    assert (graph.chances[9, :6] > 0).all()
 
 
 def test_every_row_is_followed_by_a_neighbour_drawn_with_its_chance():
@@ -77,18 +82,19 @@ def test_the_labelled_rows_go_round_until_all_rows_are_seen():
     assert np.bincount(labelled).tolist() == [5] * 15
 
 
-def test_the_terms_equal_their_plain_versions(rng):
-    x, layers = rng.random((14, 4)), random_layers(KEY, (4, 2, 4))
+@pytest.mark.parametrize(("d", "cauchy"), [(2, True), (2, False), (5, False)])
+def test_the_terms_equal_their_plain_versions(rng, d, cauchy):
+    x, layers = rng.random((14, 4)), random_layers(KEY, (4, d, 4))
     batch = Batch(x, np.zeros(14, int), np.arange(14) < 12, z=layers[0](x))
-    loss = SemiSupervisedLoss(PairLoss(), 0.5, 3.0, gaussian_inputs=False)
+    loss = SemiSupervisedLoss(PairLoss(), 0.5, 3.0, gaussian_inputs=False, cauchy=cauchy)
     value = jax.jit(loss)(batch, Params(None, 0.0, layers[1:]))
 
     z = x[:12] @ layers[0].weights
-    q = 1 / (1 + cdist(z, z, "sqeuclidean")) - np.eye(12)
-    p = np.kron(np.eye(6), np.ones((2, 2))) - np.eye(12)
+    kernel = 1 / (1 + cdist(z[::2], z[1::2], "sqeuclidean"))
+    of_neighbours = np.mean(np.log(kernel.sum(axis=1)) - 1.6 * np.log(kernel.diagonal()))
     rebuilt, own = expit(z[::2] @ layers[1].weights), x[:12:2]
     error = -np.mean(own * np.log(rebuilt) + (1 - own) * np.log(1 - rebuilt))
-    assert value == pytest.approx(0.5 * entropy(p.ravel(), q.ravel()) + 3 * error, rel=1e-4)
+    assert value == pytest.approx(0.5 * of_neighbours + 3 * error, rel=1e-4)
 
 
 def test_spreading_the_top_layer_leaves_the_unrolled_reconstruction_alone(rng):

@@ -191,6 +191,7 @@ def test_the_pages_show_each_figure_and_no_other():
         "conv.__main__",
         "pretrained.__main__",
         "numeric",
+        "unlabelled.__main__",
         "own_data",
         "tables",
         "benchmarks.__main__",

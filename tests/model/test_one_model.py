@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import ndimage
+from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.datasets import load_breast_cancer
 from sklearn.pipeline import make_pipeline
 
@@ -142,6 +143,19 @@ def test_noise_draws_one_cloud(rng):
     page = jtemb.plot(jtemb.fit(x, y), x, y)
     assert {"name", "x", "y", "label", "prediction", "probability"} <= set(page.items)
     assert max(page.scores[name]["accuracy"] for name in ("model", "held_out")) < 0.45
+    # One cloud: no gap of a quarter of its width parts any tenth of the dots from the rest.
+    for places in (page.items[["x", "y"]].to_numpy(), page.unlearned):
+        parts = fcluster(linkage(places, "single"), np.ptp(places, axis=0).max() / 4, "distance")
+        assert np.bincount(parts).max() > 0.9 * len(places)
+
+
+def test_a_wrong_label_does_not_move_its_dot(blobs):
+    x, y = blobs[0], blobs[1].copy()
+    y[:2] = 2
+    places = jtemb.plot(jtemb.fit(x, y, map="linear"), x, y).items[["x", "y"]].to_numpy()
+    for row in (0, 1):
+        nearest = np.linalg.norm(places - places[row], axis=1).argsort()[1:6]
+        assert np.mean(blobs[1][nearest] == blobs[1][row]) > 0.5
 
 
 def test_a_private_model_holds_no_row(tmp_path):

@@ -14,7 +14,7 @@ from jtemb.core.hardware import product
 from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, Number, as_floats
 
-ACTIVATIONS = {"logistic": jax.nn.sigmoid, "relu": jax.nn.relu}
+ACTIVATIONS = {"logistic": jax.nn.sigmoid, "relu": jax.nn.relu, "silu": jax.nn.silu}
 
 
 class Dense(NamedTuple):
@@ -80,8 +80,8 @@ def mlp(
 ) -> Map:
     """z = f(... f(x W_1 + b_1) ...) W_L + b_L, where `params` is a list of (weights, bias).
 
-    f is "relu" or "logistic". `dropout` is the share of the inputs dropped in training. The start
-    is He's; for inputs outside [0, 1], the top is shrunk to put the points about 1 apart.
+    f is "relu", "silu" or "logistic". `dropout` is the share of inputs dropped in training. The
+    start is He's; for inputs outside [0, 1], the top is shrunk to put the points about 1 apart.
 
     >>> network = core.mlp((8,), 2)
     >>> [layer.weights.shape for layer in network.init(jax.random.key(0), jnp.eye(5))]

@@ -1,16 +1,25 @@
 // What the dots' colours mean, and the legend that says so.
 
 import { button, byId, make, refill } from "jtemb/dom.js";
-import { className, everything, filter, filters, items, NONE, report } from "jtemb/state.js";
+import {
+  className,
+  everything,
+  filter,
+  filters,
+  inOrder,
+  items,
+  NONE,
+  report,
+} from "jtemb/state.js";
 
 const GREY = "#9aa1ab";
 const choice = byId("colour");
-const ofClass = (code) => report.colours[code] ?? GREY;
+const ofClass = (code) =>
+  code === NONE ? GREY : (report.colours[code] ?? `hsl(${(code * 137.5) % 360} 70% 45%)`);
 const short = (number) => String(Number(number.toPrecision(3)));
 
 function byClass(key) {
-  const present = [...new Set(everything.map((i) => items[key][i]))];
-  present.sort((a, b) => (a === NONE) - (b === NONE) || a - b);
+  const present = inOrder(new Set(everything.map((i) => items[key][i])));
   const entry = (code) => {
     const chosen = filters[key] === code;
     const swatch = make("span", { className: "swatch" });
@@ -39,7 +48,7 @@ function byNumber(values, range) {
 const numbers = (texts) => everything.map((i) => (texts[i] ? Number(texts[i]) : null));
 const schemes = items.value
   ? [
-      ["value", () => byNumber(numbers(items.value))],
+      [report.target, () => byNumber(numbers(items.value))],
       ["prediction", () => byNumber(numbers(items.estimate))],
       ["error", () => byNumber(items.suspect)],
     ]
@@ -48,14 +57,15 @@ const schemes = items.value
       ["prediction", () => byClass("predicted")],
       [report.sureness, () => byNumber(items.probability, [0, 1])],
       ["suspect label", () => byNumber(items.suspect, [0, 1])],
-    ];
+    ].slice(0, items.typical ? 1 : undefined);
 for (const column of report.columns.filter(({ numbers }) => numbers)) {
   schemes.push([`column ${column.name}`, () => byNumber(column.numbers)]);
 }
 choice.append(...schemes.map(([name]) => make("option", {}, name)));
-choice.selectedIndex = everything.some((i) => items.label[i] !== NONE) ? 0 : 1;
+choice.selectedIndex = items.typical || everything.some((i) => items.label[i] !== NONE) ? 0 : 1;
 
 const made = [];
+export const forgetColours = () => made.splice(0);
 export function scheme() {
   made[choice.selectedIndex] ??= schemes[choice.selectedIndex][1]();
   return made[choice.selectedIndex];

@@ -2,9 +2,9 @@
 
 import { hideTooltip, showTooltip } from "jtemb/detail.js";
 import { byId } from "jtemb/dom.js";
-import { itemAt, lasso, redraw, withinLasso } from "jtemb/map.js";
+import { findDots, fitShown, itemAt, lasso, redraw, withinLasso } from "jtemb/map.js";
 import { filter, open } from "jtemb/state.js";
-import { fit, pan, view, zoom } from "jtemb/view.js";
+import { pan, view, zoom } from "jtemb/view.js";
 
 const REACH = { mouse: 12, pen: 16, touch: 28 };
 const TAP_SLACK = 8;
@@ -92,15 +92,20 @@ function selectView() {
   select(false);
 }
 
+function zoomIn() {
+  zoom(ZOOM_STEP);
+  findDots();
+}
+
 const KEYS = {
   ArrowLeft: () => pan(STEP, 0),
   ArrowRight: () => pan(-STEP, 0),
   ArrowUp: () => pan(0, STEP),
   ArrowDown: () => pan(0, -STEP),
-  "+": () => zoom(ZOOM_STEP),
-  "=": () => zoom(ZOOM_STEP),
+  "+": zoomIn,
+  "=": zoomIn,
   "-": () => zoom(1 / ZOOM_STEP),
-  0: fit,
+  0: fitShown,
   Enter: () =>
     isSelecting() ? selectView() : open(itemAt(view.width / 2, view.height / 2, Infinity)),
 };
@@ -114,4 +119,4 @@ element.addEventListener("keydown", (event) => {
 selector.onclick = () => select(!isSelecting());
 byId("zoom-in").onclick = KEYS["+"];
 byId("zoom-out").onclick = KEYS["-"];
-byId("fit").onclick = fit;
+byId("fit").onclick = fitShown;

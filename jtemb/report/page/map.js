@@ -2,13 +2,13 @@
 
 import { scheme } from "jtemb/colours.js";
 import { byId, make } from "jtemb/dom.js";
+import { nameClasses, placeNames } from "jtemb/names.js";
 import { drawPicture, hasPicture } from "jtemb/pictures.js";
-import { classes, items, NONE, opened, shown } from "jtemb/state.js";
-import { fit, projector, toPlane, view } from "jtemb/view.js";
+import { items, opened, shown } from "jtemb/state.js";
+import { centre, fit, inView, projector, toPlane, view } from "jtemb/view.js";
 
 const PICTURE = 44;
 const PICTURE_ZOOM = 3;
-const MOST_NAMES = 120;
 // While the map moves, only a sample of this many dots is drawn.
 const MOVING_DOTS = 3000;
 const REST_MS = 180;
@@ -38,7 +38,6 @@ const [allDots, fewDots] = [layer(), layer()];
 fewDots.visible = false;
 
 let visible = [];
-let names = [];
 let pictured = [];
 let resting = 0;
 let waiting = false;
@@ -55,46 +54,6 @@ function dots(chosen) {
     line_alpha: chosen.map((i) => (items.wrong[i] ? 1 : 0)),
   };
 }
-
-const median = (values) => Float64Array.from(values).sort()[values.length >> 1];
-
-function nameClasses() {
-  const codes = items[scheme().key ?? "label"];
-  const members = Map.groupBy(items.value ? [] : visible, (i) => codes[i]);
-  members.delete(NONE);
-  const largest = [...members].sort((a, b) => b[1].length - a[1].length).slice(0, MOST_NAMES);
-  names = largest.map(([code, own]) => ({
-    span: make("span", {}, classes[code]),
-    x: median(own.map((i) => items.x[i])),
-    y: median(own.map((i) => items.y[i])),
-  }));
-  byId("names").replaceChildren(...names.map(({ span }) => span));
-  for (const name of names) name.size = [name.span.offsetWidth, name.span.offsetHeight];
-}
-
-/** Each name takes the first free place around its class. With none, it waits for a zoom. */
-function placeNames(toPixels) {
-  const taken = [];
-  for (const { span, x, y, size } of names) {
-    const [[left, top], [w, h]] = [toPixels(x, y), size];
-    const around = [-w / 2, 6, -w - 6].flatMap((dx) =>
-      [-h - 6, 6, -h / 2, -2 * h - 6, h + 6].map((dy) => [left + dx, top + dy]),
-    );
-    const place = around.find(
-      ([a, b]) =>
-        inView(a, b) &&
-        inView(a + w, b + h) &&
-        taken.every((o) => a >= o[0] + o[2] || a + w <= o[0] || Math.abs(b - o[1]) >= h),
-    );
-    span.style.visibility = place ? "visible" : "hidden";
-    if (place) {
-      taken.push([...place, w]);
-      span.style.translate = `${place[0]}px ${place[1]}px`;
-    }
-  }
-}
-
-const inView = (left, top) => left >= 0 && top >= 0 && left <= view.width && top <= view.height;
 
 /** As many pictures as fit without covering one another much. Mistakes come first. */
 function choosePictures(toPixels) {
@@ -179,7 +138,7 @@ export function itemAt(left, top, reach) {
   return best;
 }
 
-export function isInView(item) {
+function isInView(item) {
   return inView(...projector()(items.x[item], items.y[item]));
 }
 
@@ -189,8 +148,29 @@ export function drawMap() {
   const step = Math.ceil(visible.length / MOVING_DOTS);
   allDots.data_source.data = dots(visible);
   fewDots.data_source.data = dots(step > 1 ? visible.filter((_, n) => n % step === 0) : []);
-  nameClasses();
-  if (visible.length && !visible.some(isInView)) fit();
+  nameClasses(visible, items[scheme().key ?? "label"]);
+  redraw();
+}
+
+export const fitShown = () => fit(visible);
+
+/** After a zoom into a gap between the dots, go to the nearest. */
+export function findDots() {
+  const nearest = itemAt(view.width / 2, view.height / 2, Number.POSITIVE_INFINITY);
+  if (nearest !== null && !visible.some(isInView)) centre(nearest);
+}
+
+/** Bring the open item's dot into view, and on a phone out from under the sheet. */
+export function reveal() {
+  const { item } = opened;
+  if (item !== null && !isInView(item)) centre(item);
+  const sheet = byId("detail");
+  if (item !== null && getComputedStyle(sheet).position === "fixed") {
+    const { top, bottom } = element.getBoundingClientRect();
+    const dot = top + projector()(items.x[item], items.y[item])[1];
+    const covered = dot + PICTURE - sheet.getBoundingClientRect().top;
+    if (covered > 0 && bottom > 0 && dot < innerHeight) scrollBy(0, covered);
+  }
   redraw();
 }
 

@@ -1,9 +1,9 @@
 // The confusion matrix. With too many classes for one, the commonest confusions as a list.
 
 import { button, byId, counted, make, refill } from "jtemb/dom.js";
-import { classes, filter, filters, items, NONE, shown } from "jtemb/state.js";
+import { classes, filter, filters, inOrder, items, NONE, shown } from "jtemb/state.js";
 
-const MOST_CLASSES = 40;
+const mostClasses = () => (byId("matrix").clientWidth < 420 ? 12 : 20);
 const MOST_LISTED = 30;
 const code = (label, predicted) => label * classes.length + predicted;
 const heading = (name, scope) => make("th", { scope, title: name }, name);
@@ -21,16 +21,17 @@ function cellButton(cell, count, text, strength) {
 }
 
 function table(counts) {
-  const row = (name, label) => {
-    const own = classes.map((_, predicted) => counts.get(code(label, predicted)) ?? 0);
+  const codes = inOrder(classes.keys());
+  const row = (label) => {
+    const own = codes.map((predicted) => counts.get(code(label, predicted)) ?? 0);
     const total = own.reduce((sum, count) => sum + count);
-    const cell = (count, predicted) =>
-      make("td", {}, count > 0 && cellButton([label, predicted], count, count, count / total));
-    return total > 0 && make("tr", {}, heading(name, "row"), ...own.map(cell));
+    const cell = (count, n) =>
+      make("td", {}, count > 0 && cellButton([label, codes[n]], count, count, count / total));
+    return total > 0 && make("tr", {}, heading(classes[label], "row"), ...own.map(cell));
   };
-  const names = classes.map((name) => heading(name, "col"));
+  const names = codes.map((code) => heading(classes[code], "col"));
   const head = make("thead", {}, make("tr", {}, heading("label ↓ said →", "col"), ...names));
-  return make("table", {}, head, make("tbody", {}, ...classes.map(row)));
+  return make("table", {}, head, make("tbody", {}, ...codes.map(row)));
 }
 
 function list(counts) {
@@ -41,15 +42,23 @@ function list(counts) {
   const wrong = cells.filter(([[label, predicted]]) => label !== predicted);
   wrong.sort((a, b) => b[1] - a[1]);
   const entry = ([cell, n]) => cellButton(cell, n, `${cellName(cell)}: ${n}`, n / wrong[0][1]);
-  return make("div", { className: "tools" }, ...wrong.slice(0, MOST_LISTED).map(entry));
+  if (!wrong.length) return "No mistake is shown.";
+  return make(
+    "div",
+    { className: "tools" },
+    "Most confused:",
+    ...wrong.slice(0, MOST_LISTED).map(entry),
+  );
 }
 
 export function drawMatrix() {
   const counts = new Map();
+  byId("matrix-panel").hidden = Boolean(items.typical);
+  if (items.typical) return;
   for (const i of shown("cell").filter((i) => items.label[i] !== NONE)) {
     const cell = code(items.label[i], items.predicted[i]);
     counts.set(cell, (counts.get(cell) ?? 0) + 1);
   }
-  const drawn = classes.length > MOST_CLASSES ? list : table;
+  const drawn = classes.length > mostClasses() ? list : table;
   refill(byId("matrix"), [counts.size ? drawn(counts) : "No labelled item is shown."]);
 }

@@ -11,22 +11,25 @@ export const NONE = -1;
 export const filters = {
   search: "",
   wrong: false,
+  doubted: false,
+  corrected: false,
+  ticked: false,
   unseen: false,
   label: null,
   predicted: null,
   cell: null,
   area: null,
-  ticked: null,
 };
 const unfiltered = { ...filters };
 export const corrections = new Map();
+export const ticks = new Set();
 export const opened = { item: null };
 
-const listeners = { filter: [], open: [], correct: [] };
+const listeners = { filter: [], open: [], correct: [], tick: [] };
 export const on = (event, listener) => listeners[event].push(listener);
-const emit = (event) => {
+export function emit(event) {
   for (const listener of listeners[event]) listener();
-};
+}
 
 export function filter(changes) {
   Object.assign(filters, changes);
@@ -40,28 +43,54 @@ export function open(item) {
   emit("open");
 }
 
-export const className = (code) => (code === NONE ? "(no label)" : classes[code]);
-export const givenLabel = (i) => items.value?.[i] ?? classes[items.label[i]] ?? "";
-export const labelOf = (i) => corrections.get(i) ?? givenLabel(i);
-export const predictionOf = (i) => items.estimate?.[i] ?? classes[items.predicted[i]];
-
-export function correct(item, label) {
-  if (label === givenLabel(item)) corrections.delete(item);
-  else corrections.set(item, label);
-  emit("correct");
+export function tick(chosen, wanted) {
+  for (const item of chosen) wanted ? ticks.add(item) : ticks.delete(item);
+  if (filters.ticked) filter({ ticked: ticks.size > 0 });
+  emit("tick");
 }
 
-const searchable = items.name.map((name) => name.toLowerCase());
+export const className = (code) => (code === NONE ? "(no label)" : classes[code]);
+export const labelOf = (i) => items.value?.[i] ?? classes[items.label[i]] ?? "";
+export const predictionOf = (i) => items.estimate?.[i] ?? classes[items.predicted[i]] ?? "";
+export const errorOf = (i) => Number((items.estimate[i] - items.value[i]).toPrecision(4));
+export const isDoubted = (i) =>
+  Boolean(items.wrong[i]) &&
+  !corrections.has(i) &&
+  (items.value ? items.suspect[i] > 2 * report.tolerance : items.probability[i] >= 0.5);
+
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
+/** "object 2" comes before "object 10", and ranges of values stay as they are. */
+export const inOrder = (codes) =>
+  [...codes].sort(
+    (a, b) =>
+      (a === NONE) - (b === NONE) || (items.value ? a - b : naturally(classes[a], classes[b])),
+  );
+
+export const folded = (text) => text.trim().toLowerCase().replaceAll("\\", "/");
+const keys = items.row ?? items.key;
+const texts = [items.name, keys, ...report.columns.map(({ text }) => text)];
+const worded = [
+  ...texts.slice(0, 2),
+  ...report.columns.flatMap((x) => (x.numbers ? [] : [x.text])),
+];
+
+/** The text is a whole name or cell, or a path that ends in the item's. */
+export const isExact = (i, text) =>
+  texts.some((own) => folded(own[i]) === text) || text.endsWith(`/${folded(keys[i])}`);
+
 const passes = {
-  search: (i, text) => searchable[i].includes(text),
+  search: (i, text) => worded.some((own) => folded(own[i]).includes(text)) || isExact(i, text),
   wrong: (i) => items.wrong[i],
+  doubted: isDoubted,
+  corrected: (i) => corrections.has(i),
+  ticked: (i) => ticks.has(i),
   unseen: (i) => !items.trained[i],
   label: (i, code) => items.label[i] === code,
   predicted: (i, code) => items.predicted[i] === code,
   cell: (i, [label, predicted]) => items.label[i] === label && items.predicted[i] === predicted,
   area: (i, chosen) => chosen.has(i),
-  ticked: (i, chosen) => chosen.has(i),
 };
+export const count = (key) => everything.filter(passes[key]).length;
 
 /** A view leaves out its `own` filter, so that the reader can choose again in it. */
 export function shown(own) {

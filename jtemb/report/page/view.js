@@ -3,8 +3,8 @@
 import { byId } from "jtemb/dom.js";
 import { items } from "jtemb/state.js";
 
-const MARGIN = 0.86;
-const [LEAST_ZOOM, MOST_ZOOM] = [0.25, 1e5];
+const MARGIN = 0.92;
+const [LEAST_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM] = [0.25, 8, 1e5];
 const element = byId("map");
 
 export const view = { x: 0, y: 0, zoom: 1, width: 1, height: 1, onchange: () => {} };
@@ -29,7 +29,24 @@ function change(changes) {
   view.onchange();
 }
 
-export const fit = () => change({ x: 0, y: 0, zoom: 1 });
+export const inView = (left, top) =>
+  left >= 0 && top >= 0 && left <= view.width && top <= view.height;
+
+export function extent(chosen) {
+  const ends = [items.x, items.y].map((own) =>
+    [Math.min, Math.max].map((end) => chosen.reduce((x, i) => end(x, own[i]), own[chosen[0]] ?? 0)),
+  );
+  return { middle: ends.map(([a, b]) => (a + b) / 2), size: ends.map(([a, b]) => b - a) };
+}
+
+export function fit(chosen) {
+  if (!chosen.length) return;
+  const { middle, size } = extent(chosen);
+  const room = ([across, down]) => Math.min(view.width / across, view.height / down);
+  const zoom = Math.min(MOST_FITTED_ZOOM, (2 * room(size)) / room(items.reach));
+  change({ x: middle[0], y: middle[1], zoom });
+}
+
 export const centre = (item) => change({ x: items.x[item], y: items.y[item] });
 export const pan = (right, down) =>
   change({ x: view.x - right / scale(), y: view.y + down / scale() });

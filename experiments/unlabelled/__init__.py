@@ -1,0 +1,1 @@
+"""Data with no labels, and classes that training never saw."""

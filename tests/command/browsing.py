@@ -1,0 +1,102 @@
+"""A page in a browser. Every test that opens one also fails on a request or an error."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+
+
+class Reader:
+    def __init__(self, page):
+        self.page, self.map = page, page.locator("#map")
+        self.report = json.loads(page.locator("#report").text_content())
+        self.items = self.report["items"]
+
+    def settled(self, name):
+        self.page.evaluate(
+            "new Promise(r => requestAnimationFrame(() => requestAnimationFrame(r)))"
+        )
+        return np.array(self.map.get_attribute(f"data-{name}").split(","), float).squeeze()
+
+    def width(self):
+        return np.diff(self.settled("view")[:2])[0]
+
+    def spot(self, item):
+        (x0, x1, y0, y1), box = self.settled("view"), self.map.bounding_box()
+        across, down = (
+            (np.array(self.items["x"])[item] - x0) / (x1 - x0),
+            (y1 - np.array(self.items["y"])[item]) / (y1 - y0),
+        )
+        return box["x"] + 1 + across * (box["width"] - 2), box["y"] + 1 + down * (box["height"] - 2)
+
+    def loneliest(self):
+        points = np.c_[self.items["x"], self.items["y"]]
+        return int(np.sort(np.linalg.norm(points[:, None] - points, axis=2))[:, 1].argmax())
+
+    def shows(self, n):
+        """All three views agree."""
+        expect(self.page.locator("#count")).to_contain_text(f"{n} of")
+        assert self.settled("shown") == n
+        assert self.page.locator("#grid .tile").count() == min(n, 60)
+
+    def legend(self, name):
+        return self.page.locator("#legend").get_by_role("button", name=name, exact=True)
+
+    def reload(self):
+        self.page.reload()
+        self.page.wait_for_selector("body.ready")
+
+    def type_label(self, text, key="Enter", field="#correction"):
+        self.page.fill(field, text)
+        self.page.keyboard.press(key)
+
+    def corrected(self, n):
+        button = self.page.locator("#save-labels")
+        expect(button).to_contain_text(f"({n} corrected)") if n else expect(button).to_be_hidden()
+
+    def saved(self, button, path):
+        with self.page.expect_download() as download:
+            self.page.click(button)
+        download.value.save_as(path)
+        return path
+
+
+@contextmanager
+def launched(name):
+    if not (program := shutil.which(name)):
+        pytest.skip(f"needs {name} on the PATH")
+    with sync_playwright() as playwright:
+        if name == "chromium":
+            yield playwright.chromium.launch(executable_path=program)
+        else:
+            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+
+
+def new_page(browser, **device):
+    """A stock Firefox lacks the command with which Playwright sets these."""
+    media = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
+    return browser.new_page(**media, **device)
+
+
+@contextmanager
+def opened(browser, path, **device):
+    page, faults = new_page(browser, **device), []
+    page.set_default_timeout(20_000)
+    page.on(
+        "request", lambda x: x.url.startswith(("data:", "blob:", path.as_uri())) or faults.append(x)
+    )
+    page.on("console", lambda x: x.type == "error" and faults.append(x.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog))
+    page.goto(path.as_uri())
+    assert not faults
+    frame = page.frames[-1]
+    frame.wait_for_selector("body.ready")
+    yield Reader(page if frame is page.main_frame else frame)
+    page.context.close()
+    assert not faults
