@@ -2,7 +2,7 @@
 
 Cells are named METHOD-2d and METHOD-30d, and pixels. The methods are dt-mcml, dt-nca (each also
 with -fixed for alpha = d - 1, -slides for the slides' recipe, and -converged for that recipe until
-it stops gaining), dg-mcml, dg-nca, pca, mcml, autoencoder, tsne, lmnn, dnet-knn and, with
+it stops gaining), dg-mcml, dg-nca, pca, mcml, autoencoder, lmnn, dnet-knn and, with
 `jtemb[peers]`, umap. --data-dir must hold usps_all.mat or usps.npz.
 """
 

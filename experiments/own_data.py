@@ -22,12 +22,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import jtemb
+from experiments.benchmarks.page import photograph
 from experiments.harness.experiment import Experiment, count
 from experiments.harness.identity import data_digest
 from experiments.harness.provenance import timed
 from experiments.harness.run import Record, Run
 from experiments.harness.small_sets import SETS, few_shot_split, small_set
 from experiments.slides.splits import read_usps
+from experiments.unlabelled.maps import fitted_map, methods
 from jtemb import LayeredFeatures, TEmbedding
 
 TABLES = ("wine", "breast_cancer", "digits")
@@ -49,10 +51,11 @@ def _percent(values: Any) -> float:
 
 def folder(run: Run) -> Record:
     data = run.dataset("cifar10")
-    started = time.perf_counter()
-    model = jtemb.fit(data.train_images[:_FOLDER_IMAGES], data.train_labels[:_FOLDER_IMAGES])
+    names, started = np.array(data.class_names), time.perf_counter()
+    images, labels = data.train_images[:_FOLDER_IMAGES], names[data.train_labels[:_FOLDER_IMAGES]]
+    model = jtemb.fit(images, labels)
     seconds, report = time.perf_counter() - started, model[-1].report_
-    tested = jtemb.evaluate(model, data.test_images, data.test_labels)
+    tested = jtemb.evaluate(model, data.test_images, names[data.test_labels])
     return {
         "images": report["items"],
         "fit_seconds": round(seconds),
@@ -60,6 +63,22 @@ def folder(run: Run) -> Record:
         "held_out": _percent(report["held_out"]["accuracy"]),
         "raw_knn": _percent(report["raw_knn"]["accuracy"]),
         "accuracy": _percent(tested["accuracy"]),
+        **_of_page(run, jtemb.plot(model, images, labels), labels),
+    }
+
+
+def _of_page(run: Run, page: Any, labels: np.ndarray) -> Record:
+    """Its map's 15-NN accuracy beside the peers' maps of the same points, and its picture."""
+    planes = {"jtemb": page.items[["x", "y"]].to_numpy(), "full": page.points}
+    planes |= {name: np.array(fitted_map(name, page.points, 0)[1]) for name in methods(run)[1:]}
+    vote = KNeighborsClassifier(15)
+    centres = page.items.groupby("label")[["x", "y"]].median()
+    gaps = np.linalg.norm(centres.to_numpy()[:, None] - centres.to_numpy(), axis=2)
+    if not run.tiny:
+        photograph(page, run.figure("page"))
+    return {
+        "plane": {name: _percent(cross_val_score(vote, z, labels)) for name, z in planes.items()},
+        "nearest": dict(zip(centres.index, centres.index[gaps.argsort()[:, 1]], strict=True)),
     }
 
 

@@ -68,3 +68,18 @@ def page(run: Run) -> Record:
                 **_in_browser(path),
             }
     return results
+
+
+def photograph(report: Any, target: Path) -> None:
+    """A picture of the page as it opens, if Chromium is there to draw it."""
+    if not (program := shutil.which("chromium")):
+        return
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        tab = browser.new_page(viewport={"width": 1280, "height": 860})
+        tab.set_content(report.html)
+        tab.wait_for_selector("body.ready")
+        tab.select_option("#order", "as read")
+        tab.screenshot(path=target)

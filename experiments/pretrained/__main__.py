@@ -15,15 +15,8 @@ from experiments.harness.run import Record, Run
 from experiments.pretrained import accuracy, confidence, curation
 from experiments.pretrained.sets import BACKBONES, NAMES, Pool, pool
 
-
-def _accuracy(run: Run, data: Pool, features: str, seed: int) -> Record:
-    if features == "patches":
-        return accuracy.on_patches(run, data, seed)
-    return accuracy.on_backbone(run, data, features, seed)
-
-
 TASKS: dict[str, Callable[[Run, Pool, str, int], Record]] = {
-    "accuracy": _accuracy,
+    "accuracy": accuracy.on_backbone,
     "confidence": confidence.confidence,
     "audit": curation.audit,
     "suggest": curation.suggest,
@@ -32,7 +25,7 @@ TASKS: dict[str, Callable[[Run, Pool, str, int], Record]] = {
 }
 # Faces have too few images to pick from, and a regression on patch features is slow to tune.
 CELLS = [
-    *(("accuracy", features, name) for features in (*BACKBONES, "patches") for name in NAMES),
+    *(("accuracy", features, name) for features in BACKBONES for name in NAMES),
     *((task, f, name) for task in ("confidence", "audit") for f in BACKBONES for name in NAMES),
     *(
         (task, "patches", name)
@@ -43,7 +36,6 @@ CELLS = [
     *(("add", "resnet18", name) for name in NAMES),
     ("tuning", "resnet18", "faces"),
 ]
-_SLOWEST = "accuracy-patches-cifar10"
 
 
 def cells(run: Run) -> None:
@@ -52,7 +44,7 @@ def cells(run: Run) -> None:
             data = pool(run, name)
             settings = {"validation": run.args.validation, "data": hash_arrays(data.images)}
             measure = partial(TASKS[task], run, data, features)
-            run.repeated(cell, settings, measure, 1 if cell == _SLOWEST else None)
+            run.repeated(cell, settings, measure)
 
 
 main = Experiment(

@@ -1,4 +1,4 @@
-"""Accuracy on a backbone's features, beside a tuned logistic regression and the patch features."""
+"""Accuracy on a backbone's features, beside a tuned logistic regression."""
 
 import time
 
@@ -26,16 +26,6 @@ def on_backbone(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
         result[f"{name}_seconds"] = round(time.process_time() - started, 1)
         result[name] = percent(model.score(x[test], y[test]))
     return result
-
-
-def on_patches(run: Run, pool: Pool, seed: int) -> Record:
-    """`jtemb fit` with its defaults. Its time includes choosing, measuring and calibrating."""
-    (train, test), started = pool.split(run, seed), time.process_time()
-    model = jtemb.fit(pool.images[train], pool.labels[train], seed=seed)
-    seconds = round(time.process_time() - started, 1)
-    scores = jtemb.plot(model, pool.images[test], pool.labels[test], thumbnails=False).scores
-    accuracies = {"jtemb": scores["model"]["accuracy"], "plane": scores["held_out"]["accuracy"]}
-    return {name: percent(x) for name, x in accuracies.items()} | {"jtemb_seconds": seconds}
 
 
 def tuning(run: Run, pool: Pool, backbone: str, seed: int) -> Record:

@@ -128,14 +128,6 @@ def paper(data: str) -> Rows:
 
 
 @table
-def headline() -> Rows:
-    yield ["Data", "t-MCML", "t-CMM", "L2-SVM"]
-    for data, title in _DATA.items():
-        share = "-100" * (data != "stl10")
-        yield [title, *(_beside(data, f"P-{x}") for x in (f"mcml{share}", f"cmm{share}", "svm"))]
-
-
-@table
 def schedules() -> Rows:
     yield ["Data", "Cell", "The paper's schedule", "Pooled", "The paper"]
     for data, cell, *flags in (

@@ -12,6 +12,7 @@ from experiments.pretrained.__main__ import CELLS
 from experiments.pretrained.sets import NAMES
 from experiments.report.records import Rows, gap, mean, number, read, spread, table, values
 from experiments.tables import ABLATED, METHODS, TUNED_ON, UNSEEN, WITH_GAPS
+from experiments.unlabelled.maps import PEERS
 
 # Each cell's title, and the papers' best figure.
 _BEYOND = {
@@ -34,7 +35,7 @@ _OBJECTIVES = {
     "softmax": "Softmax cross-entropy",
     "centres": "t-MCML with class centres",
 }
-_FEATURES = {"resnet18": "ResNet-18", "dinov2": "DINOv2", "patches": "patches"}
+FEATURES = {"resnet18": "ResNet-18", "dinov2": "DINOv2", "patches": "patches"}
 _BOOSTERS = ["Boosting", "CatBoost"]
 _HALVES = {"tuned on": TUNED_ON, "unseen": UNSEEN, "all": (*TUNED_ON, *UNSEEN)}
 
@@ -56,14 +57,6 @@ def beyond() -> Rows:
             _preset(cell, "error" if "error" in title else "accuracy"),
             *minutes,
         ]
-
-
-@table
-def beyond_headline() -> Rows:
-    yield ["Accuracy, %", "The paper's best", '"best"', '"best-mirror"']
-    for cell in ("cifar10", "cifar10-1", "stl10"):
-        yield [*_BEYOND[cell], _preset(cell), _preset(f"{cell}-mirror")]
-    yield ["MNIST", 99.56, _preset("mnist")]
 
 
 @table
@@ -167,9 +160,9 @@ def objectives() -> Rows:
 
 def _of_task(task: str) -> Iterator[tuple[list[str], str]]:
     """The first two cells of each row, and its record's name."""
-    for name, features in product(NAMES, _FEATURES):
+    for name, features in product(NAMES, FEATURES):
         if (task, features, name) in CELLS:
-            yield [NAMES[name], _FEATURES[features]], f"pretrained/{task}-{features}-{name}"
+            yield [NAMES[name], FEATURES[features]], f"pretrained/{task}-{features}-{name}"
 
 
 def _task(task: str, columns: dict[str, tuple[str, int]], *compared: str) -> Rows:
@@ -182,10 +175,8 @@ def _task(task: str, columns: dict[str, tuple[str, int]], *compared: str) -> Row
 
 @table
 def backbones() -> Rows:
-    yield ["Set", "Features", "jtemb, %", "Regression, %", "Gap"]
-    for titles, name in _of_task("accuracy"):
-        ours, theirs = values(name, "jtemb"), values(name, "regression")
-        yield [*titles, number(ours), *([number(theirs), gap(ours, theirs)] if len(theirs) else [])]
+    columns = {"jtemb, %": ("jtemb", 1), "Regression, %": ("regression", 1)}
+    return _task("accuracy", columns, "jtemb", "regression")
 
 
 @table
@@ -248,9 +239,9 @@ def add() -> Rows:
 
 @table
 def plane() -> Rows:
-    yield ["Accuracy, %", "The model", "The plane"]
-    for name, title in NAMES.items():
-        yield [title, *(mean(f"pretrained/accuracy-patches-{name}", x) for x in ("jtemb", "plane"))]
+    titles = {"full": "All 16 dimensions", "jtemb": "The page", **PEERS}
+    yield ["Points", *titles.values()]
+    yield ["15-NN accuracy, %", *(mean("own_data/cifar10-folder", f"plane.{x}") for x in titles)]
 
 
 @table

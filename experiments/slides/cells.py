@@ -11,7 +11,7 @@ from experiments.slides.methods import METHODS, SLIDES_EPOCHS, TITLES
 from jtemb import figures
 
 PICTURED = ("dt-mcml", "dg-mcml", "dt-nca", "umap")
-_DIMENSIONS = {"tsne": [2], "umap": [2], "pixels": [30]} | {
+_DIMENSIONS = {"umap": [2], "pixels": [30]} | {
     f"dt-{name}-{recipe}": [d]
     for name, d in (("mcml", 2), ("nca", 30))
     for recipe in ("slides", "converged")

@@ -61,6 +61,10 @@ def _find(name: str, given: Path | None, side: int | None) -> tuple[str, Arrays,
     folder, path = given or named.default_data_dir(), Path(name).expanduser()
     if name in named.CLASS_NAMES:
         return name, named.named_arrays(name, folder), list(named.CLASS_NAMES[name])
+    if name == "glyphs":
+        from jtemb.data.glyphs import glyph_arrays
+
+        return name, glyph_arrays(), list("0123456789")
     if not path.exists() and (folder / f"{name}.npz").exists():
         path = folder / f"{name}.npz"
     root = given or Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
@@ -83,8 +87,11 @@ def load_dataset(
     *,
     side: int | None = None,
 ) -> Dataset:
-    """Load "mnist", "cifar10", "stl10", the bundled "digits", another image classification set
-    of tensorflow-datasets, an `.npz` file, or a folder with a subfolder for each class.
+    """Load "mnist", "cifar10", "stl10", another image classification set of tensorflow-datasets,
+    an `.npz` file, or a folder with a subfolder for each class.
+
+    Two sets need no download: scikit-learn's 8x8 "digits", and "glyphs", which is 28x28 digits
+    drawn in matplotlib's fonts.
 
     `data_dir` may hold `<name>.npz`, the original archives or a prepared set. What it lacks is
     downloaded to it. With `side`, images are resampled to that side's square in area.

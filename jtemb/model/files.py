@@ -48,7 +48,7 @@ _MAPS: dict[str, Any] = {
 }
 # For each model, the file that it was read from, that file's version, and its permissions.
 _ORIGINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-# scikit-learn has no public way to read what `set_output` set, so its version is bounded.
+# scikit-learn has no public way to read what `set_output` set.
 _OUTPUT_SETTING = "_sklearn_output_config"
 
 

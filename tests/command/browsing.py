@@ -77,15 +77,9 @@ def launched(name):
             yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
 
 
-def new_page(browser, **device):
-    """A stock Firefox lacks the command with which Playwright sets these."""
-    media = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
-    return browser.new_page(**media, **device)
-
-
 @contextmanager
 def opened(browser, path, **device):
-    page, faults = new_page(browser, **device), []
+    page, faults = browser.new_page(**device), []
     page.set_default_timeout(20_000)
     page.on(
         "request", lambda x: x.url.startswith(("data:", "blob:", path.as_uri())) or faults.append(x)

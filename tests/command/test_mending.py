@@ -15,7 +15,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import jtemb
-from tests.command.browsing import Reader, launched, new_page, opened
+from tests.command.browsing import Reader, launched, opened
 from tests.command.conftest import CLASSES
 
 
@@ -178,7 +178,7 @@ def test_in_jupyter_the_frame_is_shut_off_and_corrections_last(browser, model, s
     try:
         while server.poll() is None and not list(tmp_path.glob("RUNTIME/jpserver*.html")):
             time.sleep(0.2)
-        page = new_page(browser, viewport={"width": 1400, "height": 1200})
+        page = browser.new_page(viewport={"width": 1400, "height": 1200})
         page.on("dialog", lambda dialog: dialog.accept())
         for visit in range(2):
             page.goto(f"http://127.0.0.1:{port}/notebooks/a.ipynb?token=t")
