@@ -11,15 +11,15 @@ from PIL import Image
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 # What each notebook's text says of its results, in its own variables.
 CLAIMS = {
-    "1": "np.allclose(autodiff, differences(1e-5), 1e-6) and errors[0] > 1e3 * errors.min()",
-    "2": "neighbours.score(points, new_labels) > 0.5 and features.shape == (500, 256)",
-    "3": "means.max() > 55 and (means[:, 0] > means[:, 2] + 5).all() and np.ptp(means[:, 0]) < 4",
+    "1": "right.passed and list(wrong.failed) == ['alpha']",
+    "2": "accuracy > 0.5 and features.shape == (1000, 512)",
+    "3": "abs(means[0, 0] - means[1, 0]) < 2 and 2.5 < means[0, 2] - means[1, 2] < 6",
     "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (work / 'report.html').exists()"
-    " and (suspects['label'][:2] == '3').all() and (suspects['suggested'][:2] != '3').all()",
-    "5": "scores['log_nca'] > 0.8",
+    " and sorted(Path(x).stem for x in suspects['item'][:3]) == ['0', '1', '2']",
+    "5": "check.passed and min(ours.mean(), theirs.mean()) > 75",
     "6": "(jax.vmap(log_share)(new + 1e-2 * saliency / abs(saliency).max((1, 2, 3), keepdims=True),"
-    " new_labels) > jax.vmap(log_share)(new, new_labels)).all()"
-    " and ((embed(up) - embed(down)).diagonal() > embed(images).std(axis=0)).all()",
+    " new_labels) >= jax.vmap(log_share)(new, new_labels)).all() and (said == 8).all()",
+    "7": "accuracy > 0.85",
 }
 
 
@@ -33,6 +33,7 @@ def figures(notebook):
 def test_the_notebook_is_kept_with_small_outputs(path):
     notebook = nbformat.read(path, as_version=4)
     assert figures(notebook) and path.stat().st_size < 200_000
+    assert "%pip install" in notebook.cells[1].source
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
 
 
