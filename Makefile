@@ -4,7 +4,7 @@ EXTRAS ?= dev
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-lowest test-newest lint mnist reproduce benchmarks device-check
+.PHONY: demo test test-all test-lowest test-newest lint docs mnist reproduce benchmarks device-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jtemb demo
@@ -24,6 +24,9 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
+
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build --quiet
 
 mnist: $(VENV)/.installed
 	$(BIN)/python -m experiments.mnist --only P-mcml-100 --rounds 10 --pooled-epochs 1 --neighbors 10 $(ARGS)

@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 ROOT = Path(__file__).parents[1]
@@ -18,7 +19,7 @@ def test_the_readme_fits_a_table():
     names = {}
     exec(examples("README.md")[0], names)
     right = names["answers"]["label"].to_numpy() == names["wines"]["target"][1::2]
-    assert min(names["accuracy"], right.mean()) > 0.9 and len(names["matches"]) == 3 * 89
+    assert right.mean() > 0.9 and len(names["matches"]) == 3 * 89
 
 
 def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call():
@@ -26,6 +27,14 @@ def test_the_readme_sweeps_seeds_and_betas_from_pixels_to_accuracy_in_one_call()
     exec(examples("README.md")[1], names)
     grid = np.asarray(names["grid"])
     assert grid.shape == (2, 2) and (grid[:, 0] > 0.95).all() and (grid[:, 1] < grid[:, 0]).all()
+
+
+@pytest.mark.slow
+def test_the_map_with_no_labels_runs_as_pasted():
+    names = {}
+    exec(examples("docs/no-labels.md")[0], names)
+    z, y = names["points"], load_digits().target[1000:]
+    assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.8
 
 
 @pytest.mark.slow

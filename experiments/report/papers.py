@@ -190,12 +190,6 @@ def main_job() -> Rows:
 
 
 @table
-def check_values() -> Rows:
-    flags = ",train_images=6000,atoms=400,epochs=3,batch_size=1500,schedule=paper"
-    return ["L2-SVM", "t-MCML"], [_figure(f"cifar10/P-{x}{flags}") for x in ("svm", "mcml-100")]
-
-
-@table
 def variants(experiment: str) -> Rows:
     yield ["Setting", "Validation accuracy, %", "Median fit, s"]
     for cell, label in _VARIANTS[experiment].items():

@@ -1,7 +1,7 @@
 """The tables of time and memory."""
 
 from experiments.benchmarks.stages import ROUNDED
-from experiments.report.records import NOT_RUN, Rows, mean, number, read, table, values
+from experiments.report.records import Rows, mean, number, read, table, values
 from experiments.tables import TUNED_ON, UNSEEN
 
 # Each stage's title, and its peer's key and name.
@@ -54,15 +54,6 @@ def bfloat16() -> Rows:
     for name in ROUNDED:
         keys = {"trained": 0, "scored": 0, "highest": 1, "bfloat16": 1}
         yield [name, *(mean(f"benchmarks/bfloat16-{name}", *key) for key in keys.items())]
-
-
-@table
-def accelerators() -> Rows:
-    yield ["Seconds for 50,000 images", "First fit", "Once compiled", "With 10,000 scored"]
-    names = [f"{kind}-pipeline-{x}" for kind in ("gpu", "tpu") for x in ("paper", "best", "conv")]
-    keys = ("cold_fit", "compiled_fit", "compiled")
-    rows = [[x, *(mean(f"device_check/{x}", key) for key in keys)] for x in names]
-    yield from [row for row in rows if row[1] != NOT_RUN] or [["A GPU or TPU", NOT_RUN]]
 
 
 @table

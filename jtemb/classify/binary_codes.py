@@ -60,7 +60,8 @@ class BinaryCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         random_state: fixes the start and the shuffles.
 
     Attributes:
-        mean_, components_, bias_: a bit is set where `(X - mean_) @ components_.T + bias_ > 0`.
+        mean_, components_, bias_: a bit is set where `(X - mean_) @ components_.T + bias_ > 0`. The
+            first bit is the first byte's lowest.
     """
 
     n_bits: int = 64

@@ -244,6 +244,9 @@ def _answers(
 class NeighborClassifier(ClassifierMixin, Neighbors):
     """Classify by the nearest stored rows: by their vote or, once calibrated, by their weight.
 
+    Rows tied at the k-th distance share the votes that remain, so their order changes nothing. In
+    a tied vote the class with the nearest neighbour wins.
+
     Args:
         n_neighbors: k. "auto" picks by leave-one-out among those of 1, 3, 5, 10, 15, 20 and 25
             that the smallest class can fill, and takes the largest of equals. Stray labels and

@@ -82,7 +82,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
         objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
-            `core.Loss`.
+            `core.Loss`. With "supcon", `transform` gives points of length 1.
             None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
             compares them on a validation part. "pca" ignores the labels. So does "tsne", which
             draws each row's neighbours together under a deep map.
@@ -101,13 +101,16 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             one number, to a mean variance of 1.
         batch_size: the most rows in a minibatch.
         max_epochs: the most epochs.
-        validation_fraction: the share of rows held out to stop early. None uses every row.
+        validation_fraction: the share of rows held out to stop early, and to pick the best epoch.
+            None uses every row.
         schedule: "paper", or for the linear map the quicker "pooled".
-        tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows.
+        tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows. Set both
+            to 0 to train on the labelled rows alone.
         perplexity: the t-SNE term's effective number of neighbours.
         checkpoint_dir: a folder in which a killed fit finds its last epoch. It keeps each RBM too,
             so that fits with the same rows and seed share them.
-        map: a `jtemb.core.Map`, in place of `hidden_layers`. X may be images.
+        map: a `jtemb.core.Map`, in place of `hidden_layers`. X may be images, which are scaled by
+            channel unless `standardize=False`.
         learning_rate: Adam's or Muon's, before its decay.
         n_iterations: of L-BFGS or CG, on each minibatch.
         precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
@@ -135,7 +138,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         objective_: the name of the objective that was trained.
         table_: the `TableFeatures` of a DataFrame with text, categories or dates.
         recipe_, method_: the name of the recipe behind each "auto", and the `core.Method` that ran.
-        history_: a dict for each epoch.
+        history_: a dict for each epoch: `loss`, `validation_loss`, `alpha`, `n_evaluations` and
+            `n_refused`. `best_epoch_` is the one that was kept.
         head_: the leaves of the loss's own parameters, such as class centres.
         stop_reason_: "max_epochs", "no_improvement", "converged" or "interrupted".
         mean_, components_: for the linear map, `transform(X) = (X - mean_) @ components_.T`.

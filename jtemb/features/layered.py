@@ -16,6 +16,9 @@ from jtemb.run.patches import Stack
 class LayeredFeatures(ImageTransformer):
     """Two layers of patch codes: pool_grid² x n_atoms numbers an image, of any size.
 
+    Follow it with `TEmbedding(beta="scaled", standardize=False)`. Its methods are those of
+    `PatchFeatures`.
+
     Args:
         n_atoms: the size of the second layer's dictionary.
         pool_grid: the number of pooled regions along each side.

@@ -17,6 +17,10 @@ from jtemb.run.patches import Stack
 class PatchFeatures(ImageTransformer):
     """The 2012 paper's features: pool_grid² x n_atoms numbers an image. The defaults are its own.
 
+    It takes (n, h, w) or (n, h, w, c) images, and `fit(X, extra_images=[...])` lets the dictionary
+    see more sets. `fit` is `fit_dictionary(X)` and then `fit_standardizer(X)`, which returns the
+    features. Call the second again to try another `pool_grid`.
+
     Args:
         n_atoms: the size of the dictionary.
         patch_size: the side of a patch.
@@ -26,7 +30,8 @@ class PatchFeatures(ImageTransformer):
         pool_size: the side of the first level's pooling cells.
         pool_grid: the number of pooled regions along each side.
         value_range: the darkest and brightest pixel values. None takes them from the images
-            given to `fit`.
+            given to `fit`. A rare image far outside the others' range is clipped to it, and a
+            later batch on another scale gets a warning.
         n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
         n_rounds: rounds of OMP-1.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",

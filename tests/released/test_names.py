@@ -80,6 +80,8 @@ def test_every_name_on_the_api_page_exists():
         *("objectives.cmm", "objectives.nca", "features.Encoding")
     }
     assert all(find(name) is not None for name in names)
+    words = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", page))))
+    assert words >= {*jtemb.__all__, *jtemb.core.__all__}
 
 
 def test_the_image_estimators_and_presets(digits, tmp_path):

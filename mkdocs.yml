@@ -1,0 +1,28 @@
+site_name: jtemb
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+use_directory_urls: false
+strict: true
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+exclude_docs: "*.py\n__pycache__"
+hooks: [docs/hooks.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: {show_root_heading: true, show_source: false, docstring_options: {warnings: false}}
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.arithmatex: {generic: true}
+extra_javascript: [https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.js]
+nav:
+  - Get started: [README.md, command.md, choosing.md]
+  - How to:
+      [tables.md, no-labels.md, values.md, pretrained.md, conv.md, page.md, confidence.md,
+       extending.md, experiments.md, scaling.md]
+  - Results: [results-2012.md, results-2010.md, results-beyond.md, performance.md]
+  - Reference:
+      [api.md, reference.md, flags.md, method.md, model-files.md, CHANGELOG.md, CONTRIBUTING.md]
