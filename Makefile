@@ -26,7 +26,7 @@ lint: $(VENV)/.installed
 	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
 
 docs: $(VENV)/.installed
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 mnist: $(VENV)/.installed
 	$(BIN)/python -m experiments.mnist --only P-mcml-100 --rounds 10 --pooled-epochs 1 --neighbors 10 $(ARGS)

@@ -1,8 +1,5 @@
 site_name: jtemb
-theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+theme: readthedocs
 use_directory_urls: false
 strict: true
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
