@@ -10,7 +10,11 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          options: {show_root_heading: true, show_source: false, docstring_options: {warnings: false}}
+          options:
+            show_root_heading: true
+            show_source: false
+            docstring_options: {warnings: false}
+            extensions: ["docs/hooks.py:FenceExamples"]
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.arithmatex: {generic: true}

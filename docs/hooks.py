@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import griffe
 import typer
 from mkdocs.structure.files import File
 from typer.cli import get_docs_for_click
@@ -14,6 +15,14 @@ from jtemb.cli import app
 _ROOT = Path(__file__).parents[1]
 _AT_THE_ROOT = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")
 _MODULES = ("core", "features", "embedding", "classify", "data", "figures")
+
+
+class FenceExamples(griffe.Extension):
+    """Markdown would read a docstring's `>>>` as a quotation."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if text := obj.docstring:
+            text.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text.value)
 
 
 def _reference() -> str:

@@ -1,11 +1,15 @@
 import re
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
+import optax
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
+
+from jtemb import TEmbedding, core
 
 ROOT = Path(__file__).parents[1]
 KEYS = jax.random.split(jax.random.key(0))
@@ -55,3 +59,16 @@ def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
     assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
     served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))
     np.testing.assert_allclose(served, names["model"].transform(names["X"][:8]), atol=1e-3)
+
+
+def test_an_equinox_module_is_a_map(blobs):
+    def network(key):
+        return eqx.partition(eqx.nn.MLP(6, 2, width_size=32, depth=1, key=key), eqx.is_array)
+
+    (x, y), (_, structure) = blobs, network(KEYS[0])
+    own = core.Map(
+        init=lambda key, x: network(key)[0],
+        apply=lambda params, x: jax.vmap(eqx.combine(params, structure))(x),
+    )
+    z = TEmbedding(map=own, solver=optax.adamw(0.01), random_state=0).fit_transform(x, y)
+    assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9
