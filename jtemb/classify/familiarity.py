@@ -96,8 +96,8 @@ class Familiarity(BaseEstimator):
 
     def calibrate(self, trials: Sequence[Trial], sketches: np.ndarray | None) -> Self:
         # Among few items, each bends the strong directions towards itself.
-        n_labelled, parts = len(trials[0].train) + len(trials[0].held), []
-        self.counts_plainness_ = n_labelled >= _FEWEST_FOR_PLAINNESS
+        labelled, parts = np.union1d(trials[0].train, np.hstack([x.held for x in trials])), []
+        self.counts_plainness_ = len(labelled) >= _FEWEST_FOR_PLAINNESS
         for train, held, known, points in trials:
             some = slice(None, None, 1 + len(held) * len(trials) // _MOST_HELD)
             sides = (None, None) if sketches is None else (sketches[held[some]], sketches[train])

@@ -175,8 +175,9 @@ class Neighbors(BaseEstimator):
             "unseen": table["point"].copy(),
         }
         table["predicted"][held] = said
-        for fold, trial in enumerate(trials):
-            table["fold"][trial.held] = fold
+        folds: dict[bytes, int] = {}
+        for trial in trials:
+            table["fold"][trial.held] = folds.setdefault(trial.train.tobytes(), len(folds))
             table["unseen"][trial.held] = _turned(
                 trial.points, trial.known, table["point"][trial.train]
             )

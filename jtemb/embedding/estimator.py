@@ -1,7 +1,7 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -49,6 +49,7 @@ from jtemb.embedding.training_data import (
     tame_rows,
     value_target,
 )
+from jtemb.embedding.validation import in_first_half
 from jtemb.features.axes import principal_axes
 from jtemb.features.pixels import check_scale, pixel_range
 from jtemb.features.tables import TableFeatures, is_untidy
@@ -314,6 +315,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.n_members > 1:
             weights = jax.tree.map(lambda *x: np.stack(x), *(one.weights for one, _ in ends))
             self.folds_ = [fold for fold, *_ in parts[: len(ends)]]
+            self._by_halves = [one.by_halves for one, _ in ends]
             self.joining_ = joining(key, rows, self.map_to_apply(), weights, self.n_components_)
         self.weights_ = jax.tree.leaves(weights)
         self.head_, before = jax.tree.leaves(end.head), last.history_ if last else []
@@ -358,6 +360,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             rows=rows,
             alpha=alpha,
             validation=held,
+            halved=self.n_members > 1,
             hooks=hooks,
             folder=self.checkpoint_dir,
             earlier=earlier,
@@ -369,11 +372,24 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def members(self) -> dict[int, Self]:
         """After a fit with `n_members`: for each fold, the one map that never trained on it."""
         check_is_fitted(self, "folds_")
-        members = {fold: copy(self).set_params(n_members=1) for fold in self.folds_}
-        for number, member in enumerate(members.values()):
-            member.weights_ = [leaf[number] for leaf in self.weights_]
-            del member.folds_, member.joining_
-        return members
+        return {
+            fold: self._member([leaf[number] for leaf in self.weights_])
+            for number, fold in enumerate(self.folds_)
+        }
+
+    def _member(self, weights: Any) -> Self:
+        member = copy(self).set_params(n_members=1)
+        member.weights_ = jax.tree.leaves(weights)
+        del member.folds_, member.joining_
+        return member
+
+    def blind_members(self, folds: np.ndarray) -> Iterator[tuple[int, np.ndarray, Self]]:
+        """Once after `fit`: each fold's halves, with its member as the other half stopped it."""
+        first = in_first_half(np.arange(len(folds)))
+        for fold, chosen in zip(self.folds_, vars(self).pop("_by_halves"), strict=True):
+            for half, weights in zip((~first, first), chosen, strict=True):
+                if (held := half & (folds == fold)).any():
+                    yield fold, held, self._member(weights)
 
     def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
         if self.target == "views":

@@ -20,7 +20,7 @@ from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.core.views import Views
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
 from jtemb.embedding.recipes import Recipe
-from jtemb.embedding.validation import validator
+from jtemb.embedding.validation import Validator
 from jtemb.embedding.variables import linear_start, linear_variables, uncentred
 from jtemb.run import devices, memory
 from jtemb.run.batches import Labeled
@@ -45,6 +45,7 @@ def fitting(
     rows: Rows | None = None,
     alpha: float | None = None,
     validation: Labeled | None = None,
+    halved: bool = False,
     hooks: Hooks = Hooks(),
     folder: str | None = None,
     earlier: tuple[Any, list[Any]] | None = None,
@@ -113,6 +114,9 @@ def fitting(
         return embed(rows, map_, lift(weights))
 
     method = core.Method(map_, sampler, loss, schedule.core_solver(sampler, shrink), recipe.beta)
+    validate = None
+    if validation is not None:
+        validate = Validator(points_of, given, validation, pairs, schedule.stop_on, halved)
     end = yield from training(
         train_key,
         method,
@@ -120,14 +124,15 @@ def fitting(
         schedule,
         others=rows if unlabelled and data else None,
         examples=examples,
-        validate=validator(points_of, given, validation, pairs, schedule.stop_on),
+        validate=validate,
         hooks=hooks,
         alpha=float(alpha),
         params=start,
         head=head,
         n_classes=n_classes,
     )
-    return end._replace(weights=lift(end.weights)), method
+    chosen = [end.weights if x is None else x for _, x in getattr(validate, "chosen", ())]
+    return end._replace(weights=lift(end.weights), by_halves=tuple(map(lift, chosen))), method
 
 
 def fit(

@@ -20,6 +20,7 @@ from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 
 _MOST_HELD, _MOST_KNOWN = 1000, 2000
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @jax.jit
@@ -41,10 +42,10 @@ def _sample(data: Labeled, most: int) -> Labeled:
     return data.subset(example_rows(len(data), min(len(data), most)))
 
 
-def _surprise(points: np.ndarray, known: np.ndarray, alike: np.ndarray, alpha: Any) -> float:
-    """Minus the mean log of the share of each point's kernel that lies on `alike` known points.
+def _surprises(points: np.ndarray, known: np.ndarray, alike: np.ndarray, alpha: Any) -> np.ndarray:
+    """Minus the log of the share of each point's kernel that lies on `alike` known points.
 
-    Trained points are too sure of themselves, so the best of several powers of the kernel counts.
+    Trained points are too sure of themselves, so there is a row for each of several powers of it.
     """
     squared = euclidean_distances(points, known, squared=True).astype(np.float32)
     log_k = -squared if alpha is None else -(alpha + 1) / 2 * np.log(1 + squared / alpha)
@@ -53,38 +54,69 @@ def _surprise(points: np.ndarray, known: np.ndarray, alike: np.ndarray, alpha: A
     floor = 0.2 * alike.mean(axis=1) + 1e-3
     for _ in range(4):
         shares = np.einsum("ij,ij->i", kernel, alike) / kernel.sum(axis=1)
-        scores.append(-np.log(shares + floor).mean())
+        scores.append(-np.log(shares + floor))
         kernel *= kernel
-    return float(min(scores))
+    return np.array(scores)
 
 
-def validator(
-    points_of: Callable[[Rows, Any], np.ndarray],
-    data: Labeled,
-    held: Labeled | None,
-    loss: Loss,
-    stop_on: str,
-) -> Callable[[Params], float] | None:
-    """A score of `held` that is lower for better weights. `points_of(rows, weights)` embeds."""
-    if held is None:
-        return None
-    if stop_on == "accuracy" and not data.has_classes:
-        raise ValueError("stop_on='accuracy' needs classes for y.")
-    if stop_on == "likelihood":
-        held, data = _sample(held, _MOST_HELD), _sample(data, _MOST_KNOWN)
-        alike = np.asarray(as_target(held.labels).similarity(as_target(data.labels)), "f").clip(0)
+def in_first_half(rows: np.ndarray) -> np.ndarray:
+    """Halves row numbers evenly, whatever period their labels have."""
+    return rows * _GOLDEN % 1 < 0.5
 
-    def score(params: Params) -> float:
-        points = points_of(held.rows, params.weights)
-        if stop_on == "objective":
-            return validation_loss(points, held.labels, params, loss)
-        known = points_of(data.rows, params.weights)
+
+class Validator:
+    """A score of `held` that is lower for better weights. `points_of(rows, weights)` embeds.
+
+    The best of many epochs flatters the rows that chose it. If `halved`, `chosen` therefore keeps
+    the weights that are best for each half of them, by which the other half can be answered.
+    """
+
+    def __init__(
+        self,
+        points_of: Callable[[Rows, Any], np.ndarray],
+        data: Labeled,
+        held: Labeled,
+        loss: Loss,
+        stop_on: str,
+        halved: bool,
+    ) -> None:
+        if stop_on == "accuracy" and not data.has_classes:
+            raise ValueError("stop_on='accuracy' needs classes for y.")
         if stop_on == "likelihood":
-            alpha = float(np.exp(devices.to_host(params.log_alpha)))
-            alpha = alpha if getattr(loss, "kernel", "t") == "t" else None  # type: ignore[assignment]
-            return _surprise(points, known, alike, alpha)
-        # One k would give a few held-out rows many tied epochs.
-        by_k = knn_accuracies(points, held.labels, known, data.labels, usable_ks(data.labels))
-        return 1 - float(np.mean(list(by_k.values())))
+            held, data = _sample(held, _MOST_HELD), _sample(data, _MOST_KNOWN)
+            alike = as_target(held.labels).similarity(as_target(data.labels))
+            self.alike = np.asarray(alike, "f").clip(0)
+        self.points_of, self.data, self.held = points_of, data, held
+        self.loss, self.stop_on, self.parts = loss, stop_on, [np.arange(len(held))]
+        if halved:
+            first = in_first_half(np.asarray(held.rows.index))
+            self.parts += [np.flatnonzero(first), np.flatnonzero(~first)]
+        self.chosen: list[tuple[float, Any]] = [(np.inf, None)] * (len(self.parts) - 1)
 
-    return score
+    def __call__(self, params: Params) -> float:
+        score = self._scoring(params)
+        whole, *halves = (score(part) if len(part) else np.inf for part in self.parts)
+        for number, half in enumerate(halves):
+            # A half with nothing to judge by takes the latest.
+            if not half > self.chosen[number][0]:
+                self.chosen[number] = half, params.weights
+        return whole
+
+    def _scoring(self, params: Params) -> Callable[[np.ndarray], float]:
+        """The score of any of the held rows."""
+        points, held = self.points_of(self.held.rows, params.weights), self.held
+        if self.stop_on == "objective":
+            return lambda at: validation_loss(points[at], held.subset(at).labels, params, self.loss)
+        known, labels = self.points_of(self.data.rows, params.weights), self.data.labels
+        if self.stop_on == "likelihood":
+            alpha = float(np.exp(devices.to_host(params.log_alpha)))
+            is_t = getattr(self.loss, "kernel", "t") == "t"
+            surprises = _surprises(points, known, self.alike, alpha if is_t else None)
+            return lambda at: float(surprises[:, at].mean(axis=1).min())
+
+        def error(at: np.ndarray) -> float:
+            # One k would give a few held-out rows many tied epochs.
+            by_k = knn_accuracies(points[at], held.labels[at], known, labels, usable_ks(labels))
+            return 1 - float(np.mean(list(by_k.values())))
+
+        return error

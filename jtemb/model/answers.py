@@ -67,8 +67,8 @@ def fit_folds(
         X, y = features.overall, np.where(known, targets, np.nan)
         whole = clone(template).set_params(unlabeled=None).fit(X, y, validation=folds, hooks=hooks)
         found = [
-            (member, trial_of(member, X, known & (folds != fold), folds == fold))
-            for fold, member in whole.members().items()
+            (member, trial_of(member, X, known & (folds != fold), held))
+            for fold, held, member in whole.blind_members(folds)
         ]
     else:
         fits = [

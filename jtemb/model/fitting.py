@@ -94,7 +94,7 @@ def _fit_maps(
     """The model's map, the folds' fits, and whether there was time to fit it on everything."""
     folded = fit_folds(embeddings, features, targets, folds, budget.hooks(progress, MEASURING))
     if folded.whole is not None:
-        return folded.whole, folded, len(folded.maps) > 1
+        return folded.whole, folded, len(folded.whole.folds_) > 1
     # The first fold's map can stand in for the last one, if it has the same features.
     first, stands_in = folded.maps[0], folds[folded.trials[0].held[0]] not in features.by_fold
     if stands_in and budget.spent():

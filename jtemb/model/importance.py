@@ -7,8 +7,8 @@ from jtemb.classify.voting import Electorate, are_classes, is_skewed, marks
 from jtemb.core.numerics import ceil_div, example_rows
 from jtemb.model.answers import Folded
 
-# For each fold: the rows that are answered, over all the columns and for one, and those that vote.
-_ANSWERS, _MOST_HELD, _FEWEST_HELD, _MOST_VOTERS = 4000, 200, 30, 10_000
+# The rows that are answered, over all the columns and for one, and those that vote.
+_ANSWERS, _MOST_HELD, _FEWEST_HELD, _MOST_VOTERS = 20_000, 1000, 150, 10_000
 _ROWS_AT_ONCE = 1000
 
 
@@ -21,7 +21,7 @@ def importances(
     """
     names, targets = list(dict.fromkeys(sources)), neighbors.items_["target"]
     balanced = are_classes(targets) and is_skewed(targets[targets >= 0])
-    count = int(np.clip(_ANSWERS // len(names), _FEWEST_HELD, _MOST_HELD))
+    count = int(np.clip(_ANSWERS // len(names), _FEWEST_HELD, _MOST_HELD)) // len(folded.trials)
     shuffled = np.array([sources == name for name in (None, *names)])
     at_once = np.array_split(shuffled, ceil_div(len(shuffled) * count, _ROWS_AT_ONCE))
     rng, losses = np.random.default_rng(0), []

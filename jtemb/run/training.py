@@ -75,6 +75,7 @@ class Trained(NamedTuple):
     best_epoch: int
     stop_reason: str
     head: Any = None
+    by_halves: tuple[Any, ...] = ()  # the weights that each half of the validation rows chose
 
 
 Fit = Generator[tuple[Any, ...], Any, Result]

@@ -79,7 +79,7 @@ def test_each_kind_that_the_command_writes(version, kind, digits, tmp_path):
         np.testing.assert_allclose(jtemb.embed(opened, data), expected["points"], atol=2e-3)
         answers, before = jtemb.assess(opened, data), pd.DataFrame(expected["answers"])
         assert answers["unfamiliar"].tolist() == before["unfamiliar"].tolist()
-        assert jtemb.search(opened, data, 1)["match"].tolist() == expected["matches"]
+        assert jtemb.search(opened, data, 1, keep=0)["match"].tolist() == expected["matches"]
         assert opened[-1].report_["held_out"] == expected["held_out"]
         if kind == "values":
             np.testing.assert_allclose(answers["value"], before["value"], atol=1e-4)
