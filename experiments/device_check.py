@@ -77,7 +77,7 @@ def agreement(data: Dataset, name: str) -> dict[str, float]:
     )
     expected = on_reference(lambda: model.set_params(**exact)[:-1].transform(images))
     vote = NeighborClassifier(5).fit(
-        np.tile(points, (4, 1)) + np.arange(4 * n)[:, None] / n, np.tile(y, 4)
+        np.tile(points, (4, 1)) + np.linspace(0, 4, 4 * len(y))[:, None], np.tile(y, 4)
     )
     losses = [np.array(x[1].history_[0]["loss"]) for x in (model, reference)]
     return {

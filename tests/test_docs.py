@@ -54,7 +54,7 @@ def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
             trained, start = names["model"].params_, names["own"].init(names["key"], None)
             moved = jax.tree.map(lambda a, b: bool(abs(a - b).max() > 0.01), trained, start)
             assert sum(jax.tree.leaves(moved)) >= 7  # of eight arrays, two of them statistics
-            one, other = (names["apply_training"](trained, names["X"], x)[0] for x in KEYS)
+            one, other = (jax.jit(names["apply_training"])(trained, names["X"], x)[0] for x in KEYS)
             assert not np.allclose(one, other)
     assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
     served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))

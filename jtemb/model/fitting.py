@@ -107,10 +107,10 @@ def _fit_maps(
 
 def _check_unlabelled(items: Items, choices: Choices) -> None:
     refuse(choices, "map beta neighbors", "the data has no labels")
-    if len(items) < _FEWEST_UNLABELLED:
-        raise ValueError(f"With no labels it takes {_FEWEST_UNLABELLED} items, not {len(items)}.")
-    how = "subfolders or --labels" if items.are_images else "--label COLUMN or --labels"
-    note(f"No item has a label, so the model will search, draw and suggest. Labels go in {how}.")
+    how = f"Labels go in {'subfolders' if items.are_images else '--label COLUMN'} or --labels."
+    if (n := len(items)) < _FEWEST_UNLABELLED:
+        raise ValueError(f"With no labels it takes {_FEWEST_UNLABELLED} items, not {n}. {how}")
+    note(f"No item has a label, so the model will search, draw and suggest. {how}")
 
 
 def _fit(whole: Items, choices: Choices, reused: Any, budget: Budget, progress: Progress) -> Any:

@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+_DOWNLOADS = tempfile.TemporaryDirectory()
 
 
 class Reader:
@@ -60,10 +63,14 @@ class Reader:
         expect(button).to_contain_text(f"({n} corrected)") if n else expect(button).to_be_hidden()
 
     def saved(self, button, path):
-        with self.page.expect_download() as download:
-            self.page.click(button)
-        download.value.save_as(path)
-        return path
+        """Watches the folder, since Playwright misses a stock Firefox's download events."""
+        self.page.click(button)
+        for _ in range(400):
+            self.page.wait_for_timeout(50)
+            for file in Path(_DOWNLOADS.name).iterdir():
+                if file.suffix not in (".part", ".crdownload") and file.stat().st_size:
+                    return shutil.move(file, path)
+        raise TimeoutError(f"{button} saved nothing")
 
 
 @contextmanager
@@ -71,10 +78,11 @@ def launched(name):
     if not (program := shutil.which(name)):
         pytest.skip(f"needs {name} on the PATH")
     with sync_playwright() as playwright:
+        options = {"executable_path": program, "downloads_path": _DOWNLOADS.name}
         if name == "chromium":
-            yield playwright.chromium.launch(executable_path=program)
+            yield playwright.chromium.launch(**options)
         else:
-            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+            yield playwright.firefox.launch(channel="moz-firefox", **options)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ import jtemb
 from jtemb.model import adding
 from tests.command.conftest import CLASSES
 
+pytestmark = pytest.mark.slow
+
 OLD_MODEL = Path(__file__).parents[1] / "model/formats/version-1.jtemb"
 
 
@@ -128,7 +130,6 @@ def test_distinct_numbers_as_labels_point_to_values(command, plants, tmp_path):
     assert "ten numbers" in command("fit", plants, *flags, status=1)
 
 
-@pytest.mark.slow
 def test_a_folder_by_a_measured_value(command, folder, tmp_path):
     names = [path.relative_to(folder).as_posix() for path in folder.glob("*/*")]
     ink = [np.asarray(Image.open(folder / name)).mean() for name in names]

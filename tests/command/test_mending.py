@@ -18,10 +18,10 @@ import jtemb
 from tests.command.browsing import Reader, launched, opened
 from tests.command.conftest import CLASSES
 
+pytestmark = pytest.mark.slow
 
-@pytest.fixture(
-    scope="module", params=["chromium", pytest.param("firefox-esr", marks=pytest.mark.slow)]
-)
+
+@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
 def browser(request):
     with launched(request.param) as one:
         yield one
@@ -160,7 +160,6 @@ def test_a_folder_with_no_labels_gets_its_first_ones(reading, digits, command, t
     assert np.mean([x["label"] == x["file"][0] for x in answers]) > 0.9
 
 
-@pytest.mark.slow
 def test_in_jupyter_the_frame_is_shut_off_and_corrections_last(browser, model, sloppy, tmp_path):
     html = jtemb.plot(model, sloppy[0])._repr_html_()
     output = nbformat.v4.new_output("display_data", {"text/html": html})

@@ -14,6 +14,8 @@ import jtemb
 from tests.command.browsing import PHONE, launched, opened
 from tests.command.conftest import CLASSES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reading():

@@ -13,6 +13,8 @@ from jaxtyping import TypeCheckError, jaxtyped
 
 import jtemb.core
 
+pytestmark = pytest.mark.slow
+
 FUNCTIONS = {
     name: value
     for name in jtemb.core.__all__

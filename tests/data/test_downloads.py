@@ -20,6 +20,8 @@ from scipy.io import savemat
 
 from tests.data.test_named import write_tar
 
+pytestmark = pytest.mark.slow
+
 # Every Python that a test starts, the one that prepares too, gets its files from the server, and
 # expects their checksums. Nothing else of tensorflow-datasets is changed.
 SITE = """
@@ -133,7 +135,7 @@ SLOW = {"cifar100": cifar100, "svhn_cropped": svhn, "eurosat": eurosat}
     ("name", "write"),
     [
         ("fashion_mnist", idx_files),
-        *(pytest.param(*x, marks=pytest.mark.slow) for x in SLOW.items()),
+        *(pytest.param(*x) for x in SLOW.items()),
     ],
 )
 def test_a_set_is_prepared_in_a_child_that_sees_no_gpu(name, write, python, tmp_path):
@@ -147,7 +149,6 @@ def test_a_set_is_prepared_in_a_child_that_sees_no_gpu(name, write, python, tmp_
 
 
 @needs_tensorflow
-@pytest.mark.slow
 def test_a_failed_download_is_one_line(python):
     done = python("-m", "experiments.run", "--dataset", "cifar100", "--data-dir", "data")
     assert done.stderr.splitlines()[-1].startswith("run: tensorflow-datasets could not prepare")

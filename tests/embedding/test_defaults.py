@@ -10,6 +10,8 @@ import jtemb
 from jtemb import NeighborClassifier, NeighborRegressor, TEmbedding, core
 from jtemb.run.training import Diverged
 
+pytestmark = pytest.mark.slow
+
 
 def score(model, x, y, n, voter=KNeighborsClassifier):
     points = model.set_params(random_state=0).fit(x[:n], y[:n]).transform(x)

@@ -11,6 +11,8 @@ from scipy.spatial.distance import pdist
 import jtemb
 from jtemb import TEmbedding, core
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

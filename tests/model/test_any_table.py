@@ -8,6 +8,8 @@ from sklearn.pipeline import make_pipeline
 import jtemb
 from tests.model.conftest import make_blobs
 
+pytestmark = pytest.mark.slow
+
 
 def orders(seed, n=150):
     rng = np.random.default_rng(seed)

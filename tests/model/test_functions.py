@@ -9,6 +9,8 @@ import jtemb
 from jtemb import TEmbedding, as_function, core
 from tests.features.test_pretrained import RESNET, fetched
 
+pytestmark = pytest.mark.slow
+
 SMALL = {
     "paper": {"features__n_atoms": 8, "features__patch_size": 4, "features__n_rounds": 2},
     "best-mirror": {"features__n_atoms": 8},

@@ -13,6 +13,8 @@ from jtemb.embedding.spreading import spread_labels
 from jtemb.run.keys import host_key
 from jtemb.run.rows import Rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def vectors():

@@ -17,6 +17,8 @@ import jtemb
 from jtemb.model.duplicates import kept_together
 from tests.model.conftest import make_blobs, write_images
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.choosing
 def test_one_seed_gives_one_model_from_the_command_a_path_and_a_frame(command, tmp_path):
@@ -130,7 +132,6 @@ def test_the_baseline_gets_scaled_columns():
     assert jtemb.fit(x[::2], y[::2])[-1].report_["raw_knn"]["accuracy"] > 0.95
 
 
-@pytest.mark.slow
 @pytest.mark.choosing
 def test_choosing_settings_does_not_flatter_random_labels(rng):
     y = np.arange(60) % 2

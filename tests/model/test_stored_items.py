@@ -11,6 +11,8 @@ import pytest
 import jtemb
 from tests.model.conftest import SMALL, make_blobs, write_images
 
+pytestmark = pytest.mark.slow
+
 
 def added(model, *data, **flags):
     summary = jtemb.add(model, *data, **flags)[-1].report_["last_add"]

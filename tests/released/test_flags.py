@@ -39,6 +39,7 @@ add t new.csv -o t2 --label y --decimal , --json
 """  # noqa: E501
 
 
+@pytest.mark.slow
 def test_a_script_with_every_flag(digits, blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("images.npz", images=digits[0][digits[1] < 3], labels=digits[1][digits[1] < 3])
@@ -70,7 +71,7 @@ def test_each_flag_on_the_command_page_exists():
     page = (Path(__file__).parents[2] / "docs/command.md").read_text(encoding="utf-8")
     verbs = typer.main.get_command(app).commands.values()
     flags = {x for verb in verbs for one in verb.params for x in (*one.opts, *one.secondary_opts)}
-    assert set(re.findall(r"(?<=[ `])--?[a-z][a-z-]*", page)) - {"-m"} <= flags
+    assert set(re.findall(r"(?<=[ `])--?[a-z][a-z-]*", page)) - {"-m", "--help"} <= flags
 
 
 @pytest.mark.parametrize("flag", ["-o", "--output"])

@@ -20,6 +20,8 @@ from jtemb.run.rows import Rows, aligned_empty
 from tests import plain
 from tests.counting import compilations
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
