@@ -143,7 +143,8 @@ def _plane(points: np.ndarray, straight: bool = False) -> Any:
     if straight or points.shape[1] <= 2 or len(points) < _FEWEST_LAID_OUT:
         return TEmbedding(2, objective="pca", standardize=False, random_state=0).fit(points)
     with warnings.catch_warnings(action="ignore", category=WildRows):
-        return preset("map", random_state=0).set_params(embedding__perplexity=15).fit(points)
+        # With fewer neighbours, noise falls into clumps.
+        return preset("map", random_state=0).set_params(embedding__perplexity=50).fit(points)
 
 
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:
