@@ -1,7 +1,11 @@
 """The large-margin baseline: LMNN with a linear map, DNet-kNN with a deep one, and their energy.
 
-A row's targets are its nearest rows of the same class in the input space. Every row of another
-class should be further from it than each target is, by a margin of 1 in squared distance.
+A row's targets are its 3 nearest rows of the same class in the input space. Every row of another
+class should be further from it than each target is, by a margin of 1 in squared distance. Adam
+minimises those hinges on drawn pairs. LMNN adds the squared distances to the targets.
+
+In the columns marked -E, a test point takes the label under which it would add least to that loss.
+Its targets are found in the embedding.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Every method of the slides' tables: an estimator, and the trial that scores it by 5-NN."""
+"""Every method of the slides' tables: an estimator, and the trial that scores it by 5-NN.
+
+The slides give no settings for their baselines. Here linear MCML is Gaussian, by rows, with no
+penalty, on the pooled schedule. The deep autoencoder is the unrolled RBMs, fine-tuned by Adam.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -52,6 +52,11 @@ class BinaryCodes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     Columns are used in their own units. After a `TEmbedding`, the codes follow the labels.
 
+    An autoencoder with one hidden layer of bits and a linear decoder rebuilds the rows' 256
+    strongest principal components. Adam trains it, and the gradient passes through a bit as through
+    a tanh. Gaussian noise on the bits makes them back each other up. They then describe the strong
+    directions finely, which is what ranking by Hamming distance needs.
+
     Args:
         n_bits: the length of a code. `transform` packs eight bits into each uint8.
         noise: the deviation of the noise on the bits in training. More keeps the coarse

@@ -81,7 +81,7 @@ def fit_svm(
 ) -> SVM:
     """Minimise the mean squared hinge plus penalty / 2 times |W|², for labels counted from 0.
 
-    L-BFGS runs in preconditioned variables until the gradient's norm is `tolerance` times its
-    norm at zero. The bias is not penalised.
+    Each class is set against the rest. L-BFGS runs in preconditioned variables until the gradient's
+    norm is `tolerance` times its norm at zero. The bias is not penalised.
     """
     return next(svm_path(x, y, [penalty], tolerance=tolerance, max_iterations=max_iterations))

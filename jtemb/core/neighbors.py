@@ -129,7 +129,8 @@ def nearest_neighbors(
 ) -> tuple[Float[Array, "m k"], Integer[Array, "m k"]]:
     """The k smallest of |q - s| for each query, nearest first, and those rows' numbers.
 
-    The distances have a gradient in both sets of points.
+    The search is exact, and in full precision, since TF32 or bfloat16 rounding changes nearest
+    neighbours. The distances have a gradient in both sets of points.
 
     >>> distances, rows = core.nearest_neighbors(jnp.array([[4.0]]), jnp.array([[0.0], [5.0]]), 2)
     >>> print(distances, rows)

@@ -78,7 +78,13 @@ def _filled(frame: pd.DataFrame, means: Any) -> pd.DataFrame:
 class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Learn a map under which rows with equal labels are near each other.
 
-    `docs/api.md` gives what each "auto" becomes.
+    The defaults below are the linear and the deep map's. A map of your own gets the deep map's.
+    `core.conv`, `core.table` and a map with no labels have their own, which their pages give.
+
+    Give `objective="mcml", max_epochs=50` for the 2012 paper's method. Linear NCA to 10 dimensions
+    or more has its own schedule, unless `solver`, `batch_size` or `schedule` is given. With many
+    small classes, a minibatch takes four rows of a class at a time, so that it holds pairs. A few
+    rows with a wild value are left out with a warning, unless they are most of a class.
 
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
@@ -95,25 +101,35 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             map, pretraining and the t-SNE and autoencoder terms.
         normalization: "joint" or "row". None is the objective's own default.
         beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
-            which suits `LayeredFeatures`.
-        solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser.
-        pretrain: whether the deep map starts from RBMs.
+            which suits `LayeredFeatures`. "auto" is 0 for the deep map. For the linear one it is
+            0.01, or up to 0.45 if the default objective picks MCML, and 0.1 / sqrt(rows) on NCA's
+            own schedule. With `standardize="together"` it is 0.2 at 2,000 rows, and falls in
+            proportion below that, to 0.01, and as 1 / sqrt(rows) above.
+        solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser. "auto" is "lbfgs" for the
+            linear map, and "adam" for the deep one.
+        pretrain: whether the deep map starts from RBMs. "auto" does for NCA, "lbfgs" and "cg".
         standardize: whether to scale each column to unit variance. "together" divides them all by
-            one number, to a mean variance of 1.
-        batch_size: the most rows in a minibatch.
-        max_epochs: the most epochs.
+            one number, to a mean variance of 1. "auto" scales each, unless the default objective
+            finds one unit better, or the map is deep and all values lie in [0, 1].
+        batch_size: the most rows in a minibatch. "auto" is 3,000 for the linear map, or if it is
+            pooled, what fits 4 GiB a device. The deep map gets 250, or 5,000 with "lbfgs" or "cg".
+        max_epochs: the most epochs. "auto" is 50 for the linear map, until it stops gaining, and 2
+            if it is pooled. The deep map gets 40 (10 with either term) or enough for 400 steps,
+            and 30 with "lbfgs" or "cg".
         validation_fraction: the share of rows held out to stop early, and to pick the best epoch.
             None uses every row.
         schedule: "paper", or for the linear map the quicker "pooled".
         tsne_weight, autoencoder_weight: the weights of the deep map's terms over all rows. Set both
-            to 0 to train on the labelled rows alone.
+            to 0 to train on the labelled rows alone. "auto" is 0 and 0 if every row has a label, 3
+            and 1 if some have, and 1 and 0 if none has.
         perplexity: the t-SNE term's effective number of neighbours.
         checkpoint_dir: a folder in which a killed fit finds its last epoch. It keeps each RBM too,
             so that fits with the same rows and seed share them.
         map: a `jtemb.core.Map`, in place of `hidden_layers`. X may be images, which are scaled by
             channel unless `standardize=False`.
-        learning_rate: Adam's or Muon's, before its decay.
-        n_iterations: of L-BFGS or CG, on each minibatch.
+        learning_rate: Adam's or Muon's, before its decay. Adam's "auto" is 0.001, times
+            sqrt(2,000 / the widest layer) for a narrower network.
+        n_iterations: of L-BFGS or CG, on each minibatch. "auto" is 10, 20 if pooled, and 3 if deep.
         precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
             TPU. None leaves the map's own, or if it has none, "highest".
         centre_weight: the weight of the deep map's term for learned class centres.
@@ -124,7 +140,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
             the likelihood for "log_nca", and else the accuracy wherever there are classes.
         patience: how many epochs without a better score there end the fit.
-        dropout: the share of the inputs that the deep map drops, under Adam or Muon.
+        dropout: the share of the inputs that the deep map drops, under Adam or Muon. "auto" is 0.2.
         pretrain_epochs: the epochs of each RBM.
         n_members: how many maps to train. Each leaves out one fold, and stops early on it. Their
             points are joined into `n_components` dimensions.

@@ -180,9 +180,11 @@ def conv(
 ) -> Map:
     """A small convolutional network for grey or colour images. Train it with `muon`.
 
-    Patches are whitened, with a stride that leaves at most 48 x 48 of them. Each stage is then
-    (3x3 convolution, 2x2 max, normalise, GELU, 3x3 convolution, normalise, GELU), and
-    z = W max(positions). Its shape follows Jordan's "94% on CIFAR-10 in 3.29 Seconds".
+    A frozen layer gives small patches' 12 strongest principal directions, whitened and with both
+    signs. Its stride leaves at most 48 x 48 of them. Each stage is then (3x3 convolution, 2x2 max,
+    normalise, GELU, 3x3 convolution, normalise, GELU), and z = W max(positions). Kernels start as
+    copies of their inputs, and statistics are taken over groups of 32 images. A CPU uses Winograd's
+    F(4x4, 3x3). The shape follows Jordan's "94% on CIFAR-10 in 3.29 Seconds".
 
     Args:
         widths: the channels of each stage. By default (64, 256, 256), half of that for grey
