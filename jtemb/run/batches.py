@@ -70,7 +70,7 @@ def fits_the_devices(*sources: Rows) -> bool:
 
 
 @jax.jit
-def _plan(key: Array, number: Array, sampler: Sampler, data: Batch) -> tuple[Array, Batch]:
+def draw_epoch(key: Array, number: Array, sampler: Sampler, data: Batch) -> tuple[Array, Batch]:
     keys, drawn = plan_epoch(
         jax.random.fold_in(jax.random.wrap_key_data(key), number), sampler, data
     )
@@ -94,7 +94,7 @@ class Feed:
 
     def minibatches(self, key: Array, number: Array) -> Iterator[tuple[Array, Batch]]:
         """The keys and minibatches of the core's epoch, each read while the last is in use."""
-        plan = devices.to_host(_plan(key, number, self.sampler, self.data))
+        plan = devices.to_host(draw_epoch(key, number, self.sampler, self.data))
 
         def read(drawn: Batch, rows: Rows, *others: Rows) -> Batch:
             x = devices.divide_rows(rows.for_devices, drawn.x % len(rows))

@@ -22,7 +22,7 @@ from jtemb.core.solvers.base import Report
 from jtemb.core.solvers.searching import Searching
 from jtemb.core.views import Views
 from jtemb.run import devices, memory
-from jtemb.run.batches import Feed, Labeled, is_used_in_place
+from jtemb.run.batches import Feed, Labeled, draw_epoch, is_used_in_place
 from jtemb.run.callbacks import Hooks
 from jtemb.run.keys import split_key
 from jtemb.run.rows import LARGE_BYTES, Rows
@@ -85,17 +85,24 @@ _init = devices.jit_on_mesh(core.init, static=["n_classes"])
 
 
 def _steps(
-    key: Array, number: Array, span: Array, method: core.Method, state: core.State, data: Batch
+    key: Array,
+    number: Array,
+    span: Array,
+    plan: Any,
+    method: core.Method,
+    state: core.State,
+    data: Batch,
 ) -> Any:
     """The steps in `span` of the core's epoch. Keys are plain numbers, which hosts can share."""
-    key, n = jax.random.fold_in(jax.random.wrap_key_data(key), number), method.sampler.n_batches
-    if n == 1:
+    if (n := method.sampler.n_batches) == 1:
+        key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
         state, reports = core.epoch(key, method, state, data)
         return state, reports, state.params.alpha
-    plan = core.plan_epoch(key, method.sampler, data)
+    plan = plan or draw_epoch(key, number, method.sampler, data)
 
     def one(at: Array, carry: tuple[core.State, Report]) -> tuple[core.State, Report]:
         step_key, drawn = jax.tree.map(itemgetter(at), plan)
+        step_key = jax.random.wrap_key_data(step_key)
         state, report = core.step(step_key, method, carry[0], take(data, drawn))
         return state, jax.tree.map(lambda old, new: old.at[at].set(new), carry[1], report)
 
@@ -229,6 +236,9 @@ def training(
     while stop_reason is None:
         number, reports, done = devices.copy_to_all(len(state.history)), [], 0
         streamed = None if feed.resident else feed.minibatches(key, number)
+        # A draw takes time in proportion to the rows, so an epoch's calls share one.
+        in_parts = feed.resident and not uncut and sampler.n_batches > 1
+        plan = draw_epoch(key, number, method.sampler, feed.data) if in_parts else None
         while done < sampler.n_batches:
             first, started = done, time.monotonic()
             done = first + 1 if streamed else min(first + chunk, sampler.n_batches)
@@ -237,7 +247,7 @@ def training(
                 latest, *result = run_step(step_key, method, latest, batch)
             else:
                 span = devices.copy_to_all(np.array([first, done], np.int32))
-                latest, *result = yield small, key, number, span, method, latest, feed.data
+                latest, *result = yield small, key, number, span, plan, method, latest, feed.data
             outcome, alpha = devices.to_host(result)
             reports.append(outcome if streamed else Report(*(x[first:done] for x in outcome)))
             if not uncut:

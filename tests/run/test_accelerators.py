@@ -142,7 +142,7 @@ def test_the_hosts_programs_lower_for_a_gpu_and_a_tpu(as_accelerator):
 
     state = jax.eval_shape(core.init, KEY, grouped, x)
     programs = [
-        (training.run_steps, words, 0, y[:2], grouped, state, batch),
+        (training.run_steps, words, 0, y[:2], None, grouped, state, batch),
         (training.run_step, words, deep, jax.eval_shape(core.init, KEY, deep, x), batch),
         (encode, images, layer),
         (lambda *a: features.encode(*a, features.Encoding(3)), images, whitening, x[:4]),

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jtemb import TEmbedding, core, embedding
+from jtemb.core.batches import Shuffle
 from jtemb.core.directions import fit_preconditioner
 from jtemb.data.splits import held_out_mask
 from jtemb.embedding.planning import fitting
@@ -72,6 +73,22 @@ def test_any_chunks_and_streamed_rows_give_one_result(data, solver, monkeypatch)
     np.testing.assert_array_equal(long.weights, short.weights)
     np.testing.assert_array_equal(long.history, short.history)
     np.testing.assert_allclose(long.weights, streamed.weights, atol=2e-3)
+
+
+def test_an_epoch_is_drawn_once_however_it_is_cut(data, monkeypatch):
+    draws, draw = [], Shuffle.draw
+
+    def counted(*arguments):
+        jax.debug.callback(lambda: draws.append(1))
+        return draw(*arguments)
+
+    monkeypatch.setattr(Shuffle, "draw", counted)
+    monkeypatch.setattr(training, "_CHUNK_SECONDS", 0)
+    # No other test has minibatches of this size, so these programs are traced here.
+    settings = replace(THREE_BATCHES, schedule=replace(THREE_BATCHES.schedule, batch_size=23))
+    end = fit_linear(KEY, data, settings)
+    jax.effects_barrier()
+    assert len(draws) == len(end.history) == 4
 
 
 def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
