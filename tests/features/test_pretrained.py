@@ -166,7 +166,7 @@ def test_the_last_blocks_start_as_the_frozen_network_and_are_tuned(name, digits)
     below, top = features.fit_transform(images), features.top(3)
     start = jax.jit(top.init)(jax.random.key(0), np.tile(below, (2, 1, *[1] * (below.ndim - 2))))
     whole = PretrainedFeatures(name).fit_transform(images)
-    expected = 10 * whole / np.linalg.norm(whole, axis=1, keepdims=True) @ start["top"].T
+    expected = 100 * whole / np.linalg.norm(whole, axis=1, keepdims=True) @ start["top"].T
     np.testing.assert_allclose(jax.jit(top.apply)(start, below), expected, atol=0.01)
     if name == RESNET:
         model = jtemb.TEmbedding(map=top, max_epochs=3, random_state=0).fit(below, labels)

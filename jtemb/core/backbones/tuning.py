@@ -13,6 +13,8 @@ from jtemb.core.numerics import safe_divide
 
 # A change to a pretrained weight counts this much, so that one rate suits it and the new top.
 _PRETRAINED_GAIN = 0.1
+# Longer vectors get a smaller top, which Adam's steps then move enough in a short training.
+_LENGTH = 100
 
 
 def upper_map(backbone: Backbone, n_blocks: int, d: int) -> Map:
@@ -24,7 +26,7 @@ def upper_map(backbone: Backbone, n_blocks: int, d: int) -> Map:
         blocks, top = jax.tree.map(lambda leaf: _PRETRAINED_GAIN * leaf, pretrained)
         found = family.finish([block.quickened(trained=True) for block in blocks], top, x)
         # One scale for all backbones, whatever the size of their features.
-        return safe_divide(found, jnp.linalg.norm(found, axis=1, keepdims=True) / 10)
+        return safe_divide(found, jnp.linalg.norm(found, axis=1, keepdims=True) / _LENGTH)
 
     def init(key: Array, x: Array) -> Any:
         pretrained = jax.tree.map(lambda leaf: jnp.asarray(leaf) / _PRETRAINED_GAIN, given)
