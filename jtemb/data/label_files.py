@@ -75,7 +75,8 @@ def labels_from_table(
     naming = max(matches, key=fitness, default=None)
     if naming is None or not any(rows := matches[naming]):
         raise ValueError(f"No column of {path} names the items, such as {names[0]!r}.")
-    rest = [name for name in table.columns if name not in (naming, reading.group, "Unnamed: 0")]
+    others = (naming, reading.group, "Unnamed: 0", "row", FINGERPRINT)
+    rest = [name for name in table.columns if name not in others]
     rest = wanted or [name for name in rest if name.casefold() == "label"] or rest
     if len(rest) != 1:
         raise ValueError(f"Name the column of labels with --label. {path} has {some(table, 12)}.")
