@@ -41,24 +41,36 @@ def test_the_map_with_no_labels_runs_as_pasted():
     assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.8
 
 
-@pytest.mark.slow
-def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_examples(codes):
     names = {"__name__": __name__}
-    for code in examples("docs/extending.md"):
+    for code in codes:
         exec(code, names)
         if "model = " in code:
             z, y = names["model"].transform(names["X"]), names["y"]
             assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9, code
-        if "nnx" in code:
-            trained, start = names["model"].params_, names["own"].init(names["key"], None)
-            moved = jax.tree.map(lambda a, b: bool(abs(a - b).max() > 0.01), trained, start)
-            assert sum(jax.tree.leaves(moved)) >= 7  # of eight arrays, two of them statistics
-            one, other = (jax.jit(names["apply_training"])(trained, names["X"], x)[0] for x in KEYS)
-            assert not np.allclose(one, other)
+    return names
+
+
+@pytest.mark.slow
+def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples(x for x in examples("docs/extending.md") if "nnx" not in x)
     assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
     served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))
     np.testing.assert_allclose(served, names["model"].transform(names["X"][:8]), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_flax_example_trains_its_statistics_and_drops_out():
+    # Flax 0.12.12 cannot be imported under JAX 0.12.2.
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    first, *rest = examples("docs/extending.md")
+    names = run_examples([first, *(x for x in rest if "nnx" in x or "as_function" in x)])
+    trained, start = names["model"].params_, names["own"].init(KEYS[0], None)
+    moved = jax.tree.map(lambda a, b: bool(abs(a - b).max() > 0.01), trained, start)
+    assert sum(jax.tree.leaves(moved)) >= 7  # of eight arrays, two of them statistics
+    one, other = (jax.jit(names["apply_training"])(trained, names["X"], x)[0] for x in KEYS)
+    assert not np.allclose(one, other)
 
 
 def test_an_equinox_module_is_a_map(blobs):

@@ -142,5 +142,7 @@ def test_mistakes_are_one_line(command, model, folder, tmp_path):
     for arguments, cause in mistakes.items():
         message = command(*arguments, status=1)
         assert cause in message and message.count("\n") == 1
-    assert "two or more" in command("fit", folder / CLASSES[0], "-o", tmp_path / "m", status=1)
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{n / 7},x\n" for n in range(20)))
+    one_class = ("fit", tmp_path / "t.csv", "--label", "b", "-o", tmp_path / "m")
+    assert "two or more" in command(*one_class, status=1)
     assert "--bogus" in command("fit", "--bogus", status=2)

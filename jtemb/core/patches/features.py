@@ -208,7 +208,7 @@ def learn_layered_features(
     Each of two layers codes a whitened patch s as max(±Ds - t |s|, 0), pools, takes the square
     root, and mixes the channels. A row is then centred, and given the length 10.
 
-    >>> images = jax.ShapeDtypeStruct((5, 8, 8, 3), float)
+    >>> images = jax.ShapeDtypeStruct((5, 8, 8, 3), "float32")
     >>> def features_of(key, images):
     ...     return core.extract(core.learn_layered_features(key, images, n_atoms=8), images)
     >>> jax.eval_shape(features_of, jax.random.key(0), images).shape

@@ -33,18 +33,24 @@ export function nameClasses(visible, codes) {
 /** Each name takes the first free place that touches its class. With none, it waits for a zoom. */
 export function placeNames(toPixels) {
   const taken = [];
+  const pixelsOf = ({ item }) => toPixels(items.x[item], items.y[item]);
+  const waiting = names.map(({ places }) => pixelsOf(places[0]));
   for (const { span, places, size } of names) {
+    waiting.shift();
     const [w, h] = size;
-    const centres = places.map(({ item }) => toPixels(items.x[item], items.y[item]));
+    const centres = places.map(pixelsOf);
     const shifts = [-w / 2, 0, -w].flatMap((dx) => [-h / 2, -h, 0].map((dy) => [dx, dy]));
-    const place = centres
+    const free = centres
       .flatMap(([left, top]) => shifts.map(([dx, dy]) => [left + dx, top + dy]))
-      .find(
+      .filter(
         ([a, b]) =>
           inView(a, b) &&
           inView(a + w, b + h) &&
           taken.every((o) => a >= o[0] + o[2] || a + w <= o[0] || Math.abs(b - o[1]) >= h),
       );
+    // A name that lay on a later class would leave that one no place.
+    const spares = ([a, b]) => waiting.every(([x, y]) => x < a || x > a + w || y < b || y > b + h);
+    const place = free.find(spares) ?? free[0];
     span.style.visibility = place ? "visible" : "hidden";
     if (place) {
       taken.push([...place, w]);
