@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jtemb.classify.calibration import Kernel, fit_kernel, probabilities, spread
 from jtemb.classify.familiarity import Familiarity
 from jtemb.classify.stored import Table, has_target, numbered, spelled_as, stacked
-from jtemb.classify.voting import Electorate, Trial, choose_k, vote_in_trials
+from jtemb.classify.voting import Electorate, Trial, choose_k, plain_trials, vote_in_trials
 from jtemb.core.checks import check_count
 from jtemb.data.inputs import (
     check_labels_given,
@@ -143,6 +143,17 @@ class Neighbors(BaseEstimator):
             answers |= {"fold": table["fold"].max() + 1, "unseen": table["point"][unseen]}
             for name in answers.keys() & table.keys():
                 table[name][unseen] = answers[name]
+
+    def fit_kernel_again(self, folds: np.ndarray) -> None:
+        """A map that never saw a class leaves it inside another, where the old kernel drowns it."""
+        if hasattr(self, "kernel_"):
+            table = self.items_
+            unseen = table.get("unseen", table["point"])
+            trials = [
+                x._replace(points=unseen[x.held]) for x in plain_trials(table["point"], folds)
+            ]
+            unit = fit_kernel(trials, table["target"])._replace(k=Kernel(*self.kernel_).k)
+            self.kernel_ = tuple(unit._replace(width=unit.width * spread(self.labelled()[1])))
 
     def named(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers as labels, or values as they are, with "" for none."""

@@ -60,6 +60,9 @@ def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) 
             embedding = _refitted(embedding, neighbors)
         else:
             neighbors.answer_again(model[-1], moved)
+            if len(getattr(neighbors, "classes_", ())) > len(getattr(model[-1], "classes_", ())):
+                table = neighbors.items_
+                neighbors.fit_kernel_again(folds_of(table, table["target"], 0))
             note("The map is as it was. Fit again to learn from these items.")
     classes = [set(label_texts(getattr(x, "classes_", ()))) for x in (neighbors, model[-1])]
     if new_classes := sorted(classes[0] - classes[1]):
