@@ -62,7 +62,8 @@ class _Text:
         self.is_number = ~np.isnan(np.fmax(*self.by_mark.values()))
         self.is_worded = parts[1].notna().to_numpy()
         signs = self.text.str.extract("([$€£¥])")[0]
-        self.units = np.where(self.is_number, parts[1].fillna(signs).fillna(""), "")
+        units = np.where(self.is_worded, parts[1], np.where(signs.notna(), signs, ""))
+        self.units = np.where(self.is_number, units, "")
         self.is_code = self.text.str.fullmatch(r"0\d+|\d{16,}").to_numpy()
         self.truths = self.text.map(_TRUTHS).to_numpy(float)
 

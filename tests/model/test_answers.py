@@ -83,8 +83,10 @@ def test_misuse_names_its_cause(model):
     x, y, _ = overlapping(0, 300)
     with pytest.raises(NotFittedError, match="calibrate"):
         jtemb.audit(copy.deepcopy(model).fit(x, y))
-    with pytest.raises(NotFittedError, match="calibrate"):
+    with pytest.raises(NotFittedError) as caught:
         pipeline(x, y).predict_proba(x, calibrated=True)
+    # Before scikit-learn 1.8, a pipeline raises its own error from ours.
+    assert "calibrate" in str(caught.value.__cause__ or caught.value)
     with pytest.raises(ValueError, match="same order"):
         jtemb.calibrate(pipeline(x, y), x[::-1])
     with pytest.raises(TypeError, match="Pipeline"):
