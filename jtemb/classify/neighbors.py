@@ -144,6 +144,13 @@ class Neighbors(BaseEstimator):
             for name in answers.keys() & table.keys():
                 table[name][unseen] = answers[name]
 
+    def _fit_kernel(self, trials: list[Trial], k: int) -> Kernel:
+        """Keep it at the stored points' scale, and return it in units of their `spread`."""
+        unit = fit_kernel(trials, self.items_["target"])._replace(k=k)
+        scaled = unit._replace(width=unit.width * spread(self.labelled()[1]))
+        self.kernel_: tuple[Any, ...] = tuple(scaled)
+        return unit
+
     def fit_kernel_again(self, folds: np.ndarray) -> None:
         """A map that never saw a class leaves it inside another, where the old kernel drowns it."""
         if hasattr(self, "kernel_"):
@@ -152,8 +159,7 @@ class Neighbors(BaseEstimator):
             trials = [
                 x._replace(points=unseen[x.held]) for x in plain_trials(table["point"], folds)
             ]
-            unit = fit_kernel(trials, table["target"])._replace(k=Kernel(*self.kernel_).k)
-            self.kernel_ = tuple(unit._replace(width=unit.width * spread(self.labelled()[1])))
+            self._fit_kernel(trials, Kernel(*self.kernel_).k)
 
     def named(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers as labels, or values as they are, with "" for none."""
@@ -197,10 +203,7 @@ class Neighbors(BaseEstimator):
             return
         # A user's k, or a wish for balance, leaves the label to the vote.
         k = self.n_neighbors_ if given or self.balanced else 0
-        unit = fit_kernel(trials, targets)._replace(k=k)
-        self.kernel_: tuple[Any, ...] = tuple(
-            unit._replace(width=unit.width * spread(self.labelled()[1]))
-        )
+        unit = self._fit_kernel(trials, k)
         table["probability"], table["doubt"] = np.full((2, n), np.nan)
         for train, rows, known, points in trials:
             kernel = unit._replace(width=unit.width * spread(known))

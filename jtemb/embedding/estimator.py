@@ -402,7 +402,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def blind_members(self, folds: np.ndarray) -> Iterator[tuple[int, np.ndarray, Self]]:
         """Once after `fit`: each fold's halves, with its member as the other half stopped it."""
         first = in_first_half(np.arange(len(folds)))
-        for fold, chosen in zip(self.folds_, vars(self).pop("_by_halves"), strict=True):
+        for fold, chosen in zip(self.folds_, self.__dict__.pop("_by_halves"), strict=True):
             for half, weights in zip((~first, first), chosen, strict=True):
                 if (held := half & (folds == fold)).any():
                     yield fold, held, self._member(weights)
