@@ -48,6 +48,9 @@ def run_examples(codes):
         if "model = " in code:
             z, y = names["model"].transform(names["X"]), names["y"]
             assert KNeighborsClassifier().fit(z[::2], y[::2]).score(z[1::2], y[1::2]) > 0.9, code
+        if "served = " in code:
+            served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))
+            np.testing.assert_allclose(served, names["model"].transform(names["X"][:8]), atol=1e-3)
     return names
 
 
@@ -56,8 +59,7 @@ def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples(x for x in examples("docs/extending.md") if "nnx" not in x)
     assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
-    served = jax.export.deserialize(names["served"]).call(names["X"][:8].astype("f"))
-    np.testing.assert_allclose(served, names["model"].transform(names["X"][:8]), atol=1e-3)
+    assert "served" in names
 
 
 @pytest.mark.slow
