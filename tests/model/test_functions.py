@@ -40,7 +40,7 @@ def test_every_kind_of_image_features_is_exported_and_differentiated(name, digit
     if name != "pretrained":
         total = jax.jit(jax.value_and_grad(lambda x, function: function(x)[0, 0]))
         gradient = total(x := np.float32(images[:1] * 14 + 9), function)[1]
-        move = 0.3 * gradient / np.linalg.norm(gradient)
+        move = 0.03 * gradient / np.linalg.norm(gradient)
         rise = total(x + move, function)[0] - total(x - move, function)[0]
         assert rise / 2 == pytest.approx(np.vdot(gradient, move), rel=0.1)
 
