@@ -127,7 +127,6 @@ def python(tmp_path):
 
 
 needs_tensorflow = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs jtemb[tfds]")
-SLOW = {"cifar100": cifar100, "svhn_cropped": svhn, "eurosat": eurosat}
 
 
 @needs_tensorflow
@@ -135,7 +134,9 @@ SLOW = {"cifar100": cifar100, "svhn_cropped": svhn, "eurosat": eurosat}
     ("name", "write"),
     [
         ("fashion_mnist", idx_files),
-        *(pytest.param(*x) for x in SLOW.items()),
+        ("cifar100", cifar100),
+        ("svhn_cropped", svhn),
+        ("eurosat", eurosat),
     ],
 )
 def test_a_set_is_prepared_in_a_child_that_sees_no_gpu(name, write, python, tmp_path):
