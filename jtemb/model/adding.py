@@ -53,6 +53,8 @@ def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) 
     if first := not neighbors.has_labels:
         check_labels(replace(seen.items, labels=labels))
     regrouped = neighbors.relabel(table, labels)
+    classes = [set(label_texts(getattr(x, "classes_", ()))) for x in (neighbors, model[-1])]
+    new_classes = sorted(classes[0] - classes[1])
     if first:
         embedding = _first_learned(embedding, neighbors)
     elif moved.any() or regrouped or len(labels) != n:
@@ -60,17 +62,20 @@ def add(model: Any, X: Any, y: Any = None, *, output: Any = None, **flags: Any) 
             embedding = _refitted(embedding, neighbors)
         else:
             neighbors.answer_again(model[-1], moved)
-            if len(getattr(neighbors, "classes_", ())) > len(getattr(model[-1], "classes_", ())):
+            if new_classes:
                 table = neighbors.items_
-                neighbors.fit_kernel_again(folds_of(table, table["target"], 0))
+                neighbors.fit_kernel_again(folds_of(table, table["target"], _seed_of(neighbors)))
             note("The map is as it was. Fit again to learn from these items.")
-    classes = [set(label_texts(getattr(x, "classes_", ()))) for x in (neighbors, model[-1])]
-    if new_classes := sorted(classes[0] - classes[1]):
+    if new_classes:
         note(f"New classes: {some(new_classes)}.", *look_alikes(label_texts(neighbors.classes_)))
     summary |= {"new_classes": new_classes, "items": len(labels)}
     neighbors.report_ = getattr(neighbors, "report_", {}) | {"last_add": summary}
     model[-2].__dict__, model[-1].__dict__ = embedding.__dict__, neighbors.__dict__
     return model
+
+
+def _seed_of(neighbors: Any) -> Any:
+    return getattr(neighbors, "report_", {}).get("seed", 0)
 
 
 def _placed(stored: Table, seen: Seen, rows: np.ndarray) -> Table:
@@ -148,7 +153,7 @@ def _first_learned(embedding: Any, neighbors: Any) -> Any:
 
 def _refitted(embedding: Any, neighbors: Any) -> Any:
     """The same settings on all the stored features, and new out-of-fold answers."""
-    table, seed = neighbors.items_, getattr(neighbors, "report_", {}).get("seed", 0)
+    table, seed = neighbors.items_, _seed_of(neighbors)
     numbers = table["features"].astype(np.promote_types(table["features"].dtype, "f"))
     targets = table["target"]
     with warnings.catch_warnings(action="ignore", category=WildRows):

@@ -126,6 +126,16 @@ def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flag
     assert (model.predict(x[:15:3] + 0.05) == "new").sum() >= least
 
 
+def test_a_new_class_is_heard_though_an_old_one_goes_in_the_same_add():
+    x, y = make_blobs(150, 3, 0)
+    x[:15:3, 0] += 8
+    model = jtemb.fit(x, y, store_items=False)
+    y = np.minimum(y, 1)
+    y[:15:3] = 3
+    assert jtemb.add(model, x, y).classes_.tolist() == [0, 1, 3]
+    assert (model.predict(x[:15:3] + 0.05) == 3).any()
+
+
 def test_added_items_and_classes_do_as_well_as_a_new_fit(digits):
     x, y = digits[0].reshape(256, -1), digits[1]
     known, whole = np.arange(256) < 180, jtemb.fit(x[:180], y[:180])
