@@ -1,4 +1,5 @@
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import equinox as eqx
@@ -64,8 +65,8 @@ def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_flax_example_trains_its_statistics_and_drops_out():
-    # Flax 0.12.12 cannot be imported under JAX 0.12.2.
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    if (version("flax"), version("jax")) == ("0.12.12", "0.12.2"):
+        pytest.skip("This Flax cannot be imported under this JAX.")
     first, *rest = examples("docs/extending.md")
     names = run_examples([first, *(x for x in rest if "nnx" in x or "as_function" in x)])
     trained, start = names["model"].params_, names["own"].init(KEYS[0], None)
