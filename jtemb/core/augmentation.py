@@ -40,6 +40,14 @@ def symmetric_views(images: Array, symmetry: str) -> Array:
     return jnp.stack(views)
 
 
+def reoriented(key: Array, images: Array) -> Array:
+    """All the images under one random turn and flip. Oblong ones keep their shape."""
+    for number, flip in enumerate(jax.random.bernoulli(key, shape=(3,))):
+        if (changed := _reflect(images, number)).shape == images.shape:
+            images = jnp.where(flip, changed, images)
+    return images
+
+
 def _shifted(key: Array, image: Array, shift: float) -> Array:
     most = [round(shift * side) for side in image.shape[:2]]
     framed = jnp.pad(image, [*((n, n) for n in most), (0, 0)], "reflect")

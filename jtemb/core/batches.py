@@ -250,7 +250,5 @@ def sampler_for(
 def take(data: Batch, drawn: Batch) -> Batch:
     """One drawn minibatch, with its rows in place of their numbers."""
     x = data.x if drawn.x is None else jax.tree.map(lambda x: jnp.asarray(x)[drawn.x], data.x)
-    if hardware.n_dividing_devices() > 1:
-        x = jax.lax.with_sharding_constraint(x, hardware.DIVIDED)
     others = data.unlabeled and drawn.unlabeled and take(data.unlabeled, drawn.unlabeled)
-    return drawn._replace(x=x, unlabeled=others)
+    return drawn._replace(x=hardware.divided(x), unlabeled=others)

@@ -1,6 +1,7 @@
 """What a program knows of its devices while it is traced: their kind, number and precision."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,11 @@ def n_dividing_devices() -> int:
     """How many devices the mesh in force divides rows among."""
     mesh = jax.sharding.get_abstract_mesh()
     return int(mesh.shape[AXIS]) if AXIS in mesh.auto_axes else 1
+
+
+def divided(rows: Any) -> Any:
+    """Gathered rows, shared out again among the devices."""
+    return jax.lax.with_sharding_constraint(rows, DIVIDED) if n_dividing_devices() > 1 else rows
 
 
 def runs_in_turn() -> bool:

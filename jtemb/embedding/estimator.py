@@ -1,7 +1,7 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -59,7 +59,7 @@ from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
 from jtemb.run.keys import host_generator, host_key, split_key
 from jtemb.run.rows import Rows, column_moments
-from jtemb.run.training import Epoch, Fit, embed, finish
+from jtemb.run.training import Epoch, Fit, Trained, embed, finish
 
 _MOST_TO_TRY_UNASKED = 1200
 # Past this many rows, padding a fit costs more time than compiling it would.
@@ -231,10 +231,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return self.adopt(further)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        source = self._first_numbers(X, y)
-        if built_in_name(self) == "conv":
-            self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
-        yield from self.training_on(source, y, groups, validation, hooks)
+        yield from self.training_on(self._first_numbers(X, y), y, groups, validation, hooks)
         return self
 
     def _first_numbers(self, X: Any, y: Any) -> Any:
@@ -245,11 +242,21 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self.layout_ = self.layout_ | self.table_.layout_
             return self.table_.transform(X)
         X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
-        return checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
+        source = checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
+        if built_in_name(self) == "conv":
+            self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
+        return source
 
     def training_on(
-        self, source: Any, y: Any, groups: Any, validation: Any, hooks: Hooks, last: Any = None
-    ) -> Fit[None]:
+        self,
+        source: Any,
+        y: Any,
+        groups: Any,
+        validation: Any,
+        hooks: Hooks,
+        last: Any = None,
+        halved: bool = False,
+    ) -> Fit[list[Trained]]:
         """`fitting` of rows that are numbers. With the `last` fit, it goes on from that."""
         n, key = source.shape[0], make_key(self.random_state)
         key = split_key(key, 1 + len(last.history_))[-1] if last else key
@@ -291,7 +298,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.item_shape_ = rows.image_shape or (rows.width,)
         if model.objective == "pca":
             self._keep_axes(key, rows)
-            return
+            return []
         everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
         if self.spread and everything.has_classes and len(everything):
             places = np.searchsorted(np.flatnonzero(tame), labelled[kept])
@@ -316,12 +323,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if last:
             self.map_ = same_map(self.map_, last.map_)
         by_rows = isinstance(labels, Views) and objective_of(model) is core.mcml
-        normalization = self.normalization or ("row" if by_rows else None)
+        normalization = self.normalization or ("row" if by_rows else recipe.normalization)
         loss = as_loss(objective_of(model), self.kernel, normalization, bool(self.learn_alpha))
         keys = split_key(key, len(parts)) if self.n_members > 1 else [key]
         watchers = [self._with_callback(hooks), *[hooks] * (len(parts) - 1)]
         fits = [
-            self._training(own, loss, recipe, everything, rows, data, held, watching, last)
+            self._training(own, loss, recipe, everything, rows, data, held, watching, last, halved)
             for own, (_, data, held), watching in zip(keys, parts, watchers, strict=True)
         ]
         ends = fit_members(fits, rows, hooks) if self.n_members > 1 else [(yield from fits[0])]
@@ -331,12 +338,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.n_members > 1:
             weights = jax.tree.map(lambda *x: np.stack(x), *(one.weights for one, _ in ends))
             self.folds_ = [fold for fold, *_ in parts[: len(ends)]]
-            self._by_halves = [one.by_halves for one, _ in ends]
             self.joining_ = joining(key, rows, self.map_to_apply(), weights, self.n_components_)
         self.weights_ = jax.tree.leaves(weights)
         self.head_, before = jax.tree.leaves(end.head), last.history_ if last else []
         self.history_ = before + [epoch._asdict() for epoch in end.history]
         self.best_epoch_, self.stop_reason_ = len(before) + end.best_epoch, end.stop_reason
+        return [one for one, _ in ends]
 
     def _with_callback(self, hooks: Hooks) -> Hooks:
         def on_epoch(state: Any) -> None:
@@ -357,6 +364,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         held: Labeled | None,
         hooks: Hooks,
         last: Any,
+        halved: bool,
     ) -> Fit[Any]:
         alpha = None if is_auto(self.alpha) else float(self.alpha)
         earlier = last and (self.params_, getattr(last, "head_", []))
@@ -376,7 +384,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             rows=rows,
             alpha=alpha,
             validation=held,
-            halved=self.n_members > 1,
+            halved=halved,
             hooks=hooks,
             folder=self.checkpoint_dir,
             earlier=earlier,
@@ -399,13 +407,19 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         del member.folds_, member.joining_
         return member
 
-    def blind_members(self, folds: np.ndarray) -> Iterator[tuple[int, np.ndarray, Self]]:
-        """Once after `fit`: each fold's halves, with its member as the other half stopped it."""
-        first = in_first_half(np.arange(len(folds)))
-        for fold, chosen in zip(self.folds_, self.__dict__.pop("_by_halves"), strict=True):
-            for half, weights in zip((~first, first), chosen, strict=True):
-                if (held := half & (folds == fold)).any():
-                    yield fold, held, self._member(weights)
+    def fit_blind(
+        self, X: Any, y: Any, folds: np.ndarray, hooks: Hooks
+    ) -> list[tuple[int, np.ndarray, Self]]:
+        """A first `fit`. It gives each fold's halves, with its member as the other stopped it."""
+        check_arguments(self)
+        source, first = self._first_numbers(X, y), in_first_half(np.arange(len(folds)))
+        (ends,) = finish(self.training_on(source, y, None, folds, hooks, halved=True))
+        return [
+            (fold, held, self._member(weights))
+            for fold, end in zip(self.folds_, ends, strict=True)
+            for half, weights in zip((~first, first), end.by_halves, strict=True)
+            if (held := half & (folds == fold)).any()
+        ]
 
     def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
         if self.target == "views":

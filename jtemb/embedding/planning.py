@@ -65,7 +65,8 @@ def fitting(
     size = 24 * (1 + (recipe.autoencoder > 0)) * n_weights
     memory.require(size, memory.device_bytes(), "This map", to_lower)
     d = jax.eval_shape(map_.apply, shapes, examples).shape[-1]
-    alpha, widths = alpha or default_alpha(d), (rows.width, *made_of.get("hidden_layers", ()), d)
+    alpha = alpha or recipe.alpha or default_alpha(d)
+    widths = (rows.width, *made_of.get("hidden_layers", ()), d)
     start, head, shrink = earlier and earlier[0], None, None
     lift: Callable[[Any], Any] = devices.to_host
     if name == "linear" and not isinstance(data.labels, Views):

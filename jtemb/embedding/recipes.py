@@ -19,6 +19,7 @@ _ROWS_TO_WHITEN = 100
 _SLIDES_WIDTH = 2000
 _SAMPLE = 8192
 _MANY_CLASSES, _SMALL_CLASS = 200, 100
+_LIGHT_TAIL = 1000.0
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Recipe:
 
     The weights start at "random", as the "principal" directions, from RBMs ("rbm"), or from each
     column's "relevance". A linear map may be solved in `precondition`ed variables, and fitted and
-    penalised on `whiten`ed rows.
-    `tsne`, `autoencoder` and `centre` weigh further terms of the loss.
+    penalised on `whiten`ed rows. `tsne`, `autoencoder` and `centre` weigh further terms of the
+    loss. An `alpha` or `normalization` of None is the usual one. `reorient` is `core.conv`'s.
     """
 
     name: str = "paper"
@@ -42,6 +43,9 @@ class Recipe:
     centre: float = 0.0
     perplexity: float = 10.0
     pretrain_epochs: int = 50
+    alpha: float | None = None
+    normalization: str | None = None
+    reorient: bool = False
 
 
 def scaled_beta(n_rows: int) -> float:
@@ -95,12 +99,14 @@ def neighbour_map(n_rows: int, batch_size: Any, widest: int) -> Recipe:
     return Recipe("map", replace(schedule, learning_rate=rate), 0.0)
 
 
-def convolutional(n_rows: int, epochs: Any, batch_size: Any) -> Recipe:
+def convolutional(n_rows: int, epochs: Any, batch_size: Any, reorient: bool = False) -> Recipe:
     """Muon. Fewer images get more epochs of smaller minibatches, and more steps a lower rate."""
-    epochs = _given(epochs, int(np.clip(round(9 * (50_000 / n_rows) ** 0.65), 3, 100)))
+    usual = (27 if reorient else 9) * (50_000 / n_rows) ** 0.65
+    epochs = _given(epochs, int(np.clip(round(usual), 3, 100)))
     batch_size = _given(batch_size, 512 if n_rows > 10_000 else 128)
     rate = min(0.03, 0.6 / (epochs * ceil_div(n_rows, batch_size)) ** 0.5)
-    return Recipe("conv", Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate), 0.0)
+    schedule = Schedule("muon", batch_size, max_epochs=epochs, learning_rate=rate)
+    return Recipe("conv", schedule, 0.0, reorient=reorient)
 
 
 def tabular(n_rows: int, batch_size: Any) -> Recipe:
@@ -167,23 +173,31 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
         raise ValueError("No row has a label, so tsne_weight or autoencoder_weight must be > 0.")
     n, epochs = (len(rows), 10) if tsne or autoencoder else (len(data), 40)
     can_centre = data.has_classes and not (tsne or autoencoder)
-    wanted = is_conv and objective is core.mcml and can_centre and not _many_small(data)
+    made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
+    usual = is_conv and objective is core.mcml and can_centre
+    # A turned image need not be of its class, so turning goes with pairs alone.
+    on_pairs = usual and _many_small(data) and not _given(model.centre_weight, 0)
+    reorient = _given(made_of.get("reorient", False), on_pairs)
+    wanted = usual and not (on_pairs or reorient)
     if (centre := _given(model.centre_weight, core.CentreLoss.weight * wanted)) and not can_centre:
         raise ValueError("centre_weight needs classes for y, and no t-SNE or autoencoder term.")
-    made_of = model.map.made_by[1] if model.map and model.map.made_by else {}
     widest = max(made_of.get("hidden_layers", model.hidden_layers), default=_SLIDES_WIDTH)
     if model.solver in ("lbfgs", "cg"):
         recipe = slides()
     elif not (n_labelled or autoencoder or is_conv or model.solver == "muon"):
         recipe = neighbour_map(n, model.batch_size, widest)
     elif model.solver == "muon" or is_conv:
-        recipe = convolutional(n, model.max_epochs, model.batch_size)
+        recipe = convolutional(n, model.max_epochs, model.batch_size, reorient)
         if model.solver == "adam":
             recipe = replace(recipe, schedule=replace(recipe.schedule, learning_rate=1e-3))
     elif is_table and not (tsne or autoencoder):
         recipe = tabular(n, model.batch_size)
     else:
         recipe = deep(n, epochs, objective, widest)
+    if on_pairs:
+        # A heavy tail lets the hard pairs go. It pays only where few dimensions crowd the classes.
+        roomy = _given(model.n_components, made_of["d"]) >= 10
+        recipe = replace(recipe, alpha=_LIGHT_TAIL if roomy else None, normalization="row")
     pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
     terms: Any = {"tsne": float(tsne), "autoencoder": float(autoencoder), "centre": float(centre)}
     if model.solver in ("lbfgs", "cg") and _given(model.dropout, 0):
@@ -242,8 +256,11 @@ def map_of(model: Any, recipe: Recipe, rows: Rows) -> core.Map:
     if is_auto(arguments.get("distortion")):
         # Distortion slows a short training on photographs, and keeps a long one from memorising.
         grey = rows.image_shape is not None and rows.image_shape[2:] in ((), (1,))
-        usual = 1.0 if recipe.schedule.max_epochs >= 20 else 0.5 if grey else None
+        repeats = recipe.schedule.max_epochs / (8 if recipe.reorient else 1)
+        usual = 1.0 if repeats >= 20 else 0.5 if grey else None
         changes["distortion"] = None if model.target == "views" else usual
+    if name == "conv":
+        changes["reorient"] = recipe.reorient
     if name == "table" and arguments["numbers"] is None:
         changes["numbers"] = many_valued(rows)
     remade: core.Map = getattr(core, name)(**arguments | changes)
@@ -254,7 +271,7 @@ def same_map(asked: core.Map, last: Any) -> core.Map:
     """For `warm_start`: the map that is asked for, if the last fit's weights can serve it."""
     made: Any = [getattr(x, "made_by", None) or ("", {}) for x in (asked, last)]
     (name, new), (last_name, old) = made
-    free = dict.fromkeys(("numbers", "distortion", "dropout", "precision"))
+    free = dict.fromkeys(("numbers", "distortion", "reorient", "dropout", "precision"))
     if (name, new | free) != (last_name, old | free):
         raise ValueError(f"warm_start needs the map of the last fit, {last!r}, and got {asked!r}.")
     return core.table(**new | {"numbers": old["numbers"]}) if name == "table" else asked

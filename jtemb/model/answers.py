@@ -65,10 +65,10 @@ def fit_folds(
     known, template, whole = has_target(targets), embeddings.overall, None
     if template.n_members == N_FOLDS:
         X, y = features.overall, np.where(known, targets, np.nan)
-        whole = clone(template).set_params(unlabeled=None).fit(X, y, validation=folds, hooks=hooks)
+        whole = clone(template).set_params(unlabeled=None)
         found = [
             (member, trial_of(member, X, known & (folds != fold), held))
-            for fold, held, member in whole.blind_members(folds)
+            for fold, held, member in whole.fit_blind(X, y, folds, hooks)
         ]
     else:
         fits = [

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
 from jtemb import core
-from jtemb.core.augmentation import symmetric_views
+from jtemb.core.augmentation import reoriented, symmetric_views
 from jtemb.core.loss import Params
 from jtemb.core.maps.convolution import convolve, quickened
 
@@ -79,7 +79,8 @@ def test_images_of_any_size_and_shape(shape, symmetry):
 def test_rows_and_wrong_settings_are_named():
     with pytest.raises(ValueError, match=r"images, got \(4, 9\)"):
         core.conv(2).init(KEY, np.ones((4, 9)))
-    for name, value in {"widths": (), "symmetry": "up", "shift": 1, "distortion": "x"}.items():
+    wrong = {"widths": (), "symmetry": "up", "shift": 1, "distortion": "x", "reorient": "x"}
+    for name, value in wrong.items():
         with pytest.raises(ValueError, match=name):
             core.conv(2, **{name: value})
 
@@ -96,6 +97,25 @@ def test_turns_draws_each_of_the_eight_views_and_gives_them_one_point(rng):
         np.stack([*views, square**2])
     )
     assert np.ptp(points[:8], axis=0).max() < 1e-5 < abs(points[8] - points[0]).max()
+
+
+@pytest.mark.parametrize(("width", "n_ways"), [(4, 8), (5, 4)])
+def test_a_reoriented_minibatch_is_turned_as_a_whole(rng, width, n_ways):
+    images = rng.random((3, 4, width, 1), np.float32)
+    drawn = jax.vmap(reoriented, (0, None))(jax.random.split(KEY, 99), images)
+    ways = [np.rot90(x, k, (1, 2)) for x in (images, images[:, ::-1]) for k in range(4)]
+    expected = {x.tobytes() for x in ways if x.shape == images.shape}
+    assert {x.tobytes() for x in np.asarray(drawn)} == expected and len(expected) == n_ways
+
+
+def test_batch_statistics_do_not_tell_which_rows_lie_side_by_side(rng):
+    network, images = core.conv(2, widths=(3,), shift=0), rng.random((256, 4, 4, 1), np.float32)
+    params, training = jax.jit(network.init)(KEY, images), jax.jit(network.apply_training)
+    changed = np.where(np.arange(256)[:, None, None, None] == 100, 3 * images, images)
+    before, after = (np.asarray(training(params, x, KEY)[0]) for x in (images, changed))
+    moved = abs(after - before).sum(axis=1)
+    assert moved.argmax() == 100 and np.count_nonzero(moved) == 32
+    assert np.count_nonzero(moved[96:128]) < 12
 
 
 def test_shifts_reach_their_limit_and_no_distortion_changes_nothing():

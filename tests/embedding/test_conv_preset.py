@@ -88,3 +88,21 @@ def test_supcon_gives_points_of_length_one_also_from_a_file(blobs, tmp_path):
     z = jtemb.load(tmp_path / "model").transform(blobs[0])
     np.testing.assert_allclose(np.linalg.norm(z, axis=1), 1, rtol=1e-5)
     assert np.mean(blobs[1][(z[::2] @ z[1::2].T).argmax(axis=1) * 2 + 1] == blobs[1][::2]) > 0.9
+
+
+def test_many_small_classes_are_learned_on_pairs_of_turned_minibatches():
+    rows = Rows.of(np.broadcast_to(np.uint8(0), (20_000, 2, 2)))
+
+    def picked(n_classes, network=None, **arguments):
+        model = TEmbedding(map=network or core.conv(50), **arguments)
+        data = Labeled(rows, np.arange(20_000) % n_classes)
+        recipe = recipe_of(model, rows, data, len(rows), False)
+        made_of = map_of(model, recipe, rows).made_by[1]
+        changes = made_of["reorient"], made_of["distortion"], recipe.schedule.max_epochs
+        return *changes, recipe.centre, recipe.alpha, recipe.normalization
+
+    assert picked(1000) == (True, 0.5, 49, 0, 1000, "row")
+    assert picked(1000, n_components=2)[4] is None
+    assert picked(1000, core.conv(50, reorient=False))[:4] == (False, 0.5, 16, 0)
+    assert picked(10) == picked(1000, centre_weight=8) == (False, 0.5, 16, 8, None, None)
+    assert picked(10, core.conv(50, reorient=True))[:4] == (True, 0.5, 49, 0)

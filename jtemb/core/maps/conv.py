@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jtemb.core import hardware
-from jtemb.core.augmentation import SYMMETRIES, augment, symmetric_views
+from jtemb.core.augmentation import SYMMETRIES, augment, reoriented, symmetric_views
 from jtemb.core.checks import check_choice, check_count, check_number
 from jtemb.core.hardware import narrowed, product
 from jtemb.core.maps.base import Map, built_in
@@ -151,9 +151,14 @@ def _apply(symmetry: str, network: Network, x: AnyArray) -> Array:
 
 
 def _apply_training(
-    changes: dict[str, Any], network: Network, x: AnyArray, key: Array
+    changes: dict[str, Any], reorient: bool, network: Network, x: AnyArray, key: Array
 ) -> tuple[Array, Network]:
-    points, statistics = _forward(network, augment(key, _as_images(x), **changes), training=True)
+    # Rows of a pair often lie side by side. In one group, its statistics would give them away.
+    order = np.random.default_rng(0).permutation(len(x))
+    images = augment(key, hardware.divided(_as_images(x)[order]), **changes)
+    if reorient:
+        images = reoriented(jax.random.fold_in(key, 3), images)
+    points, statistics = _forward(network, images, training=True)
     layers = [
         layer._replace(
             mean=layer.mean + _NEWEST_SHARE * (means.mean(axis=0) - layer.mean),
@@ -161,7 +166,7 @@ def _apply_training(
         )
         for layer, (means, variances) in zip(network.layers, statistics, strict=True)
     ]
-    return points, network._replace(layers=layers)
+    return points[np.argsort(order)], network._replace(layers=layers)
 
 
 def _penalty(network: Network) -> Array:
@@ -176,6 +181,7 @@ def conv(
     symmetry: str = "none",
     shift: float = 1 / 16,
     distortion: Number | str | None = "auto",
+    reorient: bool | str = "auto",
     precision: str = "auto",
 ) -> Map:
     """A small convolutional network for grey or colour images. Train it with `muon`.
@@ -192,6 +198,9 @@ def conv(
         symmetry, shift, distortion: how `augment` changes the images in training. `apply` gives
             the mean over the symmetry's views. A distortion of "auto" is none here, and
             `TEmbedding` picks it by the length of the training.
+        reorient: whether training turns and flips each minibatch as a whole. A loss on pairs then
+            meets eight times as many classes, and a "6" still differs from a "9". "auto" is False
+            here, and `TEmbedding` picks it for many small classes.
 
     >>> network, images = core.conv(2, widths=(4, 8)), jnp.zeros((3, 8, 8, 3))
     >>> params = jax.eval_shape(network.init, jax.random.key(0), images)
@@ -207,12 +216,14 @@ def conv(
             check_count("each of widths", width)
     if isinstance(distortion, str):
         check_choice("distortion", distortion, ["auto"])
+    check_choice("reorient", reorient, ("auto", True, False))
     changes = {"symmetry": symmetry, "shift": shift, "distortion": distortion}
     used = changes | {"distortion": None} if isinstance(distortion, str) else changes
     network = Map(
         partial(_init, d, widths, symmetry),
         partial(_apply, symmetry),
-        apply_training=partial(_apply_training, used),
+        apply_training=partial(_apply_training, used, reorient != "auto" and bool(reorient)),
         penalty=_penalty,
     )
-    return built_in(network, "conv", d=d, widths=widths, **changes).with_precision(precision)
+    made = built_in(network, "conv", d=d, widths=widths, **changes, reorient=reorient)
+    return made.with_precision(precision)
