@@ -60,7 +60,7 @@ class Task(NamedTuple):
     symmetry: str
 
 
-def _halved(images: np.ndarray) -> np.ndarray:
+def halved(images: np.ndarray) -> np.ndarray:
     """Half the side, for a quarter of the work."""
     n, height, width, _ = images.shape
     cells = images.reshape(n, height // 2, 2, width // 2, 2, -1).mean(axis=(2, 4))
@@ -74,7 +74,7 @@ def _seen(run: Run) -> Task:
     known = slice(min(_SEEN_IMAGES, len(data.train_labels) - n_queries))
     queries = slice(-n_queries, None)
     images, labels = data.train_images, data.train_labels
-    parts = (_halved(images[known]), labels[known], _halved(images[queries]), labels[queries])
+    parts = (halved(images[known]), labels[known], halved(images[queries]), labels[queries])
     return Task(*parts, _SEEN_EPOCHS, "none" if run.tiny else "mirror")
 
 
@@ -86,7 +86,7 @@ def _unseen(run: Run) -> Task:
     else:
         images, names = small_set(run, "objects")
         labels = np.unique(names.astype(int), return_inverse=True)[1]
-    images, known = _halved(images), labels <= labels.max() // 2
+    images, known = halved(images), labels <= labels.max() // 2
     return Task(
         images[known], labels[known], images[~known], labels[~known], _UNSEEN_EPOCHS, "none"
     )

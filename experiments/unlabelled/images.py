@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.neighbors import KNeighborsClassifier
 
 import jtemb
+from experiments.conv.objectives import halved
 from experiments.conv.presets import training_petaflop
 from experiments.harness.cells import percent
 from experiments.harness.presets import sized_preset
@@ -34,16 +35,17 @@ def _drawn(data: Any, known: np.ndarray, new: np.ndarray, seed: int) -> Record:
 
 def views(run: Run, seed: int) -> Record:
     data, full = run.dataset("cifar10"), run.args.preset == "full"
-    network = core.conv(32, widths=(32, 64, 128) if full else (8,), symmetry="mirror")
+    train, test = map(halved, (data.train_images, data.test_images))
+    network = core.conv(128, widths=(32, 64, 128) if full else (8,), symmetry="mirror", shift=0)
     model = jtemb.TEmbedding(map=network, target="views", learn_alpha=False, random_state=seed)
-    model.set_params(max_epochs=4 if full else 1, batch_size=256, alpha=1)
+    model.set_params(max_epochs=24 if full else 1, batch_size=256)
     started = time.process_time()
-    model.set_params(checkpoint_dir=str(run.cache.root / "checkpoints")).fit(data.train_images)
+    model.set_params(checkpoint_dir=str(run.cache.root / "checkpoints")).fit(train)
     cost = {
         "fit_cpu_seconds": round(time.process_time() - started, 1),
-        "petaflop": round(training_petaflop(model, 2 * len(data.train_images)), 4),
+        "petaflop": round(training_petaflop(model, 2 * len(train)), 4),
     }
-    known, new = map(model.transform, (data.train_images[:_N_DRAWN], data.test_images))
+    known, new = map(model.transform, (train[:_N_DRAWN], test))
     return cost | _drawn(data, known, new, seed)
 
 
