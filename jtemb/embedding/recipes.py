@@ -195,7 +195,7 @@ def _for_deep(model: Any, rows: Rows, data: Labeled, n_labelled: int) -> Recipe:
     else:
         recipe = deep(n, epochs, objective, widest)
     if on_pairs:
-        # A heavy tail lets the hard pairs go. It pays only where few dimensions crowd the classes.
+        # A heavy tail cost accuracy on new classes. It pays where few dimensions crowd them.
         roomy = _given(model.n_components, made_of["d"]) >= 10
         recipe = replace(recipe, alpha=_LIGHT_TAIL if roomy else None, normalization="row")
     pretrain = _given(model.pretrain, recipe.start == "rbm" and not model.map)
