@@ -65,10 +65,10 @@ def table(run: Run, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     return frame, y.to_numpy(float) if name.startswith("reg-") else y.to_numpy(str)
 
 
-def folds(x: pd.DataFrame, y: np.ndarray) -> list[Fold]:
+def folds(x: pd.DataFrame, y: np.ndarray, seed: int = 0) -> list[Fold]:
     """Shuffled and, for classes, stratified. Copies of a row stay on one side."""
 
-    order = np.random.default_rng(0).permutation(len(y))
+    order = np.random.default_rng(seed).permutation(len(y))
     x, y = x.iloc[order].reset_index(drop=True), y[order]
     copies = pd.factorize(pd.util.hash_pandas_object(x, index=False))[0]
     strata = np.zeros(len(y)) if y.dtype.kind == "f" else y
