@@ -34,6 +34,7 @@ SMALL: dict[str, dict[str, Any]] = {
 # The default precision is bfloat16 on an accelerator, and a fit magnifies any rounding.
 TOLERANCES = {"default points": 0.05, "first loss": 0.05, "repeated fit": 0.05, "accuracy": 0.1}
 _TOLERANCE = 2e-3
+_N_DIRECTIONS = 16
 
 
 @cache
@@ -91,14 +92,20 @@ def agreement(data: Dataset, name: str) -> dict[str, float]:
 
 
 def gradient_errors() -> dict[str, float]:
-    """The device's gradients against the CPU's central differences: a TPU has no float64."""
-    points, y, errors = np.random.default_rng(0).normal(size=(600, 8)), np.arange(600) % 10, {}
+    """The device's gradients against the CPU's central differences: a TPU has no float64.
+
+    The directions are random, so that an error in any part of a gradient shows.
+    """
+    rng, y, errors = np.random.default_rng(0), np.arange(600) % 10, {}
+    points, moves = rng.normal(size=(600, 8)), 1e-5 * rng.normal(size=(_N_DIRECTIONS, 600, 8))
     for name, objective in OBJECTIVES.items():
         gradient = np.asarray(jax.jit(jax.grad(objective))(points.astype("f"), y, 7.0), float)
-        move = 1e-4 * gradient / np.linalg.norm(gradient)
         with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64():
-            rise = float(objective(points + move, y, 7.0) - objective(points - move, y, 7.0))
-        errors[name] = _gap(np.vdot(gradient, move), np.array(rise / 2))
+            ahead, behind = (
+                np.array([objective(points + side * move, y, 7.0) for move in moves])
+                for side in (1, -1)
+            )
+        errors[name] = _gap(np.tensordot(moves, gradient), (ahead - behind) / 2)
     return errors
 
 

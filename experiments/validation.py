@@ -119,7 +119,9 @@ def _compare(before: dict[str, Record], after: dict[str, Record]) -> None:
         old, new = before[cell], after[cell]
         gains.append(new["score"] - old["score"])
         ratio = new["fit_seconds"] / old["fit_seconds"]
-        print(f"{cell:28}{old['score']:7.2f}{new['score']:7.2f}{gains[-1]:+7.2f}{ratio:6.2f} x time")
+        print(
+            f"{cell:28}{old['score']:7.2f}{new['score']:7.2f}{gains[-1]:+7.2f}{ratio:6.2f} x time"
+        )
     error = np.std(gains) / np.sqrt(len(gains))
     print(f"Mean gain over {len(gains)} cells: {np.mean(gains):+.2f} ± {error:.2f} points")
 

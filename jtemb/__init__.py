@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from jtemb import core, objectives
     from jtemb.classify.binary_codes import BinaryCodes
     from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
-    from jtemb.data.own import read
     from jtemb.embedding.estimator import TEmbedding
     from jtemb.features.layered import LayeredFeatures
     from jtemb.features.patches import PatchFeatures
@@ -16,22 +15,23 @@ if TYPE_CHECKING:
     from jtemb.features.tables import TableFeatures
     from jtemb.gradients import check_gradients
     from jtemb.model.adding import add
-    from jtemb.model.answers import calibrate
     from jtemb.model.curation import audit, suggest
     from jtemb.model.files import load, save
     from jtemb.model.fitting import fit
     from jtemb.model.functions import as_function
+    from jtemb.model.learning import calibrate
     from jtemb.model.presets import preset
-    from jtemb.model.verbs import assess, embed, evaluate, search
+    from jtemb.model.verbs import assess, embed, evaluate, explain, search
+    from jtemb.reading.own import read
     from jtemb.report.plotting import plot
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `jtemb --help` does not wait for JAX and scikit-learn.
 _NAMES = {
     "classify.binary_codes": "BinaryCodes",
     "classify.neighbors": "NeighborClassifier NeighborRegressor",
-    "data.own": "read",
+    "reading.own": "read",
     "embedding.estimator": "TEmbedding",
     "features.layered": "LayeredFeatures",
     "features.patches": "PatchFeatures",
@@ -40,12 +40,12 @@ _NAMES = {
     "gradients": "check_gradients",
     "model.functions": "as_function",
     "model.adding": "add",
-    "model.answers": "calibrate",
+    "model.learning": "calibrate",
     "model.curation": "audit suggest",
     "model.files": "load save",
     "model.fitting": "fit",
     "model.presets": "preset",
-    "model.verbs": "assess embed evaluate search",
+    "model.verbs": "assess embed evaluate explain search",
     "report.plotting": "plot",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

@@ -143,7 +143,7 @@ def evaluate(
 def predict(
     model: Model, data: Data, output: Target = None, as_json: Json = False, **flags: Any
 ) -> None:
-    """A CSV of each item's name, label and probability, and whether it is unfamiliar."""
+    """Each item's label and probability, or value and interval, and whether it is unfamiliar."""
     check_targets([(output, TABLE)], [model, data])
     table = jtemb.assess(model, data, **flags).drop(columns="strangeness")
     _views().write_frame(table.reset_index(), output, as_json)
@@ -182,6 +182,20 @@ def search(
     _views().write_frame(table.round({"distance": 4}), output, as_json)
     if sheet:
         _views().matches_sheet(loaded, query, flags, table, sheet)
+
+
+@_verb(_READING)
+def explain(
+    model: Model,
+    data: Data,
+    k: Annotated[int, Option("--number", "-k", min=1, help="Stored items for each answer.")] = 8,
+    output: Target = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """The stored items that weigh most in each item's answer."""
+    check_targets([(output, TABLE)], [model, data])
+    _views().write_frame(jtemb.explain(model, data, k, **flags), output, as_json)
 
 
 @_verb(f"{_LABELLED} show")

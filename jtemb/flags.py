@@ -86,6 +86,7 @@ class Choices:
     atoms: int | None = flag(None, "Size of the dictionary.", min=2)
     unlabeled: Sequence[Path] = flag((), "More images for the dictionary.", metavar="DATA")
     dictionary_from: Path | None = flag(None, "Reuse that model's dictionary.", metavar="MODEL")
+    vectors: bool = flag(False, "The columns share one unit.", "--vectors")
     map: Literal["linear", "deep"] | None = flag(None, "From features to the embedding.")
     dimensions: int | None = flag(None, "Of the embedding.", min=1)
     beta: float | None = flag(None, "Weight of the penalty.", min=0)

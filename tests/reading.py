@@ -1,6 +1,6 @@
-from jtemb.data.items import joined
-from jtemb.data.own import read_batches
 from jtemb.flags import Reading
+from jtemb.reading.items import joined
+from jtemb.reading.own import read_batches
 
 
 def read_items(source, layout=None, **flags):

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"core", "flags"},
     {"run"},
+    {"reading"},
     {"data", "figures", "gradients", "objectives"},
     {"features"},
     {"classify"},

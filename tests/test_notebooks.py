@@ -1,7 +1,9 @@
 import base64
 import io
+import tempfile
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pytest
@@ -47,3 +49,19 @@ def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
     for drawn, before in zip(figures(notebook), kept, strict=True):
         assert drawn.shape == pytest.approx(before.shape, rel=0.1)
         assert (drawn < 250).mean() == pytest.approx((before < 250).mean(), rel=0.3)
+
+
+@pytest.mark.slow
+def test_the_notebook_with_no_labels_holds_for_other_seeds(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    cells = nbformat.read(NOTEBOOKS[6], as_version=4).cells[2:]
+    # The page is only drawn, and takes no part in the labelling.
+    code = "\n".join(x.source for x in cells if x.cell_type == "code" and "plot(" not in x.source)
+    scores = []
+    for seed in (1, 2, 3):
+        seeded = code.replace("fit(folder)", f"fit(folder, seed={seed})")
+        exec(seeded.replace("45).index", f"45, random_state={seed}).index"), names := {})
+        assert names["model"][-1].report_["seed"] == seed
+        scores.append(names["accuracy"])
+    plt.close("all")
+    assert np.mean(scores) > 0.85 and min(scores) > 0.8

@@ -78,7 +78,7 @@ def training_facts(model: Any) -> Record:
 def fit_and_vote(
     run: Run, model: Any, split: Split, seed: int, k: Any = "auto", supervised: bool = True
 ) -> tuple[Record, np.ndarray]:
-    """The plain trial. "auto" chooses k by leave-one-out. A classifier may stand in for k."""
+    """The plain trial. "auto" chooses k by five folds. A classifier may stand in for k."""
     (x, y), started = split.train(), time.perf_counter()
     model = fitted(run, model, x, y if supervised else None, seed)
     seconds = round(time.perf_counter() - started, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jtemb import TEmbedding, core
+from jtemb.run.checkpoints import fingerprint
 
 # The data behind the committed records. Any other data puts its digest in a record's name.
 PUBLISHED_DATA = {
@@ -41,12 +42,6 @@ def data_digest(
     return digest.hexdigest()[:12]
 
 
-def _traced(function: Any, *examples: Any) -> str:
-    """A hash of the traced program, which holds whatever the function read."""
-    program = jax.jit(lambda *arguments: function(*arguments)).lower(*examples).as_text()
-    return hashlib.sha256(program.encode()).hexdigest()[:16]
-
-
 def _trained(step: TEmbedding, rows: np.ndarray) -> str:
     map_ = step.map or (core.mlp(step.hidden_layers, 2) if step.hidden_layers else core.linear(2))
     options: Any = {
@@ -54,7 +49,7 @@ def _trained(step: TEmbedding, rows: np.ndarray) -> str:
         "objective": step.objective if callable(step.objective) else core.mcml,
     }
     fit = partial(core.fit, jax.random.key(0), map_, y=np.arange(len(rows)) % 2, **options)
-    return _traced(fit, rows)
+    return fingerprint(fit, rows)
 
 
 def own_code(model: Any, x: np.ndarray) -> list[str]:

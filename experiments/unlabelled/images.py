@@ -89,8 +89,10 @@ def _omniglot(run: Run, part: str) -> list[np.ndarray]:
 def omniglot(run: Run, seed: int) -> Record:
     (images, labels, _), started = _omniglot(run, "train"), time.process_time()
     model = sized_preset(run, "conv", "none")["embedding"]
-    model.set_params(random_state=seed, checkpoint_dir=str(run.cache.root / "checkpoints"))
-    model.fit(images, labels)
+    # Turned drawings are new characters, and a heavy tail costs accuracy on new classes.
+    network = core.conv(**model.map.made_by[1] | {"reorient": True})
+    model.set_params(map=network, alpha=1000, normalization="row", random_state=seed)
+    model.set_params(checkpoint_dir=str(run.cache.root / "checkpoints")).fit(images, labels)
     seconds = round(time.process_time() - started, 1)
     images, labels, alphabets = _omniglot(run, "test")
     points = model.transform(images)

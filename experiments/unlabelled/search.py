@@ -35,7 +35,7 @@ def first_labels(run: Run, seed: int) -> Record:
     data = pool(run, "cifar10")
     x, y, n = _features(run, data, "dinov2"), data.labels, data.n_train
     known, new, new_y = x[:n], x[n:], y[n:]
-    model = jtemb.fit(known, seed=seed)
+    model = jtemb.fit(known, vectors=True, seed=seed)
     asked = jtemb.suggest(model, known, 30, random_state=seed).index
     drawn = np.random.default_rng(seed).permutation(len(known))
 
@@ -45,7 +45,7 @@ def first_labels(run: Run, seed: int) -> Record:
     models = {
         "suggested": jtemb.add(model, known, among_all(asked)),
         "suggested_alone": on_features(seed).fit(x[asked], y[asked]),
-        "random": jtemb.fit(known, among_all(drawn[:30]), seed=seed),
+        "random": jtemb.fit(known, among_all(drawn[:30]), vectors=True, seed=seed),
         "regression": tuned_regression(x[drawn[:100]], y[drawn[:100]]),
     }
     return {name: percent(np.mean(one.predict(new) == new_y)) for name, one in models.items()}

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from jax import Array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -13,8 +14,8 @@ from jtemb.core.maps.mlp import mlp, random_layers
 from jtemb.core.numerics import ceil_div
 from jtemb.core.train import Method
 from jtemb.core.unlabeled import HashLoss
-from jtemb.data.inputs import LAZY, make_key
 from jtemb.features.axes import principal_axes, project
+from jtemb.reading.inputs import LAZY, make_key
 from jtemb.run import memory
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
@@ -22,12 +23,14 @@ from jtemb.run.console import progress_bars
 from jtemb.run.keys import split_key
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.schedules import adam_schedule
-from jtemb.run.training import finish, training
+from jtemb.run.training import Job, Start, train
 
 _MOST_DIRECTIONS = 256
 
 
-def _fit_hash(key: Any, rows: Rows, n_bits: int, noise: float, hooks: Hooks) -> tuple[Any, Any]:
+def _fit_hash(
+    key: Array, rows: Rows, n_bits: int, noise: float, hooks: Hooks
+) -> tuple[np.ndarray, np.ndarray]:
     """An autoencoder's first layer, with the strongest principal directions folded in."""
     # A bit has a drive for each row, a weight for each column, and Adam's state in two layers.
     per_bit = 4.0 * (len(rows) + rows.width) + 48 * _MOST_DIRECTIONS
@@ -40,8 +43,8 @@ def _fit_hash(key: Any, rows: Rows, n_bits: int, noise: float, hooks: Hooks) -> 
     widths, sampler = (len(directions), n_bits, len(directions)), schedule.sampler(data)
     encoder, decoder = random_layers(start_key, widths, silent=True)
     method = Method(mlp((), n_bits), sampler, HashLoss(noise), schedule.core_solver(sampler), 0.0)
-    start: Any = {"params": [encoder], "head": [decoder]}
-    (end,) = finish(training(train_key, method, data, schedule, hooks=hooks, **start))
+    start = Start(data.rows.examples(), params=[encoder], head=[decoder])
+    (end,) = train([Job(train_key, method, data, schedule, start, hooks=hooks)])
     ((weights, bias),) = end.weights
     return weights.T @ directions / spread, bias
 

@@ -1,72 +1,30 @@
-"""Class probabilities from Student-t weights on the stored points, fitted on held-out ones."""
+"""Fitting the vote's kernel, and a value's interval, to out-of-fold answers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.optimize import minimize
-from scipy.spatial.distance import cdist
 
-from jtemb.classify.voting import Electorate, Trial
-from jtemb.run.neighbors import nearest_neighbors
+from jtemb.classify.cross_fit import Fold, held_rows, thinned
+from jtemb.classify.voting import are_classes, even_sample, kernel_voters, sample_of
+from jtemb.core import vote as core
+from jtemb.core.numerics import AnyArray, namespace, round_up
+from jtemb.core.vote import Kernel
+from jtemb.run.devices import jit_small
 
-_MOST_VOTERS, _NEAREST = 8192, 64
-_MOST_FITTED = 1000
-_QUERIES_AT_ONCE = 512
+COVERAGE = 0.9
+_MOST_QUERIES, _MOST_PAIRS = 1000, 2**22
+# Padding lets data of similar size share a compiled loss.
+_SHARED_MULTIPLE = 128
 # Of the logarithms of the width and alpha, of the evenness, and of the logarithm of the power.
 _BOUNDS = ((-12, 4), (-2, 6), (0, 1), (-1, 1))
-_SMALL_CLASS = 5
-
-
-class Kernel(NamedTuple):
-    """A stored point weighs (1 + d² / (width alpha))^(-(alpha + 1) / 2) / (n + 5)^evenness.
-
-    n is the size of its class: under a broad kernel, a large class would outweigh a near one.
-    Each class's sum is raised to `power`, to undo the blur. With a k other than 0, the k nearest
-    pick the label.
-    """
-
-    width: float
-    alpha: float
-    evenness: float = 0.0
-    power: float = 1.0
-    k: int = 0
-
-
-class _Voters:
-    """The stored points by class. If they are many, a fixed sample stands for the far ones."""
-
-    def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
-        # Every n-th row would miss whatever repeats with that period.
-        order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
-        self.classes, starts, sizes = np.unique(labels[order], True, return_counts=True)
-        most = len(points) if len(points) <= _MOST_VOTERS else max(8, _MOST_VOTERS // len(sizes))
-        kept = np.minimum(sizes, most)
-        places = [at + np.arange(n) for at, n in zip(starts, kept, strict=True)]
-        self.sample = points[order[np.concatenate(places)]].astype(float)
-        self.starts, self.weights, self.sizes = kept.cumsum() - kept, sizes / kept, sizes
-        self.points, self.columns = points, np.searchsorted(self.classes, labels)
-
-    def squared(self, queries: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
-        """To the sample and then to the nearest points, and the classes of those."""
-        squared, found = (
-            cdist(queries, self.sample, "sqeuclidean"),
-            np.zeros((len(queries), 0), int),
-        )
-        if len(self.sample) < len(self.points):
-            near, found = nearest_neighbors(queries, self.points, _NEAREST)
-            counted = squared <= 1.00001 * near[:, -1:] ** 2
-            squared = np.hstack([np.where(counted, np.inf, squared), near**2])
-        return (squared / unit).clip(max=1e30).astype("f"), self.columns[found]
-
-    def shares(self, squared: np.ndarray, near: np.ndarray, settings: Kernel) -> np.ndarray:
-        width, alpha, evenness, power, _ = settings
-        logs = np.float32(-(alpha + 1) / 2) * np.log(1 + squared / np.float32(width * alpha))
-        kernel, n = np.exp(logs - logs.max(axis=1, keepdims=True)), len(self.sample)
-        sums = np.add.reduceat(kernel[:, :n], self.starts, axis=1) * self.weights
-        np.add.at(sums, (np.arange(len(sums))[:, None], near), kernel[:, n:])
-        sums = (sums / (self.sizes + _SMALL_CLASS) ** evenness) ** power
-        return np.asarray(sums / sums.sum(axis=1, keepdims=True))
+_FIRST_LOG_WIDTHS, _FIRST_LOG_ALPHA = (-8, -6, -4, -2, 0), 1.5
 
 
 def spread(points: np.ndarray) -> float:
@@ -74,53 +32,139 @@ def spread(points: np.ndarray) -> float:
     return float(np.median(np.sum((points - np.median(points, axis=0)) ** 2, axis=1))) or 1.0
 
 
-def probabilities(
-    queries: np.ndarray, points: np.ndarray, labels: np.ndarray, kernel: Kernel
-) -> np.ndarray:
-    """Each class's share of the stored points' weight.
+def at_scale_of(points: np.ndarray, kernel: Kernel) -> Kernel:
+    """A kernel from `fit_kernel`, for these stored points."""
+    return replace(kernel, width=kernel.width * spread(points))
 
-    If the k nearest pick the label, any class whose share is larger than that label's splits
-    evenly with it, so that the label is always the likeliest class.
+
+class _Questions(NamedTuple):
+    """Held-out items with their voters, whose distances are in units of their fold's `spread`.
+
+    An item's `weight` is the number of held-out items that it stands for.
     """
-    voters, shares = _Voters(points, labels), np.zeros((len(queries), labels.max() + 1))
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        place = slice(start, start + _QUERIES_AT_ONCE)
-        squared = voters.squared(queries[place], kernel.width)
-        shares[place, voters.classes] = voters.shares(*squared, kernel._replace(width=1))
-    if not kernel.k:
-        return shares
-    voted = np.arange(shares.shape[1]) == Electorate(points, labels).answers(queries, [kernel.k]).T
-    pooled = shares >= shares[voted][:, None]
-    even = shares.mean(axis=1, where=pooled, keepdims=True)
-    return np.where(pooled, even + 1e-9 * (voted - 1 / pooled.sum(axis=1, keepdims=True)), shares)
+
+    truth: np.ndarray
+    weight: np.ndarray
+    class_sizes: np.ndarray
+    squared: np.ndarray
+    counts: np.ndarray
+    targets: np.ndarray
 
 
-def fit_kernel(trials: Sequence[Trial], labels: np.ndarray) -> Kernel:
-    """The kernel under which held-out labels are likeliest. Its width is in units of `spread`."""
-    parts = []
-    for trial in trials:
-        voters = _Voters(trial.known, labels[trial.train])
-        rows = np.flatnonzero(np.isin(labels[trial.held], voters.classes))
-        if len(rows := rows[:: 1 + len(rows) * len(trials) // _MOST_FITTED]):
-            squared = voters.squared(trial.points[rows], spread(trial.known))
-            parts.append((voters, squared, labels[trial.held[rows], None] == voters.classes))
-    if not (n := sum(len(truth) for *_, truth in parts)):
-        return Kernel(1.0, 1.0)  # No held-out item is of a known class, so the kernel stays broad.
+def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[_Questions]:
+    known, held, sizes = targets[fold.train], fold.held, np.zeros(1, int)
+    if are_classes(targets):
+        sizes = np.bincount(known, minlength=targets.max() + 1)
+        held = held[sizes[targets[held]] > 0]
+    points = fold.train_points
+    unit = spread(points)
+    return [
+        _Questions(
+            truth=targets[held[block]],
+            weight=weights[held[block]],
+            class_sizes=np.tile(sizes.astype(np.float32), (len(voters.rows), 1)),
+            squared=np.minimum(voters.squared / unit, 1e20).astype(np.float32),
+            counts=np.asarray(voters.counts),
+            targets=known[voters.rows],
+        )
+        for block, voters in (kernel_voters(fold.points[held], points, known) if len(held) else ())
+    ]
+
+
+def _joined(parts: Sequence[_Questions]) -> _Questions:
+    """One padded set of questions. The padding weighs nothing."""
+    width = round_up(max(part.squared.shape[1] for part in parts), _SHARED_MULTIPLE)
+
+    def widened(part: _Questions) -> _Questions:
+        margin = [(0, 0), (0, width - part.squared.shape[1])]
+        voters = (np.pad(x, margin) for x in (part.squared, part.counts, part.targets))
+        return _Questions(part.truth, part.weight, part.class_sizes, *voters)
+
+    n = sum(len(part.truth) for part in parts)
+    rows = np.arange(round_up(n, _SHARED_MULTIPLE))
+    columns = zip(*map(widened, parts), strict=True)
+    joined = _Questions(*(np.concatenate(column)[rows % n] for column in columns))
+    return joined._replace(weight=np.where(rows < n, joined.weight, 0))
+
+
+def _kernel(variables: AnyArray) -> Kernel:
+    log_width, log_alpha, evenness, log_power = variables
+    xp = namespace(variables)
+    return Kernel(xp.exp(log_width), xp.exp(log_alpha), evenness, xp.exp(log_power))
+
+
+def kernel_loss(variables: Array, questions: _Questions) -> Array:
+    """The cross-entropy of held-out labels, or the logarithm of held-out values' squared error."""
+    kernel, n = _kernel(variables), jnp.sum(questions.weight > 0)
+    weights = core.kernel_weights(questions.squared, questions.counts, kernel)
+    if not are_classes(questions.targets):
+        errors = core.mean_values(weights, questions.targets) - questions.truth
+        return jnp.log(jnp.average(errors**2, weights=questions.weight) + 1e-9)
+    sums = core.class_sums(weights, questions.targets, questions.class_sizes.shape[1])
+    shares = core.kernel_shares(sums, questions.class_sizes, kernel)
+    is_truth = questions.truth[:, None] == np.arange(shares.shape[1])
+    right, wrong = shares.sum(axis=1, where=is_truth), shares.sum(axis=1, where=~is_truth)
     # As in Platt's scaling: n right answers show no more than that the next is likely right.
     doubt = 1 / (n + 2)
+    losses = -(1 - doubt) * jnp.log(right + 1e-12) - doubt * jnp.log(wrong + 1e-7)
+    # Where the answers tell little of the evenness and the power, they stay neutral.
+    return jnp.average(losses, weights=questions.weight) + 2 * jnp.sum(variables[2:] ** 2) / n
 
-    def kernel(x: np.ndarray) -> Kernel:
-        return Kernel(*np.array([*np.exp(x[:2]), x[2], np.exp(x[3])]).tolist())
 
-    def loss(x: np.ndarray) -> float:
-        # Where the answers tell little of the evenness and the power, they stay neutral.
-        total = 2 * np.sum(x[2:] ** 2)
-        for voters, squared, truth in parts:
-            right = voters.shares(*squared, kernel(x))[truth].clip(1e-12, 1 - 1e-7)
-            total -= ((1 - doubt) * np.log(right) + doubt * np.log1p(-right)).sum()
-        return float(total / n)
+_loss_and_gradient = jit_small(jax.value_and_grad(kernel_loss))
 
-    start = min((np.array([width, 1.5, 0, 0]) for width in np.arange(-8.0, 2, 2)), key=loss)
-    simplex = start + np.vstack([np.zeros(4), np.diag([1, 1, 0.3, 0.3])])
-    options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 1e-3, "maxfev": 80}
-    return kernel(minimize(loss, start, method="Nelder-Mead", bounds=_BOUNDS, options=options).x)
+
+def _evaluated(questions: _Questions, variables: np.ndarray) -> tuple[float, np.ndarray]:
+    loss, gradient = _loss_and_gradient(variables.astype(np.float32), questions)
+    return float(loss), np.asarray(gradient, float)
+
+
+def fit_kernel(folds: Sequence[Fold], targets: np.ndarray) -> Kernel:
+    """The kernel that answers the held-out items best. Its width is in units of `spread`."""
+    if not are_classes(targets):
+        standard = (targets - np.nanmean(targets)) / (np.nanstd(targets) or 1)
+        targets = standard.astype(np.float32)
+    n_voters = len(sample_of(targets[folds[0].train]).rows)
+    count, rows = min(_MOST_QUERIES, _MOST_PAIRS // n_voters + 1), held_rows(folds)
+    # A plain sample would miss a rare class, and the kernel would drown it.
+    asked, weights = even_sample(targets[rows], count), np.zeros(len(targets), np.float32)
+    weights[rows[asked.rows]] = asked.counts
+    folds = thinned(
+        [replace(fold, held=fold.held[weights[fold.held] > 0]) for fold in folds], count
+    )
+    parts = [part for fold in folds for part in _questions_of(fold, targets, weights)]
+    if not parts:
+        return Kernel(1.0, 1.0)  # No held-out item is of a known class, so the kernel stays broad.
+    evaluated = partial(_evaluated, _joined(parts))
+    starts = [np.array([log_width, _FIRST_LOG_ALPHA, 0, 0]) for log_width in _FIRST_LOG_WIDTHS]
+    start = min(starts, key=lambda variables: evaluated(variables)[0])
+    options = {"ftol": 1e-5, "maxfun": 40}
+    end = minimize(evaluated, start, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options=options)
+    fitted: Kernel = jax.tree.map(float, _kernel(end.x))
+    return fitted
+
+
+@dataclass(frozen=True)
+class Margins:
+    """A value's 90% interval reaches `below` and `above` it, times 1 + `gain` x its deviation.
+
+    That deviation is its voters': where their values differ more, the interval is wider.
+    """
+
+    below: float
+    above: float
+    gain: float = 0.0
+
+    def around(self, values: np.ndarray, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scales = 1 + self.gain * deviations
+        return values - self.below * scales, values + self.above * scales
+
+
+def fit_margins(errors: np.ndarray, deviations: np.ndarray) -> Margins:
+    """From the out-of-fold `errors`, which are the true values less the answers."""
+    usual = float(deviations.mean())
+    gain = 4 / usual if usual > 0 else 0.0
+    tail = (1 - COVERAGE) / 2
+    # Weibull's positions are those at which a new item passes a quantile as often as asked.
+    low, high = np.quantile(errors / (1 + gain * deviations), [tail, 1 - tail], method="weibull")
+    return Margins(max(-float(low), 0.0), max(float(high), 0.0), gain)

@@ -1,7 +1,8 @@
 """`NeighborClassifier` and `NeighborRegressor`: a model's last step, which owns its items."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.classify.calibration import Kernel, fit_kernel, probabilities, spread
+from jtemb.classify.answers import Answers, aligned_points, answer, answer_folds
+from jtemb.classify.calibration import Margins, at_scale_of, fit_kernel, fit_margins
+from jtemb.classify.choosing import Chosen, usable_ks
+from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held_rows, thinned
 from jtemb.classify.familiarity import Familiarity
 from jtemb.classify.stored import Table, has_target, numbered, spelled_as, stacked
-from jtemb.classify.voting import Electorate, Trial, choose_k, plain_trials, vote_in_trials
+from jtemb.classify.voting import Vote, distinct_rows, probabilities
 from jtemb.core.checks import check_count
-from jtemb.data.inputs import (
+from jtemb.data.splits import deal_folds
+from jtemb.reading.inputs import (
+    Seed,
     check_labels_given,
     has_label,
     is_auto,
@@ -24,203 +30,208 @@ from jtemb.data.inputs import (
     read_groups,
     read_values,
 )
-from jtemb.data.items import NO_LABEL, label_texts
-from jtemb.run import neighbors as knn
+from jtemb.reading.items import NO_LABEL, label_texts
 from jtemb.run.keys import host_generator
+from jtemb.run.neighbors import nearest_neighbors, nearest_others
 
 _FLOATS = (np.float64, np.float32)
-_ANSWERED_AT_ONCE = 8192
+_MOST_HELD_FOR_K = 10_000
+# Once a kernel gives the answers, k only sets how many neighbours are shown.
+_MOST_HELD_FOR_SHOWING = 1000
+_FEW_DISTINCT = 0.1
 NO_LABELS = "This model has no labels yet. `suggest` lists items to label, and `add` takes those."
 NOT_CALIBRATED = "This model is not calibrated. Use jtemb.fit, or call jtemb.calibrate(model, X)."
 
 
-def _turned(points: np.ndarray, source: np.ndarray, goal: np.ndarray) -> np.ndarray:
-    """The `points` under the shift, rotation and scaling that best take `source` to `goal`."""
-    start, end = source.mean(axis=0), goal.mean(axis=0)
-    left, sizes, right = np.linalg.svd((source - start).T @ (goal - end))
-    return np.asarray(
-        (points - start) @ left @ right * sizes.sum() / (np.sum((source - start) ** 2) or 1) + end
-    )
+class Labelled(NamedTuple):
+    """The stored items that vote."""
+
+    rows: np.ndarray
+    points: np.ndarray
+    targets: np.ndarray
 
 
 class Neighbors(BaseEstimator):
-    """The stored items, and the search among those that have a label."""
+    """The stored items, and the vote of those that have a label."""
 
     n_neighbors: int | str
-    random_state: Any
-    unlabeled: Any = None
+    random_state: Seed
+    unlabeled: object = None
     balanced = False
+
+    items_: Table
+    classes_: np.ndarray
+    n_neighbors_: int
+    vote_: Vote
+    margins_: Margins | None
+    familiarity_: Familiarity | None
+    report_: dict[str, Any]
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """With `groups`, k is chosen on rows whose whole group is left out."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
         points = validate_data(self, X, dtype=_FLOATS, copy=True)
         table = {"point": points}
         if (numbers := read_groups(groups, len(points))) is not None:
             table["group"] = label_texts(numbers)
-        return self.store(table, check_labels_given(y, len(points)))
+        self.store(table, check_labels_given(y, len(points)))
+        self._choose_k()
+        return self
 
-    def store(self, table: Table, labels: np.ndarray, k: int | None = None) -> Self:
-        """Keep these items in place of any others, and choose k unless it is given."""
-        classes, targets = numbered(labels, self.unlabeled, is_regressor(self))
-        rows = np.flatnonzero(has_target(targets))
-        if not is_auto(self.n_neighbors):
-            check_count("n_neighbors", self.n_neighbors)
-            if (k := int(self.n_neighbors)) > len(rows):
-                raise ValueError(
-                    f"n_neighbors={k} is more than the stored rows: n_samples = {len(rows)}."
-                )
-        elif k is None:
-            groups = read_groups(table["group"][rows], len(rows)) if "group" in table else None
-            rng = host_generator(make_key(self.random_state))
-            k = choose_k(rng, table["point"][rows], targets[rows], groups, self.balanced)
-        self.items_, self.n_neighbors_ = table | {"target": targets}, k
-        self.n_features_in_ = table["point"].shape[1]
+    def store(self, table: Table, labels: np.ndarray | None) -> Self:
+        """Begin afresh with these items. `labels` is None if none has one yet."""
+        self.vote_, self.n_neighbors_ = Vote(k=1), 1
+        self.margins_, self.familiarity_, self.report_ = None, None, {}
+        self._keep(table, labels)
+        return self
+
+    def _keep(self, table: Table, labels: np.ndarray | None) -> None:
+        classes: np.ndarray | None = np.array([], object)
+        targets = np.full(len(table["point"]), -1, np.int32)
+        if labels is not None:
+            classes, targets = numbered(
+                labels, unlabeled=self.unlabeled, of_values=is_regressor(self)
+            )
+        n_labelled, k = has_target(targets).sum(), self._given_k()
+        if k is not None and k > n_labelled:
+            raise ValueError(
+                f"n_neighbors={k} is more than the stored rows: n_samples = {n_labelled}."
+            )
+        self.items_, self.n_features_in_ = table | {"target": targets}, table["point"].shape[1]
         if classes is not None:
             self.classes_ = classes
-        return self
 
-    def hold(self, table: Table) -> Self:
-        """Keep items of which none has a label yet."""
-        self.items_ = table | {"target": np.full(len(table["point"]), -1, np.int32)}
-        self.classes_, self.n_neighbors_ = np.array([], object), 1
-        self.n_features_in_ = table["point"].shape[1]
-        return self
+    def _given_k(self) -> int | None:
+        if is_auto(self.n_neighbors):
+            return None
+        check_count("n_neighbors", self.n_neighbors)
+        return int(self.n_neighbors)
+
+    def _choose_k(self) -> None:
+        self.n_neighbors_ = self._given_k() or self._best_k()
+        self.vote_ = Vote(k=self.n_neighbors_)
+
+    def _best_k(self) -> int:
+        """By folds that keep each group, or else each point's copies, together."""
+        rows, points, targets = self.labelled()
+        first, kinds = distinct_rows(points)
+        if len(first) < max(2, _FEW_DISTINCT * len(targets)):
+            # New rows will fall on these same points, so leaving a point out tells nothing.
+            return usable_ks(targets)[-1]
+        groups, copies = kinds, int(np.median(np.bincount(kinds)))
+        if "group" in self.items_:
+            groups, copies = pd.factorize(self.items_["group"][rows])[0], 1
+        rng = host_generator(make_key(self.random_state or 0))
+        folds = deal_folds(rng, np.zeros(groups.max() + 1))[groups]
+        numbers = fold_numbers(folds, _MOST_HELD_FOR_K)
+        held_out = cross_fit(None, Chosen(points), targets, folds, numbers)
+        if not held_out:
+            return usable_ks(targets)[-1]
+        return best_k(thinned(held_out, _MOST_HELD_FOR_K), targets, self.balanced, copies).k
 
     @property
     def has_labels(self) -> bool:
         return bool(has_target(self.items_["target"]).any())
 
+    @property
+    def known_classes(self) -> np.ndarray | None:
+        """`classes_`, or None for values."""
+        return None if is_regressor(self) else self.classes_
+
     def add(self, X: Any, y: Any) -> Self:
         """Store more rows, of any classes, as if they had been given to `fit`."""
-        given = check_labels_given(y, len(points := self._queries(X)))
-        labels = np.append(self.labels(), self.spelled(given))
-        table = stacked(self.items_, {"point": points.astype(self.items_["point"].dtype)})
-        self.relabel(table, labels)
+        points = self._queries(X).astype(self.items_["point"].dtype)
+        labels = self.spelled(check_labels_given(y, len(points)))
+        self.relabel(stacked(self.items_, {"point": points}), np.append(self.labels(), labels))
         return self
 
-    def relabel(self, table: Table, labels: np.ndarray) -> bool:
-        """`store` a table whose targets are the old ones. False if classes were at most renamed."""
-        old, calibrated = table["target"], hasattr(self, "familiarity_")
-        if (
-            not is_regressor(self)
-            and len({isinstance(x, str) for x in labels[labels != NO_LABEL]}) > 1
-        ):
-            labels = label_texts(labels)
-        names = self.named(np.arange(len(getattr(self, "classes_", ()))))
-        self.store(table, labels, self.n_neighbors_ if calibrated else None)
-        new = self.items_["target"]
-        if is_regressor(self):
-            return not np.array_equal(old, new, equal_nan=True)
-        self.classes_ = np.array(
-            self.classes_.tolist(), object if isinstance(self.classes_[0], str) else None
-        )
+    def relabel(self, table: Table, labels: np.ndarray) -> None:
+        """Keep these items, whose targets and answers are still in the old classes' numbers."""
+        old_classes = self.known_classes
+        if old_classes is not None:
+            are_text = {isinstance(label, str) for label in labels[labels != NO_LABEL]}
+            labels = label_texts(labels) if len(are_text) > 1 else labels
+        self._keep(table, labels)
+        if self.familiarity_ is None:
+            self._choose_k()
+        if old_classes is None:
+            return
+        dtype = object if isinstance(self.classes_[0], str) else None
+        self.classes_ = np.array(self.classes_.tolist(), dtype)
         if "predicted" in table:
-            # An answer follows its class, or if that is gone, most of the class's items.
-            numbers = pd.Index(label_texts(self.classes_)).get_indexer(label_texts(names))
-            for gone in np.flatnonzero(numbers < 0):
-                numbers[gone] = np.bincount(new[old == gone], minlength=1).argmax()
-            said = self.items_["predicted"] = numbers[table["predicted"]]
-            sure, changed = table["probability"], (old < 0) | (numbers[old] != new)
-            self.items_["doubt"] = np.where(
-                changed, np.where(said == new, 1 - sure, sure), table["doubt"]
-            )
-        return bool((pd.factorize(old)[0] != pd.factorize(new)[0]).any())
+            self._renumber_answers(old_classes, table["target"])
 
-    def answer_again(self, earlier: "Neighbors", unseen: np.ndarray) -> None:
-        """Give the `unseen` items the answers of an `earlier` self, whose map never saw them."""
-        table = self.items_
-        table.pop("features", None)
-        if "fold" in table and unseen.any():
-            own = table["target"][unseen]
-            if not is_regressor(self):
-                old, new = (pd.Index(label_texts(x.classes_)) for x in (earlier, self))
-                own = old.get_indexer(new)[own]
-            answers = earlier.answers(table["point"][unseen], own)
-            if not is_regressor(self):
-                answers["predicted"] = new.get_indexer(old)[answers["predicted"]]
-            answers |= {"fold": table["fold"].max() + 1, "unseen": table["point"][unseen]}
-            for name in answers.keys() & table.keys():
-                table[name][unseen] = answers[name]
+    def _renumber_answers(self, old_classes: np.ndarray, old_targets: np.ndarray) -> None:
+        """An answer follows its class or, if that is gone, most of the class's items."""
+        table, targets = self.items_, self.items_["target"]
+        numbers = pd.Index(label_texts(self.classes_)).get_indexer(label_texts(old_classes))
+        for gone in np.flatnonzero(numbers < 0):
+            numbers[gone] = np.bincount(targets[old_targets == gone], minlength=1).argmax()
+        table["predicted"] = numbers[table["predicted"]]
+        changed = (old_targets < 0) | (numbers[old_targets] != targets)
+        sure = table["probability"]
+        doubt = np.where(table["predicted"] == targets, 1 - sure, sure)
+        table["doubt"] = np.where(changed, doubt, table["doubt"])
 
-    def _fit_kernel(self, trials: list[Trial], k: int) -> Kernel:
-        """Keep it at the stored points' scale, and return it in units of their `spread`."""
-        unit = fit_kernel(trials, self.items_["target"])._replace(k=k)
-        scaled = unit._replace(width=unit.width * spread(self.labelled()[1]))
-        self.kernel_: tuple[Any, ...] = tuple(scaled)
-        return unit
+    def fit_vote(self, folds: Sequence[Fold]) -> Vote:
+        """Fit the vote to the held-out items, and return it in units of the points' `spread`."""
+        targets, k = self.items_["target"], self._given_k()
+        most_held = _MOST_HELD_FOR_K if self.balanced else _MOST_HELD_FOR_SHOWING
+        self.n_neighbors_ = k or best_k(thinned(folds, most_held), targets, self.balanced).k
+        # A user's k, or a wish for balance, leaves the answer to the k nearest.
+        k = self.n_neighbors_ if k or self.balanced else None
+        kernel = None if k and is_regressor(self) else fit_kernel(folds, targets)
+        self.vote_ = Vote(k, kernel and at_scale_of(self.labelled().points, kernel))
+        return Vote(k, kernel)
 
-    def fit_kernel_again(self, folds: np.ndarray) -> None:
-        """A map that never saw a class leaves it inside another, where the old kernel drowns it."""
-        if hasattr(self, "kernel_"):
-            table = self.items_
-            unseen = table.get("unseen", table["point"])
-            trials = [
-                x._replace(points=unseen[x.held]) for x in plain_trials(table["point"], folds)
-            ]
-            self._fit_kernel(trials, Kernel(*self.kernel_).k)
+    def calibrate(self, folds: Sequence[Fold]) -> None:
+        """Fit the vote, and keep the answers that it gives the held-out items."""
+        targets, rows = self.items_["target"], held_rows(folds)
+        answers = answer_folds(folds, targets, self.fit_vote(folds))
+        self._keep_answers(folds, answers)
+        if is_regressor(self):
+            self.margins_ = fit_margins(targets[rows] - answers.predicted, answers.deviation)
+
+    def _keep_answers(self, folds: Sequence[Fold], answers: Answers) -> None:
+        table, rows = dict(self.items_), held_rows(folds)
+        table["fold"] = np.full(len(table["point"]), -1)
+        table["unseen"] = table["point"].copy()
+        for fold in folds:
+            table["fold"][fold.held] = fold.number
+            table["unseen"][fold.held] = aligned_points(fold, table["point"])
+        table["predicted"] = table["target"].copy()
+        table["predicted"][rows] = answers.predicted
+        if not is_regressor(self):
+            table["probability"], table["doubt"] = np.full((2, len(table["point"])), np.nan)
+            table["probability"][rows], table["doubt"][rows] = answers.probability, answers.doubt
+        self.items_ = table
 
     def named(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers as labels, or values as they are, with "" for none."""
-        labels = (
-            targets if is_regressor(self) else np.append(self.classes_.astype(object), 0)[targets]
-        )
-        return np.where(has_target(targets), labels.astype(object), NO_LABEL)
+        if is_regressor(self):
+            return np.where(has_target(targets), targets.astype(object), NO_LABEL)
+        return np.asarray(np.append(self.classes_.astype(object), NO_LABEL)[targets])
 
     def labels(self) -> np.ndarray:
         return self.named(self.items_["target"])
 
     def spelled(self, labels: np.ndarray) -> np.ndarray:
-        return spelled_as(getattr(self, "classes_", None), labels, self.unlabeled)
+        return spelled_as(self.known_classes, labels, self.unlabeled)
 
-    def labelled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row numbers, points and targets of the items that vote."""
+    def labelled(self) -> Labelled:
         check_is_fitted(self)
-        if not len(rows := np.flatnonzero(has_target(self.items_["target"]))):
+        rows = np.flatnonzero(has_target(self.items_["target"]))
+        if len(rows) == 0:
             raise ValueError(NO_LABELS)
-        return rows, self.items_["point"][rows], self.items_["target"][rows]
+        return Labelled(rows, self.items_["point"][rows], self.items_["target"][rows])
 
-    def calibrate(self, trials: list[Trial], familiarity: Familiarity) -> None:
-        """Keep each held-out item's answer, and set by them how all later answers are given."""
-        table, given = self.items_, None if is_auto(self.n_neighbors) else self.n_neighbors_
-        n, targets, held = len(table["point"]), table["target"], np.hstack([x.held for x in trials])
-        self.n_neighbors_, said = vote_in_trials(trials, targets, self.balanced, given)
-        table |= {
-            "fold": np.full(n, -1),
-            "predicted": targets.copy(),
-            "unseen": table["point"].copy(),
-        }
-        table["predicted"][held] = said
-        folds: dict[bytes, int] = {}
-        for trial in trials:
-            table["fold"][trial.held] = folds.setdefault(trial.train.tobytes(), len(folds))
-            table["unseen"][trial.held] = _turned(
-                trial.points, trial.known, table["point"][trial.train]
-            )
-        self.familiarity_ = familiarity.calibrate(trials, table.get("sketch"))
-        if is_regressor(self):
-            return
-        # A user's k, or a wish for balance, leaves the label to the vote.
-        k = self.n_neighbors_ if given or self.balanced else 0
-        unit = self._fit_kernel(trials, k)
-        table["probability"], table["doubt"] = np.full((2, n), np.nan)
-        for train, rows, known, points in trials:
-            kernel = unit._replace(width=unit.width * spread(known))
-            answers = _answers(points, known, targets[train], kernel, targets[rows])
-            for name, column in zip(("predicted", "probability", "doubt"), answers, strict=True):
-                table[name][rows] = column
+    def reference_rows(self) -> np.ndarray:
+        """The stored rows that have a label or, if none has, all of them."""
+        return self.labelled().rows if self.has_labels else np.arange(len(self.items_["point"]))
 
-    def answers(self, X: Any, targets: np.ndarray | None = None) -> Table:
-        """The columns `predicted`, `probability` and, with the items' own `targets`, `doubt`."""
-        queries, (_, points, known) = self._queries(X), self.labelled()
-        if hasattr(self, "kernel_"):
-            own = np.full(len(queries), -1) if targets is None else targets
-            said, chances, doubts = _answers(queries, points, known, self.kernel_, own)
-        else:
-            (said,) = Electorate(points, known).answers(queries, [self.n_neighbors_])
-            chances, doubts = np.full((2, len(queries)), np.nan)
-        return {"predicted": said, "probability": chances, "doubt": doubts}
+    def answers(self, X: Any, own: np.ndarray | None = None) -> Answers:
+        """`own` holds the items' own classes, for their `doubt`."""
+        queries, voters = self._queries(X), self.labelled()
+        return answer(queries, voters.points, voters.targets, self.vote_, own)
 
     def _queries(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -233,26 +244,13 @@ class Neighbors(BaseEstimator):
 
         With `X=None`, each of those rows is searched for, and is not its own neighbour.
         """
-        (rows, points, _), k = self.labelled(), n_neighbors
-        k = self.n_neighbors_ if k is None else k
+        voters = self.labelled()
+        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
         if X is None:
-            distances, found = knn.nearest_others(points, k)
+            distances, found = nearest_others(voters.points, k)
         else:
-            distances, found = knn.nearest_neighbors(self._queries(X), points, k)
-        return (distances, rows[found]) if return_distance else rows[found]
-
-
-def _answers(
-    queries: np.ndarray, points: np.ndarray, labels: np.ndarray, kernel: Any, own: np.ndarray
-) -> list[np.ndarray]:
-    """The likeliest class, its probability, and the probability that it is not the `own` one."""
-    parts = []
-    for start in range(0, len(queries), _ANSWERED_AT_ONCE):
-        place = slice(start, start + _ANSWERED_AT_ONCE)
-        shares = probabilities(queries[place], points, labels, Kernel(*kernel))
-        doubts = shares.sum(axis=1, where=own[place, None] != np.arange(shares.shape[1]))
-        parts.append((shares.argmax(axis=1), shares.max(axis=1), doubts))
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+            distances, found = nearest_neighbors(self._queries(X), voters.points, k)
+        return (distances, voters.rows[found]) if return_distance else voters.rows[found]
 
 
 @dataclass(eq=False, repr=False)
@@ -263,39 +261,38 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
     a tied vote the class with the nearest neighbour wins.
 
     Args:
-        n_neighbors: k. "auto" picks by leave-one-out among those of 1, 3, 5, 10, 15, 20 and 25
-            that the smallest class can fill, and takes the largest of equals. Stray labels and
-            repeated rows do not sway it. A k that is given decides the label after calibrating too.
+        n_neighbors: k. "auto" picks by five folds among those of 1, 3, 5, 10, 15, 20 and 25 that
+            the smallest class can fill, and takes the largest of equals. Stray labels and repeated
+            rows do not sway it. A k that is given decides the label after calibrating too.
         unlabeled: rows with this label, like those with None or NaN, do not vote.
         balanced: whether "auto" picks by the mean of the classes' recalls.
-        random_state: draws the 10,000 rows that leave-one-out scores when there are more.
+        random_state: deals the folds. None is the same as 0.
 
     Attributes:
-        n_neighbors_: the k in use.
+        n_neighbors_: the k that was given or picked.
         classes_: the labels, sorted.
         items_: the table of stored items.
     """
 
     n_neighbors: int | str = "auto"
     _: KW_ONLY
-    unlabeled: Any = None
+    unlabeled: object = None
     balanced: bool = False
-    random_state: Any = None
+    random_state: Seed = None
 
     def predict_proba(self, X: Any, *, calibrated: bool | None = None) -> np.ndarray:
         """Each class's probability if the model is calibrated, and else its share of the vote.
 
         `calibrated` asks for the one or the other. The columns are in the order of `classes_`.
         """
-        queries, (_, points, labels) = self._queries(X), self.labelled()
-        if calibrated and not hasattr(self, "kernel_"):
+        queries, voters = self._queries(X), self.labelled()
+        if calibrated and self.vote_.kernel is None:
             raise NotFittedError(NOT_CALIBRATED)
-        if calibrated is not False and hasattr(self, "kernel_"):
-            return probabilities(queries, points, labels, Kernel(*self.kernel_))
-        return np.asarray(Electorate(points, labels).vote(queries, [self.n_neighbors_])[0])
+        vote = Vote(k=self.n_neighbors_) if calibrated is False else self.vote_
+        return probabilities(queries, voters.points, voters.targets, vote)
 
     def predict(self, X: Any) -> np.ndarray:
-        winners = self.answers(X)["predicted"]
+        winners = self.answers(X).predicted
         return np.asarray(self.classes_[winners])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -311,23 +308,26 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
 
 @dataclass(eq=False, repr=False)
 class NeighborRegressor(RegressorMixin, Neighbors):
-    """Predict the mean value of the nearest stored rows. Rows whose value is NaN do not count.
+    """Predict the mean value of the nearest stored rows or, once calibrated, their weighted mean.
+
+    Rows whose value is NaN do not count.
 
     Args:
-        n_neighbors: k. "auto" picks from 1 to 100 by the squared error on left-out rows.
-        random_state: draws the rows that are left out when there are more than 10,000.
+        n_neighbors: k. "auto" picks from 1 to 100 by the squared error over five folds. A k that is
+            given decides the value after calibrating too.
+        random_state: deals the folds. None is the same as 0.
 
     Attributes:
-        n_neighbors_: the k in use.
+        n_neighbors_: the k that was given or picked.
         items_: the table of stored items.
     """
 
     n_neighbors: int | str = "auto"
     _: KW_ONLY
-    random_state: Any = None
+    random_state: Seed = None
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.answers(X)["predicted"]
+        return self.answers(X).predicted
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

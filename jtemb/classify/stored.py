@@ -13,32 +13,42 @@
 Only the first two are always there.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jtemb.classify.voting import are_classes
-from jtemb.data.inputs import encode_labels, has_label, read_values
-from jtemb.data.items import NO_LABEL, group_numbers, label_texts
+from jtemb.reading.inputs import encode_labels, has_label, read_values
+from jtemb.reading.items import NO_LABEL, group_numbers, label_texts
 
 Table = dict[str, np.ndarray]
 
 
-def take(table: Table, rows: Any) -> Table:
+def take(table: Table, rows: np.ndarray) -> Table:
     return {name: column[rows] for name, column in table.items()}
 
 
 def blank(like: np.ndarray, n_rows: int) -> np.ndarray:
-    text = type(next(like.flat))() if like.dtype == object else None
-    empty = {"O": text, "f": np.nan}.get(like.dtype.kind, -1)
+    """A column of "", NaN or -1."""
+    empty: object = np.nan if like.dtype.kind == "f" else -1
+    if like.dtype == object:
+        empty = b"" if isinstance(like.flat[0], bytes) else ""
     return np.full((n_rows, *like.shape[1:]), empty, like.dtype)
 
 
+def concatenated(columns: list[np.ndarray]) -> np.ndarray:
+    """The rows of these arrays. Features may be sparse."""
+    if len(columns) == 1:
+        return columns[0]
+    if any(map(sparse.issparse, columns)):
+        return sparse.vstack([sparse.csr_array(column) for column in columns], "csr")
+    return np.concatenate(columns)
+
+
 def stacked(first: Table, second: Table) -> Table:
-    """The rows of both. A column that one lacks is blank there: "", NaN or -1."""
+    """The rows of both. A column that one lacks is blank there."""
     return {
-        name: np.concatenate(
+        name: concatenated(
             [x[name] if name in x else blank(like, len(x["point"])) for x in (first, second)]
         )
         for name, like in (second | first).items()
@@ -46,17 +56,23 @@ def stacked(first: Table, second: Table) -> Table:
 
 
 def has_target(targets: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        targets >= 0
-        if are_classes(targets)
-        else ~np.isnan(targets.T).reshape(-1, len(targets)).any(axis=0)
-    )
+    if are_classes(targets):
+        return targets >= 0
+    return np.asarray(~np.isnan(targets).reshape(len(targets), -1).any(axis=1))
 
 
-def numbered(labels: np.ndarray, unlabeled: Any, of_values: bool) -> tuple[Any, np.ndarray]:
+def as_y(targets: np.ndarray) -> np.ndarray:
+    """Targets as an estimator takes them, with NaN for none."""
+    return np.where(has_target(targets), targets, np.nan)
+
+
+def numbered(
+    labels: np.ndarray, *, unlabeled: object = None, of_values: bool
+) -> tuple[np.ndarray | None, np.ndarray]:
     """The classes, or None for values, and a target for each label."""
+    classes = None
     if of_values:
-        (rows, known), classes = read_values(labels, len(labels), unlabeled), None
+        rows, known = read_values(labels, len(labels), unlabeled)
     else:
         rows, classes, known = encode_labels(labels, unlabeled)
     targets = blank(known, len(labels))
@@ -64,28 +80,48 @@ def numbered(labels: np.ndarray, unlabeled: Any, of_values: bool) -> tuple[Any, 
     return classes, targets
 
 
-def spelled_as(classes: Any, labels: np.ndarray, unlabeled: Any = None) -> np.ndarray:
-    """Labels from any source, in the type of the `classes`: a folder "3" is the class 3."""
+def _as_numbers(texts: set[str]) -> dict[str, float]:
+    numbers = pd.to_numeric(pd.Series(list(texts), dtype=object), errors="coerce")
+    return {text: x for text, x in zip(texts, numbers, strict=True) if np.isfinite(x)}
+
+
+def spelled_as(
+    classes: np.ndarray | None, labels: np.ndarray, unlabeled: object = None
+) -> np.ndarray:
+    """Labels from any source, in the type of the `classes`: a folder "3" is the class 3.
+
+    With no `classes`, they are values.
+    """
     given = np.where(has_label(labels, unlabeled), labels.astype(object), NO_LABEL)
-    if np.ndim(classes) and not len(classes):
-        return given
     texts = label_texts(given)
-    own = dict(zip(label_texts(classes), classes.tolist(), strict=True)) if np.ndim(classes) else {}
-    if classes is None or not isinstance(classes[0], str):
-        others = pd.Series(sorted(set(texts) - set(own)), dtype=object)
-        numbers = pd.to_numeric(others, errors="coerce")
-        own |= {
-            text: x if classes is None else int(x)
-            for text, x in zip(others, numbers, strict=True)
-            if np.isfinite(x)
-        }
-    return np.array([own.get(text, text) for text in texts], object)
+    spellings: dict[str, object] = {}
+    if classes is None:
+        spellings.update(_as_numbers(set(texts)))
+    elif len(classes) == 0:
+        return given
+    else:
+        if not isinstance(classes[0], str):
+            spellings.update({text: int(x) for text, x in _as_numbers(set(texts)).items()})
+        spellings.update(zip(label_texts(classes), classes.tolist(), strict=True))
+    return np.array([spellings.get(text, text) for text in texts], object)
 
 
 def private(table: Table, are_images: bool) -> Table:
     """Without whatever names an item or shows its values. An image's id is only a digest."""
-    hidden = {"name", "thumbnail", "sketch", "features", *["id"] * (not are_images)}
+    hidden = {"name", "thumbnail", "sketch", "features"}
+    if not are_images:
+        hidden.add("id")
     kept = {name: column for name, column in table.items() if name not in hidden}
-    return kept | (
-        {"group": label_texts(group_numbers(table["group"]))} if "group" in table else {}
-    )
+    if "group" in table:
+        kept["group"] = label_texts(group_numbers(table["group"]))
+    return kept
+
+
+def names_of(table: Table) -> np.ndarray:
+    numbers = np.array([f"item {row + 1}" for row in range(len(table["point"]))], object)
+    names = table.get("name", numbers)
+    return np.where(names == "", numbers, names)
+
+
+def out_of_fold_points(table: Table) -> np.ndarray:
+    return table.get("unseen", table["point"])

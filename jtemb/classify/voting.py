@@ -1,35 +1,33 @@
-"""The k nearest neighbours' vote on a class or a value, and the choice of k.
+"""The core's vote, for any number of queries and stored points.
 
-Targets are class numbers in an integer array, or values in a float one. The stored rows' order
-changes nothing.
+Targets are class numbers in an integer array, or values in a float one.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from jtemb.core.neighbors import check_search, tie_direction
-from jtemb.data.splits import deal_folds
+from jtemb.core import vote as core
+from jtemb.core.neighbors import check_search
+from jtemb.core.vote import Kernel, Sample, Voters
 from jtemb.run.neighbors import nearest_neighbors
 
 PAPER_KS = (1, 3, 5, 10, 15, 20, 25)
-_KS_FOR_VALUES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100)
-_MOST_LEFT_OUT = 10_000
-_MOST_TIED = 4096
-_STRAY_SIZE, _STRAY_SHARE = 5, 0.02
-_SKEW = 4
-_FEW_DISTINCT = 0.1
+_MOST_SAMPLED, _FEWEST_OF_A_CLASS, _MOST_NEAREST = 8192, 8, 64
+# The larger keeps a search's calls few, and the smaller keeps a kernel's arrays in the cache.
+_NUMBERS_AT_ONCE, _PAIRS_AT_ONCE = 2**22, 2**18
 
 
-class Trial(NamedTuple):
-    """The row numbers that a map was fitted on and those that it never saw, and their points."""
+@dataclass(frozen=True)
+class Vote:
+    """What weighs the stored points: the `k` nearest alone, or a `kernel`.
 
-    train: np.ndarray
-    held: np.ndarray
-    known: np.ndarray
-    points: np.ndarray
+    With both, the k nearest pick the label, and the kernel gives its probability.
+    """
+
+    k: int | None = None
+    kernel: Kernel | None = None
 
 
 def are_classes(targets: np.ndarray) -> bool:
@@ -39,76 +37,98 @@ def are_classes(targets: np.ndarray) -> bool:
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each kind of row, in an order set by their content, and each row's kind."""
     whole = np.ascontiguousarray(rows).reshape(len(rows), -1)
-    _, first, kinds = np.unique(whole.view(f"V{whole[0].nbytes}").ravel(), True, True)
+    as_bytes = whole.view(f"V{whole[0].nbytes}").ravel()
+    _, first, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
     return first, kinds
 
 
-class Electorate:
-    """The distinct stored points, each with its rows' ballots: a count by class, or their sum."""
+def blocks(n_rows: int, at_once: int) -> Iterator[slice]:
+    at_once = max(1, at_once)
+    return (slice(start, start + at_once) for start in range(0, n_rows, at_once))
 
-    def __init__(self, points: np.ndarray, targets: np.ndarray) -> None:
-        first, kinds = distinct_rows(points)
-        # Among equally near points, the search ranks those first that come first here.
-        order = np.argsort(points[first] @ tie_direction(points.shape[1]), kind="stable")
-        first, kinds = first[order], np.argsort(order)[kinds]
-        self.points, self.sizes = points[first], np.bincount(kinds)
-        self.of_classes = are_classes(targets)
-        self.shape, rows = targets.shape[1:], np.arange(len(kinds))
-        own = sparse.csr_array(
-            (np.ones(len(rows)), (rows, targets))
-            if self.of_classes
-            else targets.reshape(len(rows), -1)
-        )
-        self.ballots = sparse.csr_array((np.ones(len(rows)), (kinds, rows))) @ own
 
-    def _tally(self, distances: np.ndarray, found: np.ndarray, k: int) -> np.ndarray:
-        rows, sizes = np.arange(len(found)), self.sizes[found]
-        last = (sizes.cumsum(axis=1) < k).sum(axis=1).clip(max=found.shape[1] - 1)
-        edge = distances[rows, last][:, None]
-        inside, tied = distances < edge, distances == edge
-        remaining = (k - (sizes * inside).sum(axis=1)) / (sizes * tied).sum(axis=1)
-        weights = (inside + tied * remaining[:, None]) / k
+def sample_of(targets: np.ndarray) -> Sample:
+    """The stored rows that stand for the far ones."""
+    return even_sample(targets, _MOST_SAMPLED, _FEWEST_OF_A_CLASS)
 
-        def summed(weights: np.ndarray, ballots: Any) -> np.ndarray:
-            entries = (weights.ravel(), (rows.repeat(found.shape[1]), found.ravel()))
-            chosen = sparse.csr_array(entries, shape=(len(found), len(self.points)))
-            return np.asarray((chosen @ ballots).toarray())
 
-        votes = summed(weights, self.ballots)
-        if not self.of_classes:
-            return votes
-        leading = votes >= votes.max(axis=1, keepdims=True) - 1e-10
-        nearness = summed((weights > 0) * 0.5 ** np.arange(found.shape[1]), self.ballots.sign())
-        votes[rows, np.where(leading, nearness, -1).argmax(axis=1)] += 1e-7 * (leading.sum(1) > 1)
-        return votes / votes.sum(axis=1, keepdims=True)
+def even_sample(targets: np.ndarray, size: int, fewest_of_a_class: int = 1) -> Sample:
+    """All the rows or, if there are over `size`, an equal share of that for each class."""
+    classes = targets if are_classes(targets) else np.zeros(len(targets), int)
+    sizes, most = np.bincount(classes), len(classes)
+    if most > size:
+        most = max(fewest_of_a_class, size // int(np.count_nonzero(sizes)))
+    # Every n-th row would miss whatever repeats with that period.
+    order = np.lexsort((np.random.default_rng(0).random(len(classes)), classes))
+    ranks = np.arange(len(order)) - (sizes.cumsum() - sizes)[classes[order]]
+    rows = np.sort(order[ranks < most])
+    own_sizes = sizes[classes[rows]]
+    return Sample(rows, (own_sizes / np.minimum(own_sizes, most)).astype(np.float32))
 
-    def vote(
-        self, queries: np.ndarray, ks: Sequence[int], skip: int = 0, count: int = 0
-    ) -> np.ndarray:
-        """(ks, queries, classes) shares of the vote, or (ks, queries, columns) mean values.
 
-        Rows at the k-th distance share the votes that remain. Among classes tied for the most, the
-        one with the nearest neighbour gains a little. The nearest `skip` points do not vote.
-        """
-        count = min(count or max(ks) + skip + 1, len(self.points))
-        distances, found = (x[:, skip:] for x in nearest_neighbors(queries, self.points, count))
-        votes = np.stack([self._tally(distances, found, k) for k in ks])
-        open_ended = distances[:, -1] == distances[:, : max(ks)][:, -1]
-        if open_ended.any() and count < min(len(self.points), _MOST_TIED):
-            votes[:, open_ended] = self.vote(queries[open_ended], ks, skip, 4 * count)
-        return votes
+def n_nearest(sample: Sample, n_stored: int) -> int:
+    """How many of the nearest rows vote for themselves, beside the sample."""
+    return _MOST_NEAREST if len(sample.rows) < n_stored else 0
 
-    def answers(self, queries: np.ndarray, ks: Sequence[int], skip: int = 0) -> np.ndarray:
-        """(ks, queries) winning classes, or mean values."""
-        at_once = max(1, 2**24 // (len(ks) * self.ballots.shape[1]))
-        blocks = (queries[start : start + at_once] for start in range(0, len(queries), at_once))
-        votes = (self.vote(block, ks, skip) for block in blocks)
-        return np.hstack(
-            [
-                x.argmax(axis=2) if self.of_classes else x.reshape(*x.shape[:2], *self.shape)
-                for x in votes
-            ]
-        )
+
+def kernel_voters(
+    queries: np.ndarray, points: np.ndarray, targets: np.ndarray
+) -> Iterator[tuple[slice, Voters]]:
+    """Blocks of the queries, each with its voters."""
+    sample, nearest = sample_of(targets), np.zeros((len(queries), 0), int)
+    if count := n_nearest(sample, len(points)):
+        _, nearest = nearest_neighbors(queries, points, count)
+    queries, points = queries.astype(float), points.astype(float)
+    for block in blocks(len(queries), _PAIRS_AT_ONCE // len(sample.rows)):
+        yield block, core.kernel_voters(queries[block], points, sample, nearest[block])
+
+
+def nearest_with_ties(
+    queries: np.ndarray, points: np.ndarray, k: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Some of the queries' numbers, with the distances and rows of their k nearest and all ties."""
+    waiting, count = np.arange(len(queries)), k + 1
+    while len(waiting):
+        count, unfinished = min(count, len(points)), []
+        for block in blocks(len(waiting), _NUMBERS_AT_ONCE // count):
+            asked = waiting[block]
+            distances, found = nearest_neighbors(queries[asked], points, count)
+            open_ended = (distances[:, -1] == distances[:, k - 1]) & (count < len(points))
+            unfinished.append(asked[open_ended])
+            if not open_ended.all():
+                yield asked[~open_ended], distances[~open_ended], found[~open_ended]
+        waiting, count = np.concatenate(unfinished), 8 * count
+
+
+def _knn_means(
+    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, ks: Sequence[int]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """A k's place in `ks`, some queries' numbers, and their classes' shares or mean values."""
+    check_search(queries, points, max(ks))
+    places = (points * core.tie_direction(points.shape[1])).sum(axis=1)
+    n_columns = int(targets.max()) + 1 if are_classes(targets) else 1
+    for asked, distances, found in nearest_with_ties(queries, points, max(ks)):
+        for block in blocks(len(asked), _NUMBERS_AT_ONCE // n_columns):
+            near, rows = distances[block], found[block]
+            for number, k in enumerate(ks):
+                if are_classes(targets):
+                    means = core.knn_shares(near, places[rows], targets[rows], k, n_columns)
+                else:
+                    weights = core.normalized(core.knn_votes(near, k))
+                    means = core.mean_values(weights, targets[rows])
+                yield number, asked[block], np.asarray(means)
+
+
+def knn_answers(
+    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, ks: Sequence[int]
+) -> np.ndarray:
+    """(ks, queries) winning classes or mean values, from one search."""
+    # Where stored points repeat and so tie, queries repeat too, and each is answered only once.
+    first, kinds = distinct_rows(queries)
+    answers = np.zeros((len(ks), len(first), *targets.shape[1:]), targets.dtype)
+    for number, asked, means in _knn_means(queries[first], points, targets, ks):
+        answers[number, asked] = means.argmax(axis=1) if are_classes(targets) else means
+    return answers[:, kinds]
 
 
 def knn_accuracies(
@@ -119,87 +139,62 @@ def knn_accuracies(
     ks: Sequence[int] = PAPER_KS,
 ) -> dict[int, float]:
     """The k-NN accuracy for each k, from one search. Labels are integers from 0."""
-    check_search(queries, stored, max(ks))
-    said = Electorate(np.asarray(stored), np.asarray(stored_labels, int)).answers(queries, ks)
+    said = knn_answers(np.asarray(queries), np.asarray(stored), np.asarray(stored_labels, int), ks)
     return dict(zip(ks, (said == np.asarray(query_labels)).mean(axis=1).tolist(), strict=True))
 
 
-def stray_classes(sizes: np.ndarray) -> np.ndarray:
-    """Mark the tiny classes among large ones, which are more likely slips than classes."""
-    for limit in range(_STRAY_SIZE, 1, -1):
-        if sizes[sizes < limit].sum() <= max(_STRAY_SHARE * sizes.sum(), sizes.sum() >= 20):
-            return np.asarray(sizes < limit)
-    return sizes == 0
+def probabilities(
+    queries: np.ndarray, points: np.ndarray, labels: np.ndarray, vote: Vote
+) -> np.ndarray:
+    """Each class's share of the vote. The label is always the likeliest class."""
+    sizes = np.bincount(labels)
+    shares = np.zeros((len(queries), len(sizes)))
+    if vote.kernel is None:
+        first, kinds = distinct_rows(queries)
+        for _, asked, means in _knn_means(queries[first], points, labels, [vote.k or 1]):
+            shares[asked] = means
+        return shares[kinds]
+    for block, voters in kernel_voters(queries, points, labels):
+        weights = core.kernel_weights(voters.squared, voters.counts, vote.kernel)
+        sums = core.class_sums(weights, labels[voters.rows], len(sizes))
+        shares[block] = core.kernel_shares(sums, sizes, vote.kernel)
+    if vote.k is None:
+        return shares
+    (winners,) = knn_answers(queries, points, labels, [vote.k])
+    return np.asarray(core.with_likeliest(shares, winners))
 
 
-def is_skewed(labels: np.ndarray) -> bool:
-    sizes = np.unique(labels, return_counts=True)[1]
-    return bool(sizes.max() >= _SKEW * sizes[~stray_classes(sizes)].min())
+def weights_of(
+    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, vote: Vote
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Some queries' numbers, their voters' rows, and those rows' weights in the answers.
 
-
-def usable_ks(targets: np.ndarray, copies: int = 1) -> list[int]:
-    """The values of k that the smallest class can fill, for rows that come in `copies`."""
-    ks, most = _KS_FOR_VALUES, len(targets) // 2
-    if are_classes(targets):
-        sizes = np.bincount(targets)
-        ks, most = PAPER_KS, min(sizes[~stray_classes(sizes)].min(), len(targets) - 1)  # type: ignore[assignment]
-    return [k * copies for k in ks if k == 1 or k * copies <= most]
-
-
-def marks(said: np.ndarray, targets: np.ndarray, rows: np.ndarray, balanced: bool) -> np.ndarray:
-    """What each answer for these `rows` earns: 1 if it is right, or minus its squared error.
-
-    With `balanced`, every class but the stray ones weighs the same.
+    A query's weights sum to 1. Those of a class sum to its share of the vote that picks the label.
     """
-    if not are_classes(targets):
-        errors = (said - targets[rows]) ** 2 / (np.nanvar(targets, axis=0) + 1e-300)
-        return np.asarray(-errors.sum(axis=-1) if targets.ndim > 1 else -errors)
-    sizes = np.bincount(targets[targets >= 0])
-    weights = ~stray_classes(sizes) * sizes.mean() / sizes.clip(1) if balanced else sizes > 0
-    return np.asarray((said == targets[rows]) * weights[targets[rows]], float)
+    if vote.k is not None or vote.kernel is None:
+        for asked, distances, found in nearest_with_ties(queries, points, k := vote.k or 1):
+            yield asked, found, np.asarray(core.normalized(core.knn_votes(distances, k)))
+        return
+    numbers = np.arange(len(queries))
+    sizes = np.bincount(targets) if are_classes(targets) else None
+    for block, voters in kernel_voters(queries, points, targets):
+        weights = core.kernel_weights(voters.squared, voters.counts, vote.kernel)
+        if sizes is not None:
+            labels = targets[voters.rows]
+            sums = core.class_sums(weights, labels, len(sizes))
+            gains = core.kernel_shares(sums, sizes, vote.kernel) / np.where(sums > 0, sums, 1)
+            weights = weights * np.take_along_axis(np.asarray(gains), labels, axis=1)
+        yield numbers[block], np.asarray(voters.rows), np.asarray(weights)
 
 
-def best_k(
-    said: np.ndarray, ks: Sequence[int], targets: np.ndarray, rows: np.ndarray, balanced: bool
-) -> tuple[int, np.ndarray]:
-    """The best k and its answers. Trained points are collapsed, so many tie: the largest wins."""
-    best = len(ks) - 1 - marks(said, targets, rows, balanced).sum(axis=1)[::-1].argmax()
-    return ks[best], said[best]
-
-
-def vote_in_trials(
-    trials: Sequence[Trial], targets: np.ndarray, balanced: bool = False, k: int | None = None
-) -> tuple[int, np.ndarray]:
-    """`best_k` for the trials' held-out rows, in their order, unless k is given."""
-    ks = [k] if k else usable_ks(targets[min((x.train for x in trials), key=len)])
-    said = np.hstack([Electorate(x.known, targets[x.train]).answers(x.points, ks) for x in trials])
-    return best_k(said, ks, targets, np.concatenate([x.held for x in trials]), balanced)
-
-
-def plain_trials(points: np.ndarray, folds: np.ndarray) -> list[Trial]:
-    """Trials with no map, on as many folds as hold some 10,000 rows."""
-    trials: list[Trial] = []
-    for fold in np.unique(folds[folds >= 0]):
-        train, held = np.flatnonzero((folds >= 0) & (folds != fold)), np.flatnonzero(folds == fold)
-        if len(train) and sum(len(trial.held) for trial in trials) < _MOST_LEFT_OUT:
-            trials.append(Trial(train, held, points[train], points[held]))
-    return trials
-
-
-def choose_k(
-    rng: np.random.Generator,
-    points: np.ndarray,
-    targets: np.ndarray,
-    groups: np.ndarray | None = None,
-    balanced: bool = False,
-) -> int:
-    """`best_k` for rows that are left out with their copies or their groups."""
-    voters = Electorate(points, targets)
-    if len(voters.points) < max(2, _FEW_DISTINCT * len(targets)):
-        # New rows will fall on these same points, so leaving a point out tells nothing.
-        return usable_ks(targets)[-1]
-    if groups is not None and (trials := plain_trials(points, deal_folds(rng, 0 * groups, groups))):
-        return vote_in_trials(trials, targets, balanced)[0]
-    ks = usable_ks(targets, int(np.median(voters.sizes)))
-    rows = np.sort(rng.permutation(len(points))[:_MOST_LEFT_OUT])
-    return best_k(voters.answers(points[rows], ks, skip=1), ks, targets, rows, balanced)[0]
+def estimates(
+    queries: np.ndarray, points: np.ndarray, values: np.ndarray, vote: Vote
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean of the stored values, and their weighted deviation."""
+    means, deviations = np.zeros((2, len(queries), *values.shape[1:]))
+    for asked, rows, weights in weights_of(queries, points, values, vote):
+        # Weights in 32 bits do not quite sum to 1, which would shift values on a large offset.
+        weights, voters = np.asarray(core.normalized(weights.astype(float))), values[rows]
+        means[asked] = core.mean_values(weights, voters)
+        deviations[asked] = core.mean_values(weights, (voters - means[asked, None]) ** 2) ** 0.5
+    return means, deviations

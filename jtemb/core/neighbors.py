@@ -1,4 +1,4 @@
-"""Exact nearest neighbours, and their vote.
+"""Exact nearest neighbours, and the vote of the k nearest.
 
 A matrix product shortlists candidates, and their distances are then taken from differences.
 Where the product's rounding could have hidden a nearer point, which happens in tight clusters,
@@ -31,6 +31,7 @@ from jtemb.core.numerics import (
     round_up,
     row_lengths,
 )
+from jtemb.core.vote import knn_shares, tie_direction
 
 _SPARE_CANDIDATES = 4
 _LANES = (32, 4)
@@ -45,11 +46,6 @@ def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
     check_count("k", k)
     if k > (n := len(stored)):
         raise ValueError(f"Cannot find {k} neighbours among {n} stored rows (n_samples = {n}).")
-
-
-def tie_direction(width: int) -> np.ndarray:
-    """Of equally near points, the one that lies first along this counts as the nearer."""
-    return 1 / np.sqrt(np.arange(width) + np.pi)
 
 
 def _smallest(values: Array, k: int, lane_lengths: tuple[int, ...] = _LANES) -> tuple[Array, Array]:
@@ -165,29 +161,29 @@ def knn_predict(
     [1]
     """
     chex.assert_shape(labels, stored.shape[:1], exception_type=ValueError)
-    queries, stored, labels = as_floats(queries), as_floats(stored), jnp.asarray(labels)
-    along = matmul(stored, tie_direction(stored.shape[1]).astype(stored.dtype))
-
-    def winner(query: Array, rows: Array) -> tuple[Array, Array]:
-        """The vote of these rows, and whether the last is tied with the k-th."""
-        squared = jnp.sum((stored[rows] - query) ** 2, axis=1)
-        squared, place, voters = lax.sort((squared, along[rows], labels[rows]), num_keys=3)
-        inside, tied = squared < squared[k - 1], squared == squared[k - 1]
-        weights = inside * tied.sum() + tied * (k - inside.sum())
-        votes = jnp.zeros(n_classes, weights.dtype).at[voters].add(weights)
-        new_point = (jnp.diff(squared, prepend=-1) != 0) | (jnp.diff(place, prepend=0) != 0)
-        counts = (new_point | (jnp.diff(voters, prepend=-1) != 0)) & (weights > 0)
-        nearness = jnp.zeros(n_classes).at[voters].add(counts * 0.5 ** jnp.cumsum(new_point))
-        return jnp.where(votes == votes.max(), nearness, -1).argmax(), tied[-1]
-
-    def with_all_rows(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        at = state[1].argmax()
-        return state[0].at[at].set(winner(queries[at], jnp.arange(len(stored)))[0]), state[1].at[
-            at
-        ].set(False)
-
-    found = nearest_neighbors(queries, stored, min(k + 1, max(k, len(stored))))[1]
-    first = jax.vmap(winner)(queries, found)
-    return lax.while_loop(lambda state: state[1].any(), with_all_rows, first)[0].astype(
-        labels.dtype
+    shares = nearest_shares(
+        as_floats(queries), as_floats(stored), jnp.asarray(labels), k, n_classes
     )
+    return shares.argmax(axis=1).astype(labels.dtype)
+
+
+def nearest_shares(queries: Array, stored: Array, labels: Array, k: int, n_classes: int) -> Array:
+    """`knn_shares` among all the stored rows."""
+    places = matmul(stored, tie_direction(stored.shape[1]).astype(stored.dtype))
+
+    def vote(query: Array, rows: Array) -> tuple[Array, Array]:
+        """The shares among these rows, and whether a further one may be tied with the k-th."""
+        squared, rows = lax.sort((jnp.sum((stored[rows] - query) ** 2, axis=1), rows))
+        shares = knn_shares(squared[None], places[rows][None], labels[rows][None], k, n_classes)
+        return shares[0], squared[-1] == squared[k - 1]
+
+    def vote_among_all(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        shares, open_ended = state
+        at = open_ended.argmax()
+        again, _ = vote(queries[at], jnp.arange(len(stored)))
+        return shares.at[at].set(again), open_ended.at[at].set(False)
+
+    check_search(queries, stored, k)
+    _, found = nearest_neighbors(queries, stored, min(k + 1, len(stored)))
+    first = jax.vmap(vote)(queries, found)
+    return lax.while_loop(lambda state: state[1].any(), vote_among_all, first)[0]

@@ -1,5 +1,7 @@
 """Exact products, and the numerical guards that the rest of the core shares."""
 
+from types import ModuleType
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,11 @@ from jax.typing import ArrayLike
 
 AnyArray = Array | np.ndarray
 Number = float | int | AnyArray
+
+
+def namespace(x: object) -> ModuleType:
+    """NumPy for NumPy's arrays, and `jax.numpy` for anything else."""
+    return np if isinstance(x, np.ndarray) else jnp
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
@@ -35,6 +42,15 @@ def safe_divide(numerator: ArrayLike, denominator: Array) -> Array:
 def safe_log(x: Array) -> Array:
     """The logarithm where `x` is positive and 0 elsewhere, with a finite gradient."""
     return jnp.log(jnp.where(x > 0, x, 1))
+
+
+def log1p(x: AnyArray) -> AnyArray:
+    """log(1 + x) for x >= 0. NumPy's own is ten times as slow as its logarithm."""
+    if not isinstance(x, np.ndarray):
+        return jnp.log1p(x)
+    small = np.minimum(x, 1)
+    lost_in_rounding = small - ((1 + small) - 1)
+    return np.log(1 + x) + lost_in_rounding
 
 
 def safe_sqrt(x: Array) -> Array:

@@ -4,6 +4,8 @@ Each takes points `z`, their labels or a `Target` `y`, and the Student-t's degre
 `alpha` (None is the Gaussian kernel). K is the kernel over pairs i != j, and Q is K divided by its
 sum over all pairs (`normalization="joint"`) or over each row (`"row"`). S is the target's
 similarity. Rows where `mask` is False are left out. The result has the dtype of `z`.
+
+`equations.py` has the papers' objectives as they are written. These are their tiled forms.
 """
 
 from collections.abc import Callable
@@ -52,7 +54,7 @@ def _affinity(tile: Tile) -> Array:
     return jnp.where(tile.valid, weight, 0)
 
 
-def _below_peak(log_k: Array, valid: Array, axis: int | None) -> tuple[Array, Array]:
+def _below_peak(log_k: AnyArray, valid: Array, axis: int | None) -> tuple[Array, Array]:
     """The largest log-kernel along `axis`, and the kernel as a share of that largest value."""
     peak = kept(jnp.where(valid, lax.stop_gradient(log_k), _NO_PEAK).max(axis, keepdims=True))
     return peak.squeeze(axis), jnp.exp(jnp.where(valid, log_k - peak, -jnp.inf))
@@ -97,7 +99,7 @@ def mcml(
     normalization: str = "joint",
     mask: Shaped[AnyArray, " n"] | None = None,
 ) -> Float[Array, ""]:
-    """Maximally collapsing metric learning: KL(P, Q) = sum of p log(p / q).
+    """Maximally collapsing metric learning: KL(P, Q) = sum of p log(p / q), the paper's equation 5.
 
     P is proportional to S: for classes, uniform over the pairs with equal labels. By rows, this
     is the mean of each row's KL, over the rows that have such a pair. With none, the loss is 0.
@@ -245,7 +247,7 @@ def cmm(
     normalization: str = "joint",
     mask: Shaped[AnyArray, " n"] | None = None,
 ) -> Float[Array, ""]:
-    """Correlative matrix mapping: minus Pearson's r between Q and S.
+    """Correlative matrix mapping: minus Pearson's r between Q and S, the paper's equation 3.
 
     r = cov(q, s) / sqrt(var(q) var(s)), over the pairs. If either side is constant, r is 0.
 
@@ -256,7 +258,8 @@ def cmm(
     z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
 
     # When all points nearly coincide, K rounds to 1. Then k is (K - 1) / depth, which does not.
-    depth = lax.stop_gradient(-log_kernel(4 * jnp.sum(z * z, axis=1).max(), alpha))
+    depth = -jnp.asarray(log_kernel(4 * jnp.sum(z * z, axis=1).max(), alpha))
+    depth = lax.stop_gradient(depth)
     tight = depth < 1
     unit = jnp.where(tight, jnp.maximum(depth, 1e-20), 1)
 

@@ -1,4 +1,4 @@
-"""Data sets for experiments, and the user's own files."""
+"""Named data sets, and splits."""
 
 from jtemb.data.datasets import load_dataset
 from jtemb.data.named import Dataset, default_data_dir

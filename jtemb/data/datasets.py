@@ -8,13 +8,13 @@ import numpy as np
 from jtemb.core.checks import check_count
 from jtemb.data import named
 from jtemb.data.archives import Arrays
-from jtemb.data.arrays import load_arrays
-from jtemb.data.images import resize, working_shape
-from jtemb.data.items import NO_LABEL
 from jtemb.data.named import Dataset
-from jtemb.data.own import read
 from jtemb.data.prepared import Part, is_tfds_name, read_prepared, versions
 from jtemb.data.splits import held_out_mask
+from jtemb.reading.arrays import load_arrays
+from jtemb.reading.images import resize, working_shape
+from jtemb.reading.items import NO_LABEL, with_channel_axis
+from jtemb.reading.own import read
 
 _TEST_SHARE = 0.2
 
@@ -106,7 +106,7 @@ def load_dataset(
     for key in (field for field in Dataset.__annotations__ if field in arrays):
         values = arrays[key]
         if key.endswith("_images"):
-            values = named.with_channel_axis(values)
+            values = with_channel_axis(values)
             if side is not None:
                 shape = working_shape([arrays["train_images"].shape[1:3]], side)
                 values = np.stack([resize(image, shape) for image in values])

@@ -44,16 +44,6 @@ class Dataset:
     folds: np.ndarray | None = None
 
 
-def with_channel_axis(images: np.ndarray) -> np.ndarray:
-    """(n, h, w) or (n, h, w, c) images as (n, h, w, c)."""
-    if images.ndim == 4 and images.shape[1] <= 4 < min(images.shape[2:]):
-        raise ValueError(
-            f"Images of shape {images.shape} seem to have their channels first. "
-            "Expected (n, h, w, c): use np.moveaxis(images, 1, -1)."
-        )
-    return images[..., None] if images.ndim == 3 else images
-
-
 def default_data_dir() -> Path:
     return Path(os.environ.get("JTEMB_DATA_DIR", "~/tensorflow_datasets/downloads")).expanduser()
 

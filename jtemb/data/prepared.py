@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jtemb.data.images import resize, with_channels, working_shape
+from jtemb.reading.images import resize, with_channels, working_shape
 from jtemb.run import memory
 from jtemb.run.callbacks import note
 

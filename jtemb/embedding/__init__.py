@@ -1,5 +1,5 @@
-"""From vectors to points: `TEmbedding`, and the recipes that turn its arguments into a method."""
+"""From vectors to points: `TEmbedding`, and the recipes that turn its arguments into a plan."""
 
-from jtemb.embedding.planning import fit
+from jtemb.embedding.jobs import fit
 
 __all__ = ["fit"]

@@ -1,15 +1,16 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
-import zlib
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import normalize
@@ -17,82 +18,76 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jtemb import core
-from jtemb.core.loss import as_loss
+from jtemb.classify.choosing import Chosen
+from jtemb.classify.cross_fit import FoldFit, compare
+from jtemb.classify.stored import as_y, has_target
+from jtemb.classify.voting import are_classes
 from jtemb.core.numerics import working_dtype
-from jtemb.core.objectives import Objective
-from jtemb.core.views import Views
-from jtemb.data.inputs import checked_rows, is_auto, make_key, read_groups, read_marks
-from jtemb.data.named import with_channel_axis
-from jtemb.data.own import values_and_layout, values_of
-from jtemb.data.schema import read_columns
-from jtemb.data.sheets import require_columns
-from jtemb.data.splits import deal_folds
-from jtemb.data.tables import as_table
-from jtemb.embedding.arguments import (
-    built_in_name,
-    check_arguments,
-    has_plain_schedule,
-    is_deep,
-    objective_of,
-)
-from jtemb.embedding.members import fit_members, joining, side_by_side
-from jtemb.embedding.planning import fitting
-from jtemb.embedding.probes import likely_objectives
-from jtemb.embedding.recipes import Recipe, map_of, recipe_of, same_map, starts_from_pca
-from jtemb.embedding.selection import choose, objectives_to_try
-from jtemb.embedding.spreading import spread_labels
+from jtemb.data.splits import N_FOLDS, deal_folds
+from jtemb.embedding.arguments import Arguments, arguments_of, built_in_name, check_arguments
+from jtemb.embedding.fitting import Fit, TrainedMap, run_fits
+from jtemb.embedding.jobs import Earlier, output_width
+from jtemb.embedding.members import joining, side_by_side
+from jtemb.embedding.objective import objectives_to_try
+from jtemb.embedding.preparing import WarmStart, prepare
+from jtemb.embedding.recipes import recipe_of, settings_of
+from jtemb.embedding.scaling import Scaling
+from jtemb.embedding.stopping import in_first_half
 from jtemb.embedding.training_data import (
-    in_folds,
-    parted,
-    read_targets,
-    scaled,
-    tame_rows,
-    value_target,
+    TrainingData,
+    WildRows,
+    read_training_data,
 )
-from jtemb.embedding.validation import in_first_half
 from jtemb.features.axes import principal_axes
 from jtemb.features.pixels import check_scale, pixel_range
 from jtemb.features.tables import TableFeatures, is_untidy
-from jtemb.run.batches import Labeled
+from jtemb.reading.inputs import checked_rows, make_key
+from jtemb.reading.items import Layout, with_channel_axis
+from jtemb.reading.own import values_and_layout, values_of
+from jtemb.reading.schema import read_columns
+from jtemb.reading.sheets import require_columns
+from jtemb.reading.tables import as_table
 from jtemb.run.callbacks import Hooks
-from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
 from jtemb.run.console import progress_bars
 from jtemb.run.keys import host_generator, host_key, split_key
-from jtemb.run.rows import Rows, column_moments
-from jtemb.run.training import Epoch, Fit, Trained, embed, finish
+from jtemb.run.rows import Matrix, Rows, embed
+from jtemb.run.steps import n_at_once
 
-_MOST_TO_TRY_UNASKED = 1200
-# Past this many rows, padding a fit costs more time than compiling it would.
-_MOST_SHARED = 2000
-_OF_READING = ("layout_", "n_features_in_")
+_OF_READING = ("layout_", "table_", "n_features_in_", "feature_names_in_", "_sklearn_output_config")
 
 
-def _filled(frame: pd.DataFrame, means: Any) -> pd.DataFrame:
+def _filled(frame: pd.DataFrame, means: np.ndarray) -> pd.DataFrame:
     """A gap in a table of numbers changes only its own row."""
     if not frame.isna().any(axis=None) or frame.shape[1] != len(means):
         return frame
     return frame.astype(float).fillna(dict(zip(frame.columns, means, strict=True)))
 
 
-@dataclass(eq=False, repr=False)
-class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+def _has_pairs(targets: np.ndarray) -> bool:
+    """Whether there is anything to learn: targets that differ and, of classes, two alike."""
+    n_kinds = len(np.unique(targets))
+    return n_kinds > 1 and not (are_classes(targets) and n_kinds == len(targets))
+
+
+class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Arguments):
     """Learn a map under which rows with equal labels are near each other.
 
     The defaults below are the linear and the deep map's. A map of your own gets the deep map's.
     `core.conv`, `core.table` and a map with no labels have their own, which their pages give.
 
-    Give `objective="mcml", max_epochs=50` for the 2012 paper's method. Linear NCA to 10 dimensions
-    or more has its own schedule, unless `solver`, `batch_size` or `schedule` is given. With many
-    small classes, a minibatch takes four rows of a class at a time, so that it holds pairs. A few
-    rows with a wild value are left out with a warning, unless they are most of a class.
+    Give `objective="mcml", max_epochs=50` for the 2012 paper's method. Linear NCA starts from the
+    principal directions. With many small classes, a minibatch takes four rows of a class at a time,
+    so that it holds pairs. A few rows with a wild value are left out with a warning, unless they
+    are most of a class. To state a default, or what `settings_` says it became, changes nothing.
 
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
         objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
             `core.Loss`. With "supcon", `transform` gives points of length 1.
-            None is MCML or NCA, by a quick look at the rows. "auto" fits both, and PCA, and
-            compares them on a validation part. "pca" ignores the labels. So does "tsne", which
-            draws each row's neighbours together under a deep map.
+            None is MCML or, for the linear map on the paper's schedule, NCA if a quick look at
+            the rows favours that. "auto" fits both, and PCA, and compares them out of fold. "pca"
+            ignores the labels. So does "tsne", which draws each row's neighbours together under a
+            deep map.
         kernel: "t" or "gaussian".
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
@@ -102,15 +97,17 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         normalization: "joint" or "row". None is the objective's own default.
         beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
             which suits `LayeredFeatures`. "auto" is 0 for the deep map. For the linear one it is
-            0.01, or up to 0.45 if the default objective picks MCML, and 0.1 / sqrt(rows) on NCA's
-            own schedule. With `standardize="together"` it is 0.2 at 2,000 rows, and falls in
+            0.01, or 0.1 / sqrt(rows) for NCA.
+            With `standardize="together"` it is 0.2 at 2,000 rows, and falls in
             proportion below that, to 0.01, and as 1 / sqrt(rows) above.
         solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser. "auto" is "lbfgs" for the
             linear map, and "adam" for the deep one.
         pretrain: whether the deep map starts from RBMs. "auto" does for NCA, "lbfgs" and "cg".
         standardize: whether to scale each column to unit variance. "together" divides them all by
-            one number, to a mean variance of 1. "auto" scales each, unless the default objective
-            finds one unit better, or the map is deep and all values lie in [0, 1].
+            one number, to a mean variance of 1. "typical" is as True, but counts only the rows that
+            differ from a column's median, so a rare category or a seldom lit pixel is not blown up.
+            "auto" is "typical" for the linear map. For the deep one it is True, unless all values
+            lie in [0, 1].
         batch_size: the most rows in a minibatch. "auto" is 3,000 for the linear map, or if it is
             pooled, what fits 4 GiB a device. The deep map gets 250, or 5,000 with "lbfgs" or "cg".
         max_epochs: the most epochs. "auto" is 50 for the linear map, until it stops gaining, and 2
@@ -136,7 +133,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         target: "classes", or "values" if `y` holds a measured number for each row. "views" ignores
             the labels, and pairs two random views of each image.
         spread: whether, if most rows have no label, labels are lent to them along the neighbour
-            graph. With many labels, that is skipped where a regression does better than the graph.
+            graph. That is skipped where a regression does clearly better than the graph.
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
             the likelihood for "log_nca", and else the accuracy wherever there are classes.
         patience: how many epochs without a better score there end the fit.
@@ -153,7 +150,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     Attributes:
         alpha_: the final alpha, or None for the Gaussian kernel.
         objective_: the name of the objective that was trained.
-        table_: the `TableFeatures` of a DataFrame with text, categories or dates.
+        settings_: what the objective, and each "auto" of the schedule and the loss, became.
+        table_: the `TableFeatures` of a DataFrame with text, categories or dates, or None.
         recipe_, method_: the name of the recipe behind each "auto", and the `core.Method` that ran.
         history_: a dict for each epoch: `loss`, `validation_loss`, `alpha`, `n_evaluations` and
             `n_refused`. `best_epoch_` is the one that was kept.
@@ -164,43 +162,21 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             `n_members`, each leaf has a first axis of members, and the history is the first's.
     """
 
-    n_components: int | str = "auto"
-    _: KW_ONLY
-    objective: str | Objective | core.Loss | None = None
-    kernel: str = "t"
-    alpha: float | str = "auto"
-    learn_alpha: bool = True
-    hidden_layers: tuple[int, ...] = ()
-    unlabeled: Any = None
-    normalization: str | None = None
-    beta: float | str = "auto"
-    solver: Any = "auto"
-    pretrain: bool | str = "auto"
-    standardize: bool | str = "auto"
-    batch_size: int | str = "auto"
-    max_epochs: int | str = "auto"
-    validation_fraction: float | None = None
-    schedule: str = "paper"
-    tsne_weight: float | str = "auto"
-    autoencoder_weight: float | str = "auto"
-    perplexity: float = 10
-    checkpoint_dir: str | None = None
-    map: core.Map | None = None
-    learning_rate: float | str = "auto"
-    n_iterations: int | str = "auto"
-    precision: str | None = None
-    centre_weight: float | str = "auto"
-    stop_on: str = "auto"
-    patience: int = 10
-    dropout: float | str = "auto"
-    pretrain_epochs: int = 50
-    target: str = "classes"
-    n_members: int = 1
-    callback: Callable[[dict[str, float]], Any] | None = None
-    warm_start: bool = False
-    spread: bool = False
-    verbose: bool = True
-    random_state: Any = None
+    layout_: Layout
+    table_: TableFeatures | None
+    value_range_: np.ndarray | None
+    mean_: np.ndarray
+    scale_: np.ndarray
+    item_shape_: tuple[int, ...]
+    settings_: dict[str, Any]
+    map_: core.Map
+    weights_: list[np.ndarray]
+    folds_: list[int] | None
+    joining_: np.ndarray | None
+    alpha_: float | None
+    head_: list[np.ndarray]
+    history_: list[dict[str, float]]
+    stop_reason_: str
 
     def fit(
         self,
@@ -218,256 +194,171 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         `validation_fraction`; with `n_members`, it holds each row's fold. `hooks` takes the place
         of the progress bars, and may stop the fit.
         """
+        goes_on = self.warm_start and bool(getattr(self, "history_", None))
+        data = self._read(X, y, groups, validation, afresh=not goes_on)
         with progress_bars(self.verbose) as progress:
-            return finish(self.fitting(X, y, groups, validation, hooks or Hooks(progress)))[0]
-
-    def fitting(self, X: Any, y: Any, groups: Any, validation: Any, hooks: Hooks) -> Fit[Self]:
-        """`fit` an epoch at a time, so that several fits can run as one program."""
-        check_arguments(self)
-        if self.warm_start and getattr(self, "history_", None):
-            # The model changes only once all has gone well.
-            further = copy(self)
-            yield from further.training_on(self.numbers(X), y, groups, validation, hooks, self)
-            return self.adopt(further)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        yield from self.training_on(self._first_numbers(X, y), y, groups, validation, hooks)
+            hooks = hooks or Hooks(progress)
+            fit = self._prepare_further(data, hooks) if goes_on else self._prepare(data, hooks)
+            (maps,) = run_fits([fit])
+        self.keep(fit, maps)
         return self
 
-    def _first_numbers(self, X: Any, y: Any) -> Any:
+    def _read(self, X: Any, y: Any, groups: Any, validation: Any, *, afresh: bool) -> TrainingData:
+        check_arguments(self)
+        source = self._first_numbers(X, y) if afresh else self.numbers(X)
+        return read_training_data(self, source, y, groups, validation)
+
+    def _first_numbers(self, X: Any, y: Any) -> Matrix:
+        """Forget any earlier fit, and learn how to read `X`."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
         X, self.layout_ = values_and_layout(X)
+        self.table_, self.value_range_ = None, None
         if is_untidy(X):
             self.table_ = TableFeatures().fit(X, None if isinstance(y, core.Target) else y)
             validate_data(self, X, skip_check_array=True)
             self.layout_ = self.layout_ | self.table_.layout_
             return self.table_.transform(X)
-        X = _filled(X, X.astype(float).mean().fillna(0)) if isinstance(X, pd.DataFrame) else X
+        if isinstance(X, pd.DataFrame):
+            X = _filled(X, X.astype(float).mean().fillna(0).to_numpy())
         source = checked_rows(self, X, ensure_min_samples=2, allow_nd=bool(self.map))
-        if built_in_name(self) == "conv":
+        if recipe_of(self).takes_pixels:
             self.value_range_ = np.array(pixel_range([with_channel_axis(source)])[0])
         return source
 
-    def training_on(
-        self,
-        source: Any,
-        y: Any,
-        groups: Any,
-        validation: Any,
-        hooks: Hooks,
-        last: Any = None,
-        halved: bool = False,
-    ) -> Fit[list[Trained]]:
-        """`fitting` of rows that are numbers. With the `last` fit, it goes on from that."""
-        n, key = source.shape[0], make_key(self.random_state)
-        key = split_key(key, 1 + len(last.history_))[-1] if last else key
-        groups, marked = read_groups(groups, n), read_marks(validation, n, self.n_members)
-        if self.target == "values":
-            labelled, labels = value_target(y, n, self.unlabeled)
-        else:
-            y = core.views(n) if self.target == "views" else None if self.objective == "tsne" else y
-            optional = self.objective == "pca" or is_deep(self)
-            vectors = self.objective not in (None, "mcml", "nca")
-            labelled, labels = read_targets(
-                y, n, self.unlabeled, optional=optional, vectors_allowed=vectors
-            )
-        if not len(labelled) and self.objective not in (None, "auto", "pca", "tsne"):
-            raise ValueError("No row has a label, so the objective would go unused. Leave it out.")
-        holds_out = marked is not None or self.validation_fraction or self.n_members > 1
-        if holds_out and (self.spread or isinstance(labels, Views)):
-            raise ValueError("Early stopping needs labels that are given, and not lent or views.")
-        raw = self.map is not None and self.map.raw_input
-        tame = np.ones(n, bool) if raw else tame_rows(Rows.of(source), labelled, labels)
-        kept, rows = np.flatnonzero(tame[labelled]), Rows.of(source).subset(np.flatnonzero(tame))
-        moments = column_moments(rows)
-        everything, model = Labeled(Rows.of(source).subset(labelled), labels).subset(kept), self
-        if self.objective in (None, "auto"):
-            picked = getattr(last, "picked_", None)
-            self.picked_ = picked or self._choose(key, everything, groups, hooks)
-            model = copy(self).set_params(**self.picked_)
-        self.objective_ = model.objective if isinstance(model.objective, str) else None
+    def _prepare(self, data: TrainingData, hooks: Hooks, shared_rows: int = 0) -> Fit:
+        key = make_key(self.random_state)
+        chosen = self._best_out_of_fold(key, data, hooks) if self.objective == "auto" else self
+        return prepare(key, arguments_of(chosen), data, hooks, shared_rows=shared_rows)
 
-        standardize = False if raw and is_auto(model.standardize) else model.standardize
-        if is_auto(standardize) and starts_from_pca(model, len(labelled)):
-            # Scaling each pixel would blow up the rare ones, and spoil the principal directions.
-            standardize = not rows.in_unit_range()
-        if last:
-            rows = replace(rows, mean=last.mean_, scale=last.scale_)
-        else:
-            rows = scaled(rows, moments, standardize, deep=is_deep(self), own_map=bool(self.map))
+    def _prepare_further(self, data: TrainingData, hooks: Hooks) -> Fit:
+        key = split_key(make_key(self.random_state), 1 + len(self.history_))[-1]
+        arguments = replace(arguments_of(self), **self._picked())
+        earlier = Earlier(self.params_, self.head_)
+        warm = WarmStart(Scaling(self.mean_, self.scale_), self.map_, self.alpha_, earlier)
+        return prepare(key, arguments, data, hooks, warm=warm)
+
+    def _best_out_of_fold(self, key: Array, data: TrainingData, hooks: Hooks) -> Self:
+        """For objective="auto": MCML, NCA or, in case learning only does harm, PCA."""
+        labelled = data.labelled
+        if len(labelled) == 0 or self.target != "classes":
+            return copy(self).set_params(objective=None)
+        if not labelled.has_classes:
+            return copy(self).set_params(objective="cmm")
+        candidates = [copy(self).set_params(**one) for one in objectives_to_try(self)]
+        source = data.rows.source
+        if data.rows.image_shape:
+            source = source.reshape(-1, *data.rows.image_shape)
+        targets = np.full(source.shape[0], -1)
+        targets[labelled.rows.index] = labelled.labels
+        folds = deal_folds(host_generator(key), as_y(targets), data.groups)
+        quiet = Hooks(hooks.progress, should_stop=hooks.should_stop)
+        return compare(candidates, Chosen(source), targets, folds, hooks=quiet).best
+
+    def keep(self, fit: Fit, maps: Sequence[TrainedMap]) -> None:
+        """Become the fitted model. Until now, a warm start has changed nothing."""
+        rows, objective = fit.data.rows, fit.arguments.objective
         self.mean_, self.scale_ = np.asarray(rows.mean), np.asarray(rows.scale)
         self.item_shape_ = rows.image_shape or (rows.width,)
-        if model.objective == "pca":
-            self._keep_axes(key, rows)
-            return []
-        everything = Labeled(replace(rows, index=labelled), labels).subset(kept)
-        if self.spread and everything.has_classes and len(everything):
-            places = np.searchsorted(np.flatnonzero(tame), labelled[kept])
-            kept, lent = spread_labels(key, rows, places, everything.labels)
-            everything = Labeled(rows.subset(kept), lent)
-        if marked is not None and self.validation_fraction:
-            raise ValueError("Give `validation` or `validation_fraction`, and not both.")
-        parts: list[Any] = (
-            in_folds(key, everything, marked, self.n_members, groups)
-            if self.n_members > 1
-            else [(0, *parted(key, everything, marked, self.validation_fraction, groups))]
-        )
-        recipe = recipe_of(model, rows, parts[0][1], len(kept), parts[0][2] is not None)
-        room = max(len(data) for _, data, _ in parts) if self.n_members > 1 else 0
-        if built_in_name(self) == "linear" and hooks.room <= min(
-            _MOST_SHARED, recipe.schedule.batch_size
-        ):
-            room = max(room, hooks.room)
-        if room:
-            recipe = replace(recipe, schedule=replace(recipe.schedule, room=room))
-        self.map_, self.recipe_ = map_of(model, recipe, rows), recipe.name
-        if last:
-            self.map_ = same_map(self.map_, last.map_)
-        by_rows = isinstance(labels, Views) and objective_of(model) is core.mcml
-        normalization = self.normalization or ("row" if by_rows else recipe.normalization)
-        loss = as_loss(objective_of(model), self.kernel, normalization, bool(self.learn_alpha))
-        keys = split_key(key, len(parts)) if self.n_members > 1 else [key]
-        watchers = [self._with_callback(hooks), *[hooks] * (len(parts) - 1)]
-        fits = [
-            self._training(own, loss, recipe, everything, rows, data, held, watching, last, halved)
-            for own, (_, data, held), watching in zip(keys, parts, watchers, strict=True)
-        ]
-        ends = fit_members(fits, rows, hooks) if self.n_members > 1 else [(yield from fits[0])]
-        end, self.method_ = ends[0]
-        weights, self.alpha_ = end.weights, end.alpha if self.kernel == "t" else None
-        self.n_components_ = jax.eval_shape(self.map_.apply, weights, rows.examples()).shape[1]
+        self.map_, self.recipe_ = fit.plan.map, fit.plan.name
+        self.n_components_ = output_width(self.map_, rows)
+        self.objective_ = objective if isinstance(objective, str) else None
+        self.settings_ = settings_of(fit.arguments, fit.plan, self.n_components_)
+        self.folds_, self.joining_ = None, None
+        if objective == "pca":
+            self._keep_principal_axes(fit.key, rows)
+            return
+        first = maps[0].trained
+        self.method_, self.weights_ = maps[0].method, jax.tree.leaves(first.weights)
         if self.n_members > 1:
-            weights = jax.tree.map(lambda *x: np.stack(x), *(one.weights for one, _ in ends))
-            self.folds_ = [fold for fold, *_ in parts[: len(ends)]]
-            self.joining_ = joining(key, rows, self.map_to_apply(), weights, self.n_components_)
-        self.weights_ = jax.tree.leaves(weights)
-        self.head_, before = jax.tree.leaves(end.head), last.history_ if last else []
-        self.history_ = before + [epoch._asdict() for epoch in end.history]
-        self.best_epoch_, self.stop_reason_ = len(before) + end.best_epoch, end.stop_reason
-        return [one for one, _ in ends]
+            members = [one.trained.weights for one in maps]
+            self.weights_ = jax.tree.leaves(jax.tree.map(lambda *x: np.stack(x), *members))
+            self.folds_ = [one.part.fold for one in maps]
+            self.joining_ = joining(fit.key, rows, self.map_, members)
+        self.alpha_ = first.alpha if self.kernel == "t" else None
+        self.head_, self.stop_reason_ = jax.tree.leaves(first.head), first.stop_reason
+        before = self.history_ if fit.earlier else []
+        self.history_ = before + [epoch._asdict() for epoch in first.history]
+        self.best_epoch_ = len(before) + first.best_epoch
 
-    def _with_callback(self, hooks: Hooks) -> Hooks:
-        def on_epoch(state: Any) -> None:
-            hooks.on_epoch(state)
-            if self.callback is not None:
-                self.callback(Epoch.of(state.history[-1])._asdict())
+    def _keep_principal_axes(self, key: Array, rows: Rows) -> None:
+        """Dimensions past the rows' own are zero."""
+        axes, _ = principal_axes(key, rows, self.n_components_)
+        self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
+        self.alpha_, self.head_ = None, []
+        self.history_, self.best_epoch_, self.stop_reason_ = [], 0, "converged"
 
-        return replace(hooks, on_epoch=on_epoch)
-
-    def _training(
+    def fit_folds(
         self,
-        key: jax.Array,
-        loss: core.Loss,
-        recipe: Recipe,
-        everything: Labeled,
-        rows: Rows,
-        data: Labeled,
-        held: Labeled | None,
+        rows: Chosen[Matrix],
+        targets: np.ndarray,
+        folds: np.ndarray,
+        numbers: Sequence[int],
         hooks: Hooks,
-        last: Any,
-        halved: bool,
-    ) -> Fit[Any]:
-        alpha = None if is_auto(self.alpha) else float(self.alpha)
-        earlier = last and (self.params_, getattr(last, "head_", []))
-        if last and self.learn_alpha and last.alpha_:
-            alpha = last.alpha_
-        if self.checkpoint_dir is not None:
-            checkpoint = self._checkpoint(
-                key, everything, rows, loss, recipe, [data.rows.index, earlier]
-            )
-            hooks = with_checkpoint(hooks, checkpoint)
-        result = yield from fitting(
-            key,
-            self.map_to_apply(),
-            loss,
-            recipe,
-            data,
-            rows=rows,
-            alpha=alpha,
-            validation=held,
-            halved=halved,
-            hooks=hooks,
-            folder=self.checkpoint_dir,
-            earlier=earlier,
-        )
-        if self.checkpoint_dir is not None and jax.process_index() == 0:
-            checkpoint.unlink(missing_ok=True)
-        return result
+    ) -> Iterator[FoldFit]:
+        """For `cross_fit`: copies of this embedding, each of which never saw one fold's labels."""
+        template = clone(self).set_params(unlabeled=None, callback=None, warm_start=False)
+        if self.objective == "pca":
+            return _fit_without_labels(template, rows, folds, numbers)
+        if self.n_members == N_FOLDS:
+            return _fit_members_as_folds(template, rows.overall, targets, folds, hooks)
+        return _fit_each_fold(template, rows, targets, folds, numbers, hooks)
+
+    def begin_fit(
+        self,
+        X: Matrix,
+        targets: np.ndarray,
+        hooks: Hooks,
+        *,
+        folds: np.ndarray | None = None,
+        shared_rows: int = 0,
+    ) -> Fit:
+        """`fit` up to its training, so that several can run side by side. `keep` ends it."""
+        with warnings.catch_warnings(action="ignore", category=WildRows):
+            data = self._read(X, as_y(targets), None, folds, afresh=True)
+        return self._prepare(data, hooks, shared_rows)
 
     def members(self) -> dict[int, Self]:
         """After a fit with `n_members`: for each fold, the one map that never trained on it."""
-        check_is_fitted(self, "folds_")
-        return {
-            fold: self._member([leaf[number] for leaf in self.weights_])
-            for number, fold in enumerate(self.folds_)
-        }
+        check_is_fitted(self, "weights_")
+        if self.folds_ is None:
+            raise NotFittedError("This embedding is one map. Give n_members, and fit it again.")
+        return dict(zip(self.folds_, map(self.member, self._members_params()), strict=True))
 
-    def _member(self, weights: Any) -> Self:
+    def member(self, params: Any) -> Self:
+        """One map that reads and scales rows as this does, with these weights."""
         member = copy(self).set_params(n_members=1)
-        member.weights_ = jax.tree.leaves(weights)
-        del member.folds_, member.joining_
+        member.weights_, member.folds_, member.joining_ = jax.tree.leaves(params), None, None
         return member
 
-    def fit_blind(
-        self, X: Any, y: Any, folds: np.ndarray, hooks: Hooks
-    ) -> list[tuple[int, np.ndarray, Self]]:
-        """A first `fit`. It gives each fold's halves, with its member as the other stopped it."""
-        check_arguments(self)
-        source, first = self._first_numbers(X, y), in_first_half(np.arange(len(folds)))
-        (ends,) = finish(self.training_on(source, y, None, folds, hooks, halved=True))
-        return [
-            (fold, held, self._member(weights))
-            for fold, end in zip(self.folds_, ends, strict=True)
-            for half, weights in zip((~first, first), end.by_halves, strict=True)
-            if (held := half & (folds == fold)).any()
-        ]
+    def _members_params(self) -> list[Any]:
+        params, count = self.params_, len(self.folds_ or ())
+        return [jax.tree.map(itemgetter(number), params) for number in range(count)]
 
-    def _choose(self, key: jax.Array, data: Labeled, groups: Any, hooks: Hooks) -> dict[str, Any]:
-        if self.target == "views":
-            return {"objective": "mcml"}
-        if self.objective is None and built_in_name(self) == "table":
-            return {"objective": "log_nca"} if len(data) else {}
-        if self.target == "values":
-            # MCML on values finds one straight trend. NCA follows a curved one too.
-            return {"objective": "nca"}
-        if not data.has_classes or len(data) == 0:
-            return {"objective": "cmm" if self.objective else "mcml"} if len(data) else {}
-        if self.objective is None and not has_plain_schedule(self):
-            return {"objective": "mcml"}
-        candidates, limit = objectives_to_try(self), dict[str, Any]()
-        if self.objective is None:
-            candidates = likely_objectives(host_generator(key), data, self.standardize, self.beta)
-            limit = {"most_rows": _MOST_TO_TRY_UNASKED}
-        source, classes = data.rows.source, np.full(data.rows.source.shape[0], np.nan)
-        classes[data.rows.index] = data.labels
-        folds = deal_folds(host_generator(key), classes, groups)
-        X = source.reshape(-1, *data.rows.image_shape) if data.rows.image_shape else source
-        targets = np.nan_to_num(classes, nan=-1).astype(int)
-        return choose(self, candidates, X, targets, folds, hooks, **limit).overall
+    def _picked(self) -> dict[str, Any]:
+        """What the last fit picked, if the objective was left to it."""
+        if self.objective not in (None, "auto"):
+            return {}
+        picked = {"objective": self.settings_.get("objective")}
+        if self.objective == "auto" and "standardize" in self.settings_:
+            picked["standardize"] = self.settings_["standardize"]
+        return picked
 
-    def as_picked(self) -> Self:
-        """An unfitted copy, with the objective that this one picked."""
-        unfitted: Self = clone(self).set_params(callback=None, **getattr(self, "picked_", {}))
+    def unfitted(self) -> Self:
+        """A copy to fit again, with the objective that this one picked."""
+        unfitted: Self = clone(self).set_params(callback=None, warm_start=False, **self._picked())
         return unfitted
 
-    def adopt(self, other: Self) -> Self:
-        """Take the map that `other` learned from this one's `numbers`, and read as before."""
-        learned = {name: x for name, x in vars(other).items() if name.endswith("_")}
-        self.__dict__ |= {name: x for name, x in learned.items() if name not in _OF_READING}
+    def read_as(self, other: "TEmbedding") -> Self:
+        """Read data as `other` does, since this was fitted on that one's `numbers`."""
+        self.__dict__ |= {name: vars(other)[name] for name in _OF_READING if name in vars(other)}
         return self
 
-    def _keep_axes(self, key: jax.Array, rows: Rows) -> None:
-        """PCA. Dimensions past the rows' own are zero."""
-        self.map_, self.recipe_ = map_of(self, Recipe(), rows), "pca"
-        self.n_components_ = jax.eval_shape(self.map_.init, key, rows.examples()).shape[0]
-        axes = principal_axes(key, rows, self.n_components_)[0]
-        self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
-        self.alpha_, self.history_, self.best_epoch_, self.stop_reason_ = None, [], 0, "converged"
-
-    def numbers(self, X: Any) -> Any:
+    def numbers(self, X: Any) -> Matrix:
         """`X` as the numbers that are scaled and mapped."""
         check_is_fitted(self, "history_")
         X = values_of(X, self.layout_)
-        if hasattr(self, "table_"):
+        if self.table_ is not None:
             return self.table_.transform(X)
         if isinstance(X, pd.DataFrame):
             X = _filled(self._by_name(X), self.mean_)
@@ -481,22 +372,22 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """The columns of `fit`, whatever their order and the type of their names."""
         if (schema := self.layout_.get("columns")) is None:
             return frame
-        require_columns("X", table := as_table(frame, list(schema)), list(schema))
+        table = as_table(frame, list(schema))
+        require_columns("X", table, list(schema))
         table = read_columns(table, schema)[0] if is_untidy(table) else table[list(schema)]
-        return (
-            table
-            if hasattr(self, "feature_names_in_")
-            else table.set_axis(range(len(schema)), axis=1)
-        )
+        if hasattr(self, "feature_names_in_"):
+            return table
+        return table.set_axis(range(len(schema)), axis=1)
 
     def transform(self, X: Any) -> np.ndarray:
         source = self.numbers(X)
-        if hasattr(self, "value_range_"):
+        if self.value_range_ is not None:
             check_scale(source, self.value_range_)
-        mapped = (Rows.of(source, self.mean_, self.scale_), self.map_to_apply(), self.params_)
-        points = (
-            side_by_side(*mapped) @ self.joining_ if hasattr(self, "folds_") else embed(*mapped)
-        )
+        rows, map_ = Rows.of(source, self.mean_, self.scale_), self.map_to_apply()
+        if self.joining_ is None:
+            points = embed(rows, map_, self.params_)
+        else:
+            points = side_by_side(rows, map_, self._members_params()) @ self.joining_
         if self.is_spherical:
             points = normalize(points)
         return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
@@ -510,17 +401,17 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if built_in_name(self) != "linear":
             raise AttributeError("Only the linear map has components_. Use params_.")
         matrix = self.weights_[0].reshape(-1, len(self.scale_)) / self.scale_
-        return np.asarray(self.joining_.T @ matrix if hasattr(self, "folds_") else matrix)
+        return np.asarray(matrix if self.joining_ is None else self.joining_.T @ matrix)
 
     @property
     def params_(self) -> Any:
         check_is_fitted(self, "weights_")
         examples = jax.ShapeDtypeStruct((2, *self.item_shape_), working_dtype())
-        shapes = jax.eval_shape(self.map_to_apply().init, host_key(0), examples)
-        stacked = hasattr(self, "folds_")
-        if [x.shape for x in jax.tree.leaves(shapes)] != [x.shape[stacked:] for x in self.weights_]:
+        like = jax.eval_shape(self.map_to_apply().init, host_key(0), examples)
+        shapes = [x.shape if self.folds_ is None else x.shape[1:] for x in self.weights_]
+        if shapes != [x.shape for x in jax.tree.leaves(like)]:
             raise NotFittedError("The weights have other shapes than this map's. Fit it again.")
-        return jax.tree.unflatten(jax.tree.structure(shapes), self.weights_)
+        return jax.tree.unflatten(jax.tree.structure(like), self.weights_)
 
     def map_to_apply(self) -> core.Map:
         map_ = self.map_ if isinstance(self.map_, core.Map) else self.map
@@ -529,21 +420,6 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 "A model file holds no code. Give this model its map again: set_params(map=...)."
             )
         return map_.with_precision(self.precision) if map_.made_by and self.precision else map_
-
-    def _checkpoint(
-        self, key: jax.Array, data: Labeled, rows: Rows, loss: Any, recipe: Recipe, used: Any
-    ) -> Path:
-        """A file named by the settings, the seed and the data, so that no other fit resumes it."""
-        sampler = core.shuffle(2, 2)
-        method = core.Method(self.map_, sampler, loss, recipe.schedule.core_solver(sampler))
-        # Code is told apart by the program that it makes, and not by its name or address.
-        unnamed = dict.fromkeys(
-            ("objective", "map", "solver", "verbose", "random_state", "callback")
-        )
-        used = [zlib.crc32(np.ascontiguousarray(x).data) for x in jax.tree.leaves(used)]
-        code = method_fingerprint(method, data, rows)
-        described = repr((self.get_params() | unnamed, code, used))
-        return Path(self.checkpoint_dir or "", f"{digest(described, key, data, rows)}.npz")
 
     @property
     def _n_features_out(self) -> int:
@@ -561,3 +437,58 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         tags.target_tags.required = not np.size(self.hidden_layers) and self.map is None
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _fit_without_labels(
+    template: TEmbedding, rows: Chosen[Matrix], folds: np.ndarray, numbers: Sequence[int]
+) -> Iterator[FoldFit]:
+    """A map that uses no label serves every fold that has the same features."""
+
+    def fitted(X: Matrix) -> TEmbedding:
+        with warnings.catch_warnings(action="ignore", category=WildRows):
+            return cast(TEmbedding, clone(template).set_params(target="classes").fit(X))
+
+    whole = fitted(rows.overall)
+    for number in numbers:
+        own = fitted(rows.without(number)) if number in rows.by_fold else whole
+        yield FoldFit(number, folds == number, own, whole)
+
+
+def _fit_members_as_folds(
+    whole: TEmbedding, X: Matrix, targets: np.ndarray, folds: np.ndarray, hooks: Hooks
+) -> Iterator[FoldFit]:
+    """Half of each fold picks the stopping step, and the other half is scored. Then they swap."""
+    fit = replace(whole.begin_fit(X, targets, hooks, folds=folds), by_halves=True)
+    (maps,) = run_fits([fit])
+    whole.keep(fit, maps)
+    first = in_first_half(np.arange(len(folds)))
+    for one in maps:
+        for scored, weights in zip((~first, first), one.weights_by_half, strict=True):
+            if (held := scored & (folds == one.part.fold)).any():
+                yield FoldFit(one.part.fold, held, whole.member(weights), whole)
+
+
+def _fit_each_fold(
+    template: TEmbedding,
+    rows: Chosen[Matrix],
+    targets: np.ndarray,
+    folds: np.ndarray,
+    numbers: Sequence[int],
+    hooks: Hooks,
+) -> Iterator[FoldFit]:
+    known = has_target(targets)
+    waiting = [x for x in numbers if _has_pairs(targets[known & (folds != x)])]
+    while waiting:
+        count = n_at_once(rows.overall.shape)
+        now, waiting = waiting[:count], waiting[count:]
+        models, fits = [clone(template) for _ in now], []
+        for model, number in zip(models, now, strict=True):
+            seen = np.flatnonzero(folds != number)
+            X = rows.without(number)[seen]
+            fits.append(model.begin_fit(X, targets[seen], hooks, shared_rows=int(known.sum())))
+        for number, model, fit, maps in zip(now, models, fits, run_fits(fits), strict=True):
+            if maps:
+                model.keep(fit, maps)
+                yield FoldFit(number, folds == number, model)
+        if hooks.stopped():
+            return

@@ -15,7 +15,7 @@ from jtemb.run.rows import Rows, column_moments
 from jtemb.run.schedules import Schedule
 
 _SEARCH_DIMENSIONS = 50
-_MOST_EXACT, _CELLS_SEARCHED = 100_000, 8
+_MOST_EXACT = 100_000
 _NEIGHBORS_PER_PERPLEXITY = 3
 
 
@@ -30,20 +30,7 @@ def search_space(key: Array, rows: Rows) -> np.ndarray:
 
 def near_rows(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's k nearest others, and their distances. Past 100,000 rows they are approximate."""
-    if (n := len(points)) <= _MOST_EXACT:
-        return nearest_others(points, k)
-    import faiss
-
-    points, width = np.ascontiguousarray(points - points.mean(axis=0), np.float32), points.shape[1]
-    cells = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, max(1, int(2 * n**0.5)))
-    cells.cp.max_points_per_centroid, cells.nprobe = 64, _CELLS_SEARCHED
-    cells.train(points)
-    cells.add(points)
-    squared, found = cells.search(points, k + 1)
-    # A row in a thin cell may find too few, and then repeats its first.
-    kept = np.argsort((found == np.arange(n)[:, None]) | (found < 0), kind="stable")[:, :k]
-    kept = np.where(np.take_along_axis(found, kept, 1) < 0, kept[:, :1], kept)
-    return np.take_along_axis(squared, kept, 1).clip(0) ** 0.5, np.take_along_axis(found, kept, 1)
+    return nearest_others(points, k, exact=len(points) <= _MOST_EXACT)
 
 
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:

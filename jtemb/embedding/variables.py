@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,12 +10,12 @@ import scipy.linalg
 from jax import Array
 
 from jtemb import core
-from jtemb.core.directions import Preconditioner
+from jtemb.core.directions import RANK, Preconditioner
 from jtemb.core.maps.linear import PAPER_START_SCALE
 from jtemb.core.numerics import round_up, working_dtype
 from jtemb.core.objectives import OBJECTIVES
-from jtemb.embedding.recipes import Recipe
-from jtemb.features.axes import SHARED_MULTIPLE, preconditioner, principal_axes, project
+from jtemb.embedding.plan import Plan
+from jtemb.features.axes import SHARED_MULTIPLE, preconditioner, principal_axes
 from jtemb.run import devices
 from jtemb.run.batches import Labeled, is_used_in_place
 from jtemb.run.keys import host_generator
@@ -31,16 +31,15 @@ class Span:
     With X Xᵀ = L Lᵀ, the basis is L⁻¹ X. It is never formed.
     """
 
-    def __init__(self, rows: Rows, multiple: int = 1, room: int = 0) -> None:
+    def __init__(self, rows: Rows, multiple: int = 1, least_width: int = 0) -> None:
         self._x = rows.read()
         gram = (self._x @ self._x.T).astype(np.float64)
         # Centred or repeated rows make the Gram matrix singular, and rounding makes it indefinite.
         ridge = np.finfo(self._x.dtype).eps * (np.trace(gram) + 1)
         self._factor = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
         coordinates = scipy.linalg.solve_triangular(self._factor, gram, lower=True).T
-        coordinates = np.pad(
-            coordinates, [(0, 0), (0, round_up(max(room, len(gram)), multiple) - len(gram))]
-        )
+        padding = round_up(max(least_width, len(gram)), multiple) - len(gram)
+        coordinates = np.pad(coordinates, [(0, 0), (0, padding)])
         self.rows = Rows.of(coordinates.astype(self._x.dtype, order="C"))
 
     def lift(self, weights: np.ndarray) -> np.ndarray:
@@ -56,58 +55,75 @@ class Span:
         return n <= min(_LARGEST_SPAN, p // 2) and 2 * n_passes * n_outputs * (p - n) > n * p
 
 
+class Variables(NamedTuple):
+    """The data in the coordinates to solve in, the way back from weights there, and a start."""
+
+    data: Labeled
+    lift: Callable[[np.ndarray], np.ndarray]
+    start: np.ndarray | None
+
+
+def _whitened(key: Array, data: Labeled, strength: float, start: np.ndarray | None) -> Variables:
+    """At full `strength`, the strongest directions are brought down to the weakest of them."""
+    axes, energy = principal_axes(key, data.rows, RANK)
+    shares = energy / (energy.mean() or 1)
+    gains = ((shares[-1] + 1e-3) / (shares + 1e-3)) ** (strength / 2)
+    evening = Preconditioner(axes, 1 - gains)
+    # A direction with no variance is dropped: it would only magnify whatever lies there later.
+    whitening = Preconditioner(axes, 1 - np.where(shares > 1e-6, gains, 0))
+    rows = np.vstack([whitening.apply(block) for _, block in data.rows.blocks()])
+    gain = 1 / (float(rows.var(axis=0).mean()) ** 0.5 or 1)
+    return Variables(
+        Labeled(Rows.of(gain * rows), data.labels),
+        lambda weights: gain * whitening.apply(np.asarray(weights)),
+        None if start is None else evening.inverse().apply(start) / gain,
+    )
+
+
 def linear_variables(
-    key: Array, data: Labeled, recipe: Recipe, d: int, start: Any = None
-) -> tuple[Labeled, Callable[[Any], np.ndarray], Any]:
-    """The data in the coordinates to solve in, the way back from weights there, and the `start`."""
-    rows, schedule = replace(data.rows, image_shape=None), recipe.schedule
-    if recipe.whiten:
-        # The variances are evened out around their mean. A direction with none is dropped.
-        axes, energy = principal_axes(key, rows, rows.width)
-        shares = energy / (energy.mean() or 1)
-        white = (axes.T * ((shares > 1e-6) / np.sqrt(shares + 1e-3))) @ axes
-        start = start if start is None else start @ np.linalg.pinv(white, 1e-5, hermitian=True)
-        return (
-            Labeled(Rows.of(project(rows, white)), data.labels),
-            lambda w: np.asarray(w) @ white,
-            start,
-        )
+    key: Array, data: Labeled, plan: Plan, d: int, start: np.ndarray | None = None
+) -> Variables:
+    """`start` holds an earlier fit's weights, if this one goes on from them."""
+    data, schedule = Labeled(replace(data.rows, image_shape=None), data.labels), plan.schedule
+    if plan.whitening:
+        return _whitened(key, data, plan.whitening, start)
     # Earlier weights need not lie in the span of these rows.
-    if start is None and Span.pays(rows, d, schedule.max_epochs * schedule.n_iterations):
-        span = Span(
-            rows, SHARED_MULTIPLE if recipe.precondition else 1, schedule.room * recipe.precondition
-        )
-        return (
-            Labeled(span.rows, data.labels),
-            lambda weights: span.lift(devices.to_host(weights)),
-            None,
-        )
-    return Labeled(rows, data.labels), devices.to_host, start
+    if start is not None or not Span.pays(
+        data.rows, d, schedule.max_epochs * schedule.n_iterations
+    ):
+        return Variables(data, devices.to_host, start)
+    if plan.precondition:
+        span = Span(data.rows, SHARED_MULTIPLE, schedule.padded_rows)
+    else:
+        span = Span(data.rows)
+    return Variables(Labeled(span.rows, data.labels), lambda w: span.lift(devices.to_host(w)), None)
 
 
 def linear_start(
-    key: Array, sample_key: Array, map_: core.Map, rows: Rows, recipe: Recipe, alpha: float
-) -> tuple[Any, Preconditioner | None]:
-    """The first weights, or None for the map's own; and the recipe's preconditioner."""
-    examples = rows.examples()
-    if not recipe.precondition and recipe.start != "principal":
+    key: Array, sample_key: Array, plan: Plan, rows: Rows, alpha: float
+) -> tuple[np.ndarray | None, Preconditioner | None]:
+    """The first weights, or None for the map's own; and the plan's preconditioner."""
+    if not plan.precondition and plan.start != "principal":
         return None, None
-    noise = host_generator(key).standard_normal(jax.eval_shape(map_.init, key, examples).shape)
-    if recipe.precondition:
+    examples = rows.examples()
+    noise = host_generator(key).standard_normal(jax.eval_shape(plan.map.init, key, examples).shape)
+
+    def mean_distance(weights: np.ndarray) -> float:
+        return float(np.sqrt(2 * (examples @ weights.T).var(axis=0).sum()))
+
+    if plan.precondition:
         # The start is random in the preconditioned variables. Padding would only cost a penalty.
         shrink, used = preconditioner(sample_key, rows)
         start = shrink.apply(noise.astype(working_dtype())) * used
-        given = map_.made_by and map_.made_by[1]["start_scale"]
-        scale = (
-            given or (2 * (examples @ start.T).var(axis=0).sum() or PAPER_START_SCALE**-2) ** -0.5
-        )
+        given = plan.map.made_by and plan.map.made_by[1]["start_scale"]
+        scale = given or 1 / (mean_distance(start) or 1 / PAPER_START_SCALE)
         return np.asarray(start * scale, working_dtype()), shrink
     # Points lie about two kernel widths apart. Dimensions past the rows' own start near zero.
     start = 1e-4 * noise
-    directions = principal_axes(key, rows, len(start))[0]
+    directions, _ = principal_axes(key, rows, len(start))
     start[: len(directions)] = directions
-    distance = np.sqrt(2 * (examples @ start.T).var(axis=0).sum())
-    return np.asarray(start * 2 * np.sqrt(alpha) / (distance or 1), working_dtype()), None
+    scale = 2 * np.sqrt(alpha) / (mean_distance(start) or 1)
+    return np.asarray(start * scale, working_dtype()), None
 
 
 def uncentred(data: Labeled, loss: core.Loss) -> Labeled:

@@ -9,8 +9,7 @@ from jax import Array
 from jtemb.core.directions import RANK, Preconditioner, evening_out, strongest_directions
 from jtemb.core.maps.linear import linear
 from jtemb.run.keys import host_generator
-from jtemb.run.rows import Rows
-from jtemb.run.training import embed
+from jtemb.run.rows import Rows, embed
 
 _SAMPLE_ROWS = 4096
 # Zeros pad rows and coordinates to this, so that the folds of one data set share their programs.

@@ -15,9 +15,9 @@ from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.patches.features import Features
 from jtemb.core.patches.layer import Recipe
-from jtemb.data.inputs import make_key
-from jtemb.data.own import is_files, read, values_and_layout, values_of
 from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
+from jtemb.reading.inputs import make_key
+from jtemb.reading.own import is_files, read, values_and_layout, values_of
 from jtemb.run import patches
 from jtemb.run.callbacks import Progress
 from jtemb.run.console import progress_bars

@@ -8,8 +8,8 @@ import numpy as np
 from jtemb.core.checks import check_choice
 from jtemb.core.patches.layer import Layer, Recipe, paper_layer
 from jtemb.core.patches.whitening import Whitening
-from jtemb.data.inputs import is_auto
 from jtemb.features.image_transformer import ImageTransformer
+from jtemb.reading.inputs import is_auto
 from jtemb.run.patches import Stack
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jtemb.data.named import with_channel_axis
 from jtemb.features.outliers import tame_images
+from jtemb.reading.items import with_channel_axis
 
 # 12-bit values in 16-bit files are 16 times too dim.
 _SUSPECT_SCALE = 12

@@ -18,8 +18,8 @@ from jtemb.core.checks import check_choice, check_count
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.maps.base import Map
 from jtemb.data.backbones import read_checkpoint
-from jtemb.data.own import values_and_layout, values_of
 from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
+from jtemb.reading.own import values_and_layout, values_of
 from jtemb.run.backbones import Viewed, backbone_features
 from jtemb.run.callbacks import Progress
 from jtemb.run.console import progress_bars

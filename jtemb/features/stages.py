@@ -10,9 +10,9 @@ from jax import Array
 from jtemb.core.checks import check_count, check_number
 from jtemb.core.hardware import products_in
 from jtemb.core.patches import whitening as _whitening
-from jtemb.core.patches.encoding import MAP_LIMIT, encode_layer
 from jtemb.core.patches.layer import Layer, LayerSettings, paper_layer
 from jtemb.core.patches.sampling import as_pixels
+from jtemb.core.patches.strips import MAP_LIMIT, encode_layer
 from jtemb.core.patches.whitening import Whitening
 
 
@@ -41,14 +41,13 @@ def fit_whitening(patches: Array | np.ndarray, epsilon: float = 0.1) -> Whitenin
     return Whitening(*map(np.array, _whitening.fit_whitening(patches, epsilon)))
 
 
-@partial(jax.jit, static_argnames=("encoding", "unfolded", "map_limit", "at_once"))
+@partial(jax.jit, static_argnames=("encoding", "map_limit", "at_once"))
 def encode(
     images: Array | np.ndarray,
     whitening: Whitening,
     atoms: Array | np.ndarray,
     encoding: Encoding = Encoding(),
     *,
-    unfolded: bool = False,
     map_limit: int = MAP_LIMIT,
     at_once: int = 1,
 ) -> Array:
@@ -56,12 +55,10 @@ def encode(
 
     Each patch s is normalised and whitened, and coded as max(tanh(Ds) - threshold, 0). The
     contrast step standardises the codes at each position across the atoms. `at_once` images
-    are vmapped together; `unfolded` swaps the convolution for a matrix product.
+    are vmapped together.
     """
     layer, pixels = Layer(encoding.layer(len(atoms)), whitening, atoms), as_pixels(images)
     layer.settings.check_fits(pixels.shape)
     with products_in("highest"):
-        codes = encode_layer(
-            pixels, layer, unfolded=unfolded, strip_limit=map_limit, at_once=at_once
-        )
+        codes = encode_layer(pixels, layer, strip_limit=map_limit, at_once=at_once)
     return codes.reshape(len(images), -1)

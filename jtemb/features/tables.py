@@ -1,6 +1,6 @@
 """`TableFeatures`: a DataFrame with missing values, text, categories and dates to numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
@@ -12,15 +12,16 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from jtemb.core.checks import check_count
-from jtemb.data.cells import MISSING, folded
-from jtemb.data.identifiers import id_column, is_identifier
-from jtemb.data.items import Items, label_texts
-from jtemb.data.labels import strata_of_labels
-from jtemb.data.own import is_files, read, values_of
-from jtemb.data.schema import read_columns
-from jtemb.data.sheets import require_columns
-from jtemb.data.tables import as_table
+from jtemb.core.numerics import AnyArray, Number, namespace
 from jtemb.features.outliers import fences, usual_range
+from jtemb.reading.cells import MISSING, folded
+from jtemb.reading.identifiers import id_column, is_identifier
+from jtemb.reading.items import Items, label_texts
+from jtemb.reading.labels import strata_of_labels
+from jtemb.reading.own import is_files, read, values_of
+from jtemb.reading.schema import read_columns
+from jtemb.reading.sheets import require_columns
+from jtemb.reading.tables import as_table
 
 _MOST_UNKNOWN = 1 / 3
 _FEWEST_FAR = 3
@@ -66,6 +67,22 @@ def _parts(name: str, cells: pd.Series) -> dict[str, pd.Series]:
 def _far(values: np.ndarray, how: dict[str, Any]) -> np.ndarray:
     """(2, n): whether each is below the lower fence, and above the upper."""
     return np.array([values < how["fences"][0], values > how["fences"][1]])
+
+
+def encode_numbers(
+    values: AnyArray, fill: Number, usual: Sequence[Number], fences: Sequence[Number]
+) -> AnyArray:
+    """Along a new last axis: each number filled and clipped, and if it is missing, low or high."""
+    xp = namespace(values)
+    missing, low, high = xp.isnan(values), values < fences[0], values > fences[1]
+    filled = xp.where(missing, fill, values)
+    numbers = xp.where(low | high, xp.clip(filled, usual[0], usual[1]), filled)
+    return xp.stack([numbers, missing, low, high], axis=-1)
+
+
+def kept_parts(how: dict[str, Any]) -> np.ndarray:
+    """Which of the four parts of `encode_numbers` a column uses."""
+    return np.flatnonzero([True, how["marked"], *how["far"]])
 
 
 @dataclass(eq=False, repr=False)
@@ -161,17 +178,14 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             )
 
     def transform(self, X: Any) -> np.ndarray:
-        parts: list[Any] = []
+        parts = []
         for _, how, values in self._read(X):
             if "categories" in how:
                 places = pd.Index(how["categories"]).get_indexer(values)
                 parts.append(places[:, None] == np.arange(len(how["categories"])))
-                continue
-            tamed = np.where(
-                (far := _far(values, how)).any(axis=0), values.clip(*how["usual"]), values
-            )
-            parts += [np.nan_to_num(tamed, nan=how["fill"]), *[np.isnan(values)] * how["marked"]]
-            parts += list(far[how["far"]])
+            else:
+                encoded = encode_numbers(values, how["fill"], how["usual"], how["fences"])
+                parts.append(encoded[:, kept_parts(how)])
         return np.column_stack(parts).astype(float, copy=False)
 
     def strangeness(self, X: Any) -> np.ndarray:

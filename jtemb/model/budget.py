@@ -10,7 +10,7 @@ from functools import partial
 from jtemb.run.callbacks import Hooks, Progress, note
 
 # The share of a time limit by which each stage ends, so that the final fit has its turn.
-SCOUTING, FEATURES, SETTINGS, MEASURING = 0.25, 0.55, 0.65, 0.8
+SEARCHING, FEATURES, MEASURING = 0.25, 0.55, 0.8
 
 
 class OutOfTime(Exception):

@@ -1,7 +1,5 @@
 """Items that must share a fold: a user's groups, near-duplicates, and stretches of a log."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import fft, ndimage, sparse
@@ -9,9 +7,9 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
 from jtemb.classify.voting import distinct_rows
-from jtemb.data.items import group_numbers
+from jtemb.reading.items import group_numbers
 from jtemb.run.neighbors import nearest_others
-from jtemb.run.rows import Rows
+from jtemb.run.rows import Matrix, Rows
 
 _MOST_COPIES = 30
 _SKETCH = 64
@@ -147,9 +145,11 @@ def stretches(rows: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     return np.asarray(runs.groupby([runs, runs.groupby(runs).cumcount() // longest]).ngroup())
 
 
-def kept_together(values: Any, targets: np.ndarray) -> dict[str, np.ndarray]:
+def kept_together(values: Matrix, targets: np.ndarray) -> dict[str, np.ndarray]:
     """The stored columns `copy` and, for a log, `stretch`."""
     values = _sketch(values) if sparse.issparse(values) else np.asarray(values)
+    if values.dtype == np.float16:
+        values = values.astype(np.float32)
     copies = near_duplicates(values, targets)
     found = stretches(values, targets) if values.ndim == 2 else None
     return {"copy": copies, "stretch": np.arange(len(copies)) if found is None else found}

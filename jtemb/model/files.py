@@ -2,9 +2,10 @@
 
 import os
 import stat
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,8 +15,11 @@ from sklearn.pipeline import Pipeline
 import jtemb
 from jtemb import core
 from jtemb.classify.binary_codes import BinaryCodes
-from jtemb.classify.familiarity import Familiarity
+from jtemb.classify.calibration import Margins
+from jtemb.classify.familiarity import Familiarity, Sketcher
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
+from jtemb.classify.voting import Vote
+from jtemb.core.vote import Kernel
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.features.layered import LayeredFeatures
 from jtemb.features.patches import PatchFeatures
@@ -25,7 +29,7 @@ from jtemb.model import migration
 from jtemb.run import store
 from jtemb.run.files import one_writer, version_of
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 # Each class, with what a fitted one must hold.
 _STATE = {
     PatchFeatures: "layout_ value_range_ atoms_ contrast_ whitening_mean_ whitening_matrix_",
@@ -33,21 +37,30 @@ _STATE = {
     TableFeatures: "layout_ columns_ feature_names_in_",
     TEmbedding: "layout_ mean_ scale_ map_ weights_ history_",
     BinaryCodes: "mean_ components_ bias_",
-    NeighborClassifier: "items_ classes_ n_neighbors_",
-    NeighborRegressor: "items_ n_neighbors_",
+    NeighborClassifier: "items_ classes_ n_neighbors_ vote_",
+    NeighborRegressor: "items_ n_neighbors_ vote_",
     PretrainedFeatures: "layout_ value_range_ source_ revision_ sha256_ n_features_",
-    Familiarity: "usual_ deviation_ threshold_",
     Pipeline: "",
 }
 _CLASSES = {known.__name__: known for known in _STATE}
-_MAPS: dict[str, Any] = {
+_RECORDS = {x.__name__: x for x in (Vote, Kernel, Margins, Familiarity, Sketcher)}
+_MAPS: dict[str, Callable[..., core.Map]] = {
     "linear": core.linear,
     "mlp": core.mlp,
     "conv": core.conv,
     "table": core.table,
 }
-# For each model, the file that it was read from, that file's version, and its permissions.
-_ORIGINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class _Origin(NamedTuple):
+    """The file that a model was read from, that file's version, and its permissions."""
+
+    path: Path | None = None
+    version: tuple[int, ...] | None = None
+    mode: int | None = None
+
+
+_ORIGINS: WeakKeyDictionary[object, _Origin] = WeakKeyDictionary()
 # scikit-learn has no public way to read what `set_output` set.
 _OUTPUT_SETTING = "_sklearn_output_config"
 
@@ -61,6 +74,8 @@ def _describe(folder: Path, value: Any) -> tuple[str, str, dict[str, Any]]:
         return "map", value.made_by[0], {"arguments": value.made_by[1]}
     if isinstance(value, Path):
         return "path", Path(os.path.relpath(value, folder)).as_posix(), {}
+    if type(value) in _RECORDS.values():
+        return "record", type(value).__name__, dict(vars(value))
     if type(value) not in _CLASSES.values():
         raise TypeError(
             f"Cannot save a {type(value).__name__}: a model file holds jtemb's estimators and "
@@ -96,11 +111,16 @@ def _storable(argument: Any) -> Any:
 def _build(folder: Path, version: int, kind: str, name: str, parts: dict[str, Any]) -> Any:
     if kind == "path":
         return os.path.normpath(folder / name)
+    if kind == "record":
+        return _RECORDS[name](**parts)
     if kind == "map":
-        return _MAPS[name](**parts["arguments"])
+        arguments = parts["arguments"]
+        return _MAPS[name](**migration.map_arguments(arguments) if version < 6 else arguments)
     arguments, state = parts["arguments"], parts["state"]
-    if version < FORMAT_VERSION and not migration.upgrade(name, arguments, state):
-        return None
+    if version < FORMAT_VERSION:
+        if name in migration.RETIRED:
+            return state
+        migration.upgrade(version, name, arguments, state)
     made = _CLASSES[name](**arguments)
     vars(made).update({key: value for key, value in state.items() if _is_state(key)})
     if state.keys() - {_OUTPUT_SETTING} and not state.keys() >= set(_STATE[type(made)].split()):
@@ -108,7 +128,9 @@ def _build(folder: Path, version: int, kind: str, name: str, parts: dict[str, An
     return made
 
 
-def save(model: Any, path: str | os.PathLike[str], *, replacing: Any = None) -> None:
+def save(
+    model: object, path: str | os.PathLike[str], *, replacing: tuple[int, ...] | None = None
+) -> None:
     """Write an estimator, or a `Pipeline` of them, to one file. It is whole or not there at all.
 
     If the model came from this file, and another writer has changed the file since, the save is
@@ -118,14 +140,14 @@ def save(model: Any, path: str | os.PathLike[str], *, replacing: Any = None) -> 
     if type(model) not in _CLASSES.values():
         raise TypeError(f"Expected a jtemb estimator or a Pipeline, got {type(model).__name__}.")
     header = {"format": "jtemb", "version": FORMAT_VERSION, "written_by": jtemb.__version__}
-    real, (origin, read, mode) = Path(os.path.realpath(path)), _ORIGINS.get(model, [None] * 3)
+    real, (origin, read, mode) = Path(os.path.realpath(path)), _ORIGINS.get(model, _Origin())
     expected = read if origin == real and real.exists() else replacing
     with one_writer(real):
         if expected not in (None, version_of(real)):
             raise OSError(f"{path} has changed since it was read, and is left as it is. Try again.")
         store.write(path, model, header, partial(_describe, real.parent), mode)
         if origin == real:
-            _ORIGINS[model] = real, version_of(real), mode
+            _ORIGINS[model] = _Origin(real, version_of(real), mode)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -150,5 +172,5 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     if type(model) not in _CLASSES.values():
         raise ValueError(f"{path} is not a jtemb model file, or is damaged.")
-    _ORIGINS[model] = real, read, mode
+    _ORIGINS[model] = _Origin(real, read, mode)
     return model

@@ -1,22 +1,85 @@
-"""Model files of formats 1 to 4 as today's objects. No other code knows of those formats."""
+"""Model files of formats 1 to 5 as today's objects. No other code knows of those formats."""
 
 from typing import Any
 
 import numpy as np
 
 from jtemb import core
-from jtemb.data.items import NO_LABEL
+from jtemb.classify.calibration import fit_margins
+from jtemb.classify.familiarity import Familiarity, Sketcher
+from jtemb.classify.stored import has_target
+from jtemb.classify.voting import Vote
+from jtemb.core.vote import Kernel
 from jtemb.features.tables import TableFeatures
+from jtemb.reading.items import NO_LABEL
 from jtemb.run.store import cut_bytes
 
 Parts = dict[str, Any]
+RETIRED = ("ClassPlane", "Familiarity")
+"""Classes that are no more. The estimator that holds one is given its bare state."""
 
 
-def upgrade(name: str, arguments: Parts, state: Parts) -> bool:
-    """Change one estimator's arguments and fitted state. Those that it holds are made already.
+def upgrade(version: int, name: str, arguments: Parts, state: Parts) -> None:
+    """Change one estimator's arguments and fitted state. Those that it holds are made already."""
+    if version < 5:
+        _to_format_5(name, arguments, state)
+    if name == "TEmbedding" and "history_" in state:
+        _embedding_to_6(state)
+    elif "items_" in state:
+        _neighbors_to_6(state)
+    elif name == "Pipeline":
+        _request_to_6(arguments["steps"])
 
-    False is for the stored plane, since `plot` now makes its own.
-    """
+
+def map_arguments(arguments: Parts) -> Parts:
+    return arguments | {"reorient": False} if arguments.get("reorient") == "auto" else arguments
+
+
+def _embedding_to_6(state: Parts) -> None:
+    picked = state.pop("picked_", {})
+    state["settings_"] = picked if "objective" in picked else {"objective": state.get("objective_")}
+    state.setdefault("head_", [])
+    for name in ("table_", "value_range_", "folds_", "joining_"):
+        state.setdefault(name, None)
+
+
+def _familiarity(old: Parts) -> Familiarity:
+    sketcher = None
+    if "mean_" in old:
+        sketcher = Sketcher(old["mean_"], old["scale_"], old["components_"])
+    weights = 1 / (old["deviation_"] * old["threshold_"])
+    if not old.get("counts_plainness_") or sketcher is None or sketcher.axes is None:
+        weights[-1] = 0
+    return Familiarity(sketcher, old["usual_"], weights)
+
+
+def _neighbors_to_6(state: Parts) -> None:
+    table, kernel, old = state["items_"], state.pop("kernel_", None), state.get("familiarity_")
+    state["vote_"] = Vote(k=state["n_neighbors_"])
+    if kernel is not None:
+        *numbers, k = kernel
+        state["vote_"] = Vote(k or None, Kernel(*numbers))
+    state["familiarity_"], state["margins_"] = old and _familiarity(old), None
+    state.setdefault("report_", {})
+    if "classes_" not in state and "fold" in table:
+        errors = (table["target"] - table["predicted"])[table["fold"] >= 0]
+        state["margins_"] = fit_margins(errors, np.zeros(len(errors)))
+
+
+def _request_to_6(steps: list[Any]) -> None:
+    """A model with no labels says what its first labels are to train."""
+    neighbors = steps[-1][1]
+    report = getattr(neighbors, "report_", {})
+    if "dimensions" not in report or has_target(neighbors.items_["target"]).any():
+        return
+    picked, inputs = report["picked"], "table" if len(steps) > 2 else "array"
+    if "image_size" in picked:
+        inputs = "vectors" if "backbone" in picked else "patches"
+    dimensions = report.pop("dimensions")
+    report["request"] = {"inputs": inputs, "dimensions": dimensions, "seed": report["seed"]}
+
+
+def _to_format_5(name: str, arguments: Parts, state: Parts) -> None:
     if arguments.pop("mirror", False) and arguments.get("symmetry", "none") == "none":
         arguments["symmetry"] = "mirror"
     if name == "PretrainedFeatures" and state:
@@ -25,8 +88,6 @@ def upgrade(name: str, arguments: Parts, state: Parts) -> bool:
         _embedding(arguments, state)
     elif name == "Pipeline":
         _pipeline(arguments["steps"], state)
-    elif name == "Familiarity":
-        del state["references_"], state["spacing_"], state["unit_"]
     elif "points_" in state:
         _neighbors(state)
     elif "columns_" in state:
@@ -41,7 +102,6 @@ def upgrade(name: str, arguments: Parts, state: Parts) -> bool:
             channels = state["atoms_"].shape[1] // arguments["patch_size"] ** 2
         state["layout_"] = _image_layout([None, None, channels], state["value_range_"][1])
         state.setdefault("clips_", False)
-    return name != "ClassPlane"
 
 
 def _image_layout(shape: Any, brightest: float) -> Parts:
@@ -132,10 +192,9 @@ def _pipeline(steps: list[Any], state: Parts) -> None:
         catalog["points"][:n][known[known < len(catalog["points"])]], table["point"][known]
     ):
         _catalog(steps, catalog)
-    if familiarity and (hasattr(neighbors, "kernel_") or not hasattr(neighbors, "classes_")):
-        sketches = familiarity.__dict__.pop("sketches_")
-        neighbors.items_["sketch"] = sketches[: len(neighbors.items_["point"])]
-        neighbors.familiarity_ = familiarity
+    if familiarity and (neighbors.vote_.kernel or neighbors.known_classes is None):
+        neighbors.items_["sketch"] = familiarity["sketches_"][: len(neighbors.items_["point"])]
+        neighbors.familiarity_ = _familiarity(familiarity)
 
 
 def _catalog(steps: list[Any], catalog: Parts) -> None:

@@ -4,23 +4,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import ndtri
 from sklearn.metrics import mean_absolute_error, r2_score
 
-from jtemb.classify.stored import has_target
-from jtemb.classify.voting import (
-    Electorate,
-    are_classes,
-    is_skewed,
-    marks,
-    plain_trials,
-    vote_in_trials,
-)
-from jtemb.data.items import Items
+from jtemb.classify.choosing import Chosen, choose, is_skewed
+from jtemb.classify.cross_fit import BestK, best_k, cross_fit, fold_numbers, thinned
+from jtemb.classify.stored import Table, has_target
+from jtemb.classify.voting import knn_answers
 from jtemb.data.splits import N_FOLDS
-from jtemb.model.answers import answered, comparable, groups_of
+from jtemb.model.folds import comparable, groups_of, stored_answers
+from jtemb.model.steps import Model
+from jtemb.reading.items import Items
+from jtemb.run.rows import Matrix, Rows, column_moments
 
+_MOST_HELD = 10_000
 _RAW_SIDE = 64
 _Z = float(ndtri(0.975))
 
@@ -35,7 +32,9 @@ def accuracy_report(correct: np.ndarray, groups: np.ndarray | None = None) -> di
     return {"accuracy": share, "interval": bounds, "n": len(correct)}
 
 
-def score_report(said: np.ndarray, truth: np.ndarray, groups: Any = None) -> dict[str, Any]:
+def score_report(
+    said: np.ndarray, truth: np.ndarray, groups: np.ndarray | None = None
+) -> dict[str, Any]:
     """For floats, R² and the mean error. For labels, the accuracy and each class's recall.
 
     The balanced accuracy is the recalls' mean. Out of fold, which is when there are `groups`, it
@@ -53,56 +52,68 @@ def score_report(said: np.ndarray, truth: np.ndarray, groups: Any = None) -> dic
     }
 
 
-def _raw_rows(raw: Any) -> list[np.ndarray]:
+def _raw_rows(raw: Matrix) -> list[np.ndarray]:
     """For plain k-NN: thinned pixels, or rows with their numbers standardised and as they are."""
-    if sparse.issparse(raw):
-        raw = raw.toarray()
     if raw.ndim > 2:
         step = max(1, round(np.sqrt(raw.shape[1] * raw.shape[2]) / _RAW_SIDE))
         return [raw[:, ::step, ::step].reshape(len(raw), -1)]
-    is_mark = np.isin(raw, (0, 1)).all(axis=0) | (raw == raw[0]).all(axis=0)
-    return [raw / np.where(is_mark, 1, raw.std(axis=0)), raw]
+    rows = Rows.of(raw)
+    mean, variance = column_moments(rows)
+    is_mark = np.all([np.isin(block, (0, 1)).all(axis=0) for _, block in rows.blocks()], axis=0)
+    each = np.where(is_mark | (variance == 0), 1, variance**0.5)
+    together = np.full_like(each, variance.mean() ** 0.5)
+    return [Rows.of(raw, mean, scale).read() for scale in (each, together)]
 
 
-def fit_scores(model: Any, whole: Items, raw: Any) -> dict[str, Any]:
+def _plain_knn(table: Table, raw: Matrix) -> tuple[np.ndarray, BestK]:
+    """The better form of the raw rows, and k-NN's answers on it, over the model's own folds."""
+    targets, forms = table["target"], _raw_rows(raw)
+    # Items that were never held out vote in every fold.
+    folds = np.where(has_target(targets) & (table["fold"] < 0), N_FOLDS, table["fold"])
+    numbers, found = fold_numbers(table["fold"], _MOST_HELD), []
+    for rows in forms:
+        held_out = thinned(cross_fit(None, Chosen(rows), targets, folds, numbers), _MOST_HELD)
+        found.append(best_k(held_out, targets, is_skewed(targets)))
+    best = choose(range(len(forms)), lambda form: found[form].scores)
+    return forms[best], found[best]
+
+
+def _on_test_folder(model: Model, test: Items, raw: np.ndarray, k: int) -> dict[str, Any]:
+    neighbors, voters = model.neighbors, model.neighbors.labelled()
+    data: object = test
+    if test.enlarge and model.pipeline[0].layout_["shape"] != test.layout["shape"]:
+        data = test.enlarge(test.names)
+    said = neighbors.answers(model.pipeline[:-1].transform(data)).predicted
+    (plain,) = knn_answers(_raw_rows(test.values)[0], raw[voters.rows], voters.targets, [k])
+    truth = test.labels.astype(float) if test.has_values else test.labels
+    return {
+        "held_out": score_report(comparable(neighbors, said), truth),
+        "raw_knn": score_report(comparable(neighbors, plain), truth),
+    }
+
+
+def fit_scores(model: Model, whole: Items, raw: Matrix) -> dict[str, Any]:
     """The model's figures and the baselines': on the test folder, or else out of fold."""
-    neighbors = model[-1]
-    table, (rows, said, truth) = neighbors.items_, answered(neighbors)
-    targets, groups, known = table["target"], groups_of(table), has_target(table["target"])
-    skewed, baselines = are_classes(targets) and is_skewed(targets[known]), []
-    folds = np.where(known & (table["fold"] < 0), N_FOLDS, table["fold"])
-    for values in _raw_rows(raw):
-        trials = plain_trials(values, folds)[: table["fold"].max() + 1]
-        held, (k, plain) = (
-            np.hstack([x.held for x in trials]),
-            vote_in_trials(trials, targets, skewed),
-        )
-        baselines.append((marks(plain, targets, held, skewed).sum(), k, plain))
-    _, k, plain = max(baselines, key=lambda baseline: baseline[0])
-    plainly = (comparable(neighbors, plain), comparable(neighbors, targets[held]), groups[held])
+    neighbors, targets, groups = model.neighbors, model.stored["target"], groups_of(model.stored)
+    rows, said, truth = stored_answers(neighbors)
+    raw_rows, plain = _plain_knn(model.stored, raw)
+    plain_said, plain_truth = (comparable(neighbors, x) for x in (plain.said, targets[plain.rows]))
     scores = {
         "held_out": score_report(said, truth, groups[rows]),
-        "raw_knn": score_report(*plainly),
+        "raw_knn": score_report(plain_said, plain_truth, groups[plain.rows]),
     }
     if whole.tested is not None and (tested := whole.tested & whole.labelled).any():
         test, scores["out_of_fold"] = whole.subset(tested), scores["held_out"]
-        grown = test.enlarge and model[0].layout_["shape"] != test.layout["shape"]
-        points = model[:-1].transform(test.enlarge(test.names) if test.enlarge and grown else test)
-        plain = Electorate(values[known], targets[known]).answers(_raw_rows(test.values)[0], [k])[0]
-        truth = test.labels.astype(float) if test.has_values else test.labels
-        for name, said in (
-            ("held_out", neighbors.answers(points)["predicted"]),
-            ("raw_knn", plain),
-        ):
-            scores[name] = score_report(comparable(neighbors, said), truth)
-    if not are_classes(targets):
+        scores |= _on_test_folder(model, test, raw_rows, plain.k)
+        truth = test.labels
+    if model.has_values:
         return scores
-    largest = float(np.unique(truth, return_counts=True)[1].max() / len(truth))
+    _, sizes = np.unique(truth, return_counts=True)
     return {
         "classes": len(neighbors.classes_),
         **scores,
-        "largest_class": largest,
-        "skewed": skewed,
+        "largest_class": float(sizes.max() / len(truth)),
+        "skewed": is_skewed(targets),
     }
 
 
@@ -111,8 +122,8 @@ def advice(report: dict[str, Any]) -> list[str]:
     if "held_out" not in report:
         return []
     if "r2" in report["held_out"]:
-        useless = report["held_out"]["r2"] <= 0
-        return ["This model is no better than always giving the mean value."] * useless
+        is_useless = report["held_out"]["r2"] <= 0
+        return ["This model is no better than always giving the mean value."] if is_useless else []
     key = "balanced_accuracy" if report["skewed"] else "accuracy"
     score, raw = report["held_out"][key], report["raw_knn"][key]
     guess = 1 / len(report["held_out"]["recall"]) if report["skewed"] else report["largest_class"]

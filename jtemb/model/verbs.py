@@ -1,22 +1,25 @@
-"""The verbs that ask a model about data: `assess`, `embed`, `evaluate` and `search`.
+"""The verbs that ask a model about data: `assess`, `explain`, `embed`, `evaluate` and `search`.
 
 Each takes a model or its file, whatever `jtemb.read` takes or gives, and the flags for reading.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
-from sklearn.pipeline import Pipeline
 
 from jtemb.classify.calibration import spread
+from jtemb.classify.stored import names_of
+from jtemb.classify.voting import weights_of
 from jtemb.core.checks import check_count, check_number
-from jtemb.data.items import label_texts
-from jtemb.model.answers import answered, groups_of, is_dear
-from jtemb.model.curation import with_answers
+from jtemb.embedding.recipes import recipe_of
+from jtemb.model.folds import comparable, groups_of, stored_answers
+from jtemb.model.identity import known_rows
+from jtemb.model.inference import embed_items, strangeness
+from jtemb.model.learning import stored_features, with_answers
 from jtemb.model.scores import accuracy_report, score_report
-from jtemb.model.seeing import Seen, known_rows, names_of, opened, see, voters
+from jtemb.model.steps import Model, ModelOrFile, opened
+from jtemb.reading.items import Items, label_texts
 from jtemb.run.callbacks import note
 from jtemb.run.neighbors import nearest_neighbors
 from jtemb.run.rows import Rows
@@ -25,125 +28,109 @@ _WORST_VALUES = 64
 _KEEP = 0.8
 
 
-def strangeness(model: Pipeline, seen: Seen) -> np.ndarray:
-    """Over 1 for an unfamiliar item, and NaN if the model is not calibrated."""
-    neighbors, table = model[-1], seen.table
-    if not hasattr(neighbors, "familiarity_"):
-        return np.full(len(seen.items), np.nan)
-    points = neighbors.items_["point"][rows := voters(neighbors)]
-    sketches = (
-        (table["sketch"], neighbors.items_["sketch"][rows]) if "sketch" in table else (None, None)
-    )
-    return np.asarray(
-        np.maximum(
-            neighbors.familiarity_.strangeness(table["point"], points, *sketches), table["hidden"]
-        )
-    )
-
-
-def assess(model: Any, X: Any, **flags: Any) -> pd.DataFrame:
+def assess(model: ModelOrFile, X: Any, **flags: Any) -> pd.DataFrame:
     """A row for each item: the likeliest `label` and its `probability`, or else the `value`.
 
-    `unfamiliar` is whether `strangeness` is over 1. A model that is not calibrated leaves those,
-    and the probability, empty.
+    A value's 90% interval runs from `low` to `high`. `unfamiliar` is whether `strangeness` is over
+    1. A model that is not calibrated leaves all but the label or the value empty.
     """
-    model = opened(model)
-    seen, neighbors = see(model, X, needs="sketch", flags=flags), model[-1]
-    answers, scores = neighbors.answers(seen.table["point"]), strangeness(model, seen)
-    if not (calibrated := hasattr(neighbors, "familiarity_")):
+    own = opened(model)
+    embedded, neighbors = embed_items(own, X, flags=flags, with_sketches=True), own.neighbors
+    answers, scores = neighbors.answers(embedded.points), strangeness(own, embedded)
+    is_calibrated = neighbors.familiarity_ is not None
+    if not is_calibrated:
         note("This model has no probabilities. Fit it again, or call jtemb.calibrate.")
-    said = {"value": answers["predicted"]}
-    if not is_regressor(neighbors):
-        said = {"label": neighbors.classes_[said["value"]], "probability": answers["probability"]}
-    flagged = {"unfamiliar": scores > 1 if calibrated else pd.NA, "strangeness": scores}
-    return pd.DataFrame(said | flagged, seen.items.index)
+    columns: dict[str, object]
+    if own.has_values:
+        low, high = np.full((2, len(scores)), np.nan)
+        if neighbors.margins_ is not None:
+            low, high = neighbors.margins_.around(answers.predicted, answers.deviation)
+        columns = {"value": answers.predicted, "low": low, "high": high}
+    else:
+        probability = answers.probability if neighbors.vote_.kernel else np.nan
+        columns = {"label": neighbors.classes_[answers.predicted], "probability": probability}
+    columns |= {"unfamiliar": scores > 1 if is_calibrated else pd.NA, "strangeness": scores}
+    return pd.DataFrame(columns, embedded.items.index)
 
 
-def _with_features(model: Pipeline, data: Any, keep: float, flags: Any) -> tuple[Any, Any, Any]:
-    """The items, and their and the stored points, each beside its features if `keep` is over 0."""
+def _matches(model: Model, items: Items, found: np.ndarray, **measures: np.ndarray) -> pd.DataFrame:
+    """A line for each of the (queries, k) stored rows that were `found`, under that row."""
+    queries, ranks = np.indices(found.shape).reshape(2, -1)
+    rows = found.ravel()
+    columns = {
+        "query": items.index[queries].to_numpy(),
+        "rank": ranks + 1,
+        "match": names_of(model.stored)[rows],
+        "label": model.neighbors.labels()[rows],
+        **{name: values.ravel() for name, values in measures.items()},
+    }
+    return pd.DataFrame(columns, rows).infer_objects()
+
+
+def explain(model: ModelOrFile, data: Any, k: int = 8, **flags: Any) -> pd.DataFrame:
+    """The k stored items that weigh most in each answer, as in `search` but with their `weight`.
+
+    Over all the stored items, a query's weights sum to 1. Those of a class sum to its probability,
+    and a value is the labels' weighted mean. If the model was given a number of neighbours, the
+    weights are their votes. Items of no weight are left out.
+    """
+    check_count("k", k)
+    own = opened(model)
+    embedded, voters = embed_items(own, data, flags=flags), own.neighbors.labelled()
+    shape = (len(embedded.items), min(k, len(voters.rows)))
+    found, weights = np.zeros(shape, int), np.zeros(shape)
+    for asked, rows, each in weights_of(
+        embedded.points, voters.points, voters.targets, own.neighbors.vote_
+    ):
+        heaviest = np.argsort(-each, axis=1, kind="stable")[:, :k]
+        count = heaviest.shape[1]
+        found[asked, :count] = voters.rows[np.take_along_axis(rows, heaviest, axis=1)]
+        weights[asked, :count] = np.take_along_axis(each, heaviest, axis=1)
+    matches = _matches(own, embedded.items, found, weight=weights)
+    return matches[matches["weight"] > 0]
+
+
+class _Searched(NamedTuple):
+    items: Items
+    queries: np.ndarray
+    stored: np.ndarray
+
+
+def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) -> _Searched:
+    """The items' points and the stored ones, each beside its features if `keep` is over 0."""
     check_number("keep", keep, positive=False, below=1 + 1e-9)
-    stored = model[-1].items_
-    if keep and "sketch" not in stored:
-        raise ValueError("This model stores no features to keep. See jtemb.calibrate.")
-    name = "features" if "features" in stored else "sketch"
-    items, table = see(model, data, needs=name * bool(keep), flags=flags)
+    stored, embedding = model.stored, model.embedding
     if not keep:
-        return items, table["point"], stored["point"]
-
-    def unlearned(table: Any) -> np.ndarray:
+        embedded = embed_items(model, data, flags=flags)
+        return _Searched(embedded.items, embedded.points, stored["point"])
+    if "features" in stored:
+        embedded = embed_items(model, data, flags=flags, with_features=True)
         # A query is rounded as the stored items were, so that it finds itself at no distance.
-        largest, dtype = np.finfo(stored[name].dtype).max, stored[name].dtype
-        rounded = np.clip(table[name], -largest, largest).astype(dtype, copy=False)
-        if name == "sketch":
-            return np.asarray(rounded[:, :-1], np.float32)
-        return Rows.of(rounded, model[-2].mean_, model[-2].scale_).read().reshape(len(rounded), -1)
+        sides = stored_features(model.features, embedded.table["features"]), stored["features"]
+        scaled = (Rows.of(side, embedding.mean_, embedding.scale_).read() for side in sides)
+        new, known = (rows.reshape(len(rows), -1) for rows in scaled)
+    elif "sketch" in stored:
+        embedded = embed_items(model, data, flags=flags, with_sketches=True)
+        new, known = (x["sketch"][:, :-1].astype(np.float32) for x in (embedded.table, stored))
+    else:
+        raise ValueError("This model stores no features to keep. See jtemb.calibrate.")
+    of_points = np.float32(1 - keep) ** 0.5
+    of_features = np.float32(keep * spread(stored["point"]) / spread(known)) ** 0.5
+    return _Searched(
+        embedded.items,
+        np.hstack([of_points * embedded.points, of_features * new]),
+        np.hstack([of_points * stored["point"], of_features * known]),
+    )
 
-    own = unlearned(stored)
-    gains = np.sqrt([1 - keep, keep * spread(stored["point"]) / spread(own)], dtype=np.float32)
-    sides = ((table["point"], unlearned(table)), (stored["point"], own))
-    queries, known = (np.hstack([gains[0] * z, gains[1] * x]) for z, x in sides)
-    return items, queries, known
 
-
-def embed(model: Any, data: Any, *, keep: float = 0, **flags: Any) -> pd.DataFrame:
+def embed(model: ModelOrFile, data: Any, *, keep: float = 0, **flags: Any) -> pd.DataFrame:
     """Each item's point, in the columns z1, z2 and so on. `keep` adds columns, as in `search`."""
     items, points, _ = _with_features(opened(model), data, keep, flags)
     return pd.DataFrame(points, items.index).rename(columns=lambda n: f"z{n + 1}")
 
 
-def _mistakes(
-    names: np.ndarray, said: np.ndarray, truth: np.ndarray, groups: Any
-) -> dict[str, Any]:
-    report = score_report(said, truth, groups)
-    if "r2" in report:
-        wrong = np.argsort(-abs(said - truth), kind="stable")[:_WORST_VALUES]
-        said = np.array([float(f"{value:.6g}") for value in said])
-    else:
-        wrong, classes = np.flatnonzero(said != truth), sorted({*said, *truth})
-        counts = (
-            pd.crosstab(truth, said)
-            .reindex(classes, fill_value=0)
-            .reindex(columns=classes, fill_value=0)
-        )
-        report["per_class"] = {x: accuracy_report(said[truth == x] == x) for x in report["recall"]}
-        report |= {"classes": classes, "confusion": counts.to_numpy().tolist()}
-    columns = {"name": names[wrong], "label": truth[wrong], "predicted": said[wrong]}
-    return report | {"mistakes": pd.DataFrame(columns).to_dict("records")}
-
-
-def evaluate(model: Any, data: Any = None, y: Any = None, **flags: Any) -> dict[str, Any]:
-    """The `accuracy` on 0..1 and `n`, each class's recall, the confusions and the mistakes.
-
-    For values it has `r2` and `mean_absolute_error`. With no `data`, these are the figures of the
-    stored items' out-of-fold answers.
-    """
-    model = opened(model)
-    if data is None:
-        if y is not None or any(flags.values()):
-            raise ValueError("Labels and flags for reading need data.")
-        (neighbors := with_answers(model)).labelled()
-        (rows, said, truth), stored = answered(neighbors), neighbors.items_
-        return _mistakes(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
-    (items, table), neighbors = (seen := see(model, data, y, flags=flags)), model[-1]
-    neighbors.labelled()
-    if not (rows := items.labelled).any():
-        raise ValueError("The data has no labels to compare with. Use `jtemb predict`.")
-    said, truth = neighbors.predict(table["point"][rows]), items.labels[rows]
-    if given := int(np.sum(known_rows(neighbors, seen)[rows] >= 0)):
-        note(f"{given:,} of these items were given to fit, which flatters the accuracy.")
-    if is_regressor(neighbors):
-        truth = truth.astype(float)
-    else:
-        said, truth = label_texts(said), label_texts(truth)
-        if unknown := sorted(set(truth) - set(label_texts(neighbors.classes_))):
-            note(
-                f"The model does not know {len(unknown)} of these classes, such as {unknown[0]!r}."
-            )
-    return _mistakes(items.names[rows], said, truth, None) | {"given_to_fit": given}
-
-
 def search(
-    model: Any, data: Any, k: int = 8, *, keep: float | None = None, **flags: Any
+    model: ModelOrFile, data: Any, k: int = 8, *, keep: float | None = None, **flags: Any
 ) -> pd.DataFrame:
     """The k nearest stored items of each query: `query`, `rank`, `match`, `label` and `distance`.
 
@@ -153,15 +140,66 @@ def search(
     The index holds the matches' rows among the stored items.
     """
     check_count("k", k)
-    model = opened(model)
-    stored = model[-1].items_
+    own = opened(model)
     if keep is None:
-        keep = _KEEP * ("sketch" in stored and not (is_regressor(model[-1]) or is_dear(model[-2])))
-    items, points, known = _with_features(model, data, keep, flags)
-    among = np.flatnonzero(stored.get("source", np.zeros(len(stored["point"]))) >= 0)
-    distances, found = nearest_neighbors(points, known[among], min(k, len(among)))
-    queries, ranks = np.indices(found.shape).reshape(2, -1)
-    rows = among[found.ravel()]
-    matches = {"match": names_of(stored)[rows], "label": model[-1].labels()[rows]}
-    asked = {"query": items.index[queries].to_numpy(), "rank": ranks + 1}
-    return pd.DataFrame(asked | matches | {"distance": distances.ravel()}, rows).infer_objects()
+        on_fixed_features = "sketch" in own.stored and not recipe_of(own.embedding).learns_features
+        keep = _KEEP if on_fixed_features and not own.has_values else 0
+    items, queries, stored = _with_features(own, data, keep, flags)
+    among = np.flatnonzero(own.stored.get("source", np.zeros(len(stored))) >= 0)
+    distances, found = nearest_neighbors(queries, stored[among], min(k, len(among)))
+    return _matches(own, items, among[found], distance=distances)
+
+
+def _mistakes(
+    names: np.ndarray, said: np.ndarray, truth: np.ndarray, groups: np.ndarray | None
+) -> dict[str, Any]:
+    report = score_report(said, truth, groups)
+    if "r2" in report:
+        wrong = np.argsort(-abs(said - truth), kind="stable")[:_WORST_VALUES]
+        said = np.array([float(f"{value:.6g}") for value in said])
+    else:
+        wrong, classes = np.flatnonzero(said != truth), sorted({*said, *truth})
+        counts = pd.crosstab(truth, said).reindex(index=classes, columns=classes, fill_value=0)
+        report["per_class"] = {x: accuracy_report(said[truth == x] == x) for x in report["recall"]}
+        report |= {"classes": classes, "confusion": counts.to_numpy().tolist()}
+    columns = {"name": names[wrong], "label": truth[wrong], "predicted": said[wrong]}
+    return report | {"mistakes": pd.DataFrame(columns).to_dict("records")}
+
+
+def _evaluate_out_of_fold(model: Model) -> dict[str, Any]:
+    model.neighbors.labelled()
+    neighbors = with_answers(model)
+    rows, said, truth = stored_answers(neighbors)
+    stored = neighbors.items_
+    return _mistakes(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
+
+
+def evaluate(model: ModelOrFile, data: Any = None, y: Any = None, **flags: Any) -> dict[str, Any]:
+    """The `accuracy` on 0..1 and `n`, each class's recall, the confusions and the mistakes.
+
+    For values it has `r2` and `mean_absolute_error`. With no `data`, these are the figures of the
+    stored items' out-of-fold answers.
+    """
+    own = opened(model)
+    if data is None:
+        if y is not None or any(flags.values()):
+            raise ValueError("Labels and flags for reading need data.")
+        return _evaluate_out_of_fold(own)
+    neighbors = own.neighbors
+    neighbors.labelled()
+    embedded = embed_items(own, data, y, flags=flags)
+    items, rows = embedded.items, embedded.items.labelled
+    if not rows.any():
+        raise ValueError("The data has no labels to compare with. Use `jtemb predict`.")
+    said = comparable(neighbors, neighbors.answers(embedded.points[rows]).predicted)
+    if n_given := int(np.sum(known_rows(neighbors, embedded)[rows] >= 0)):
+        note(f"{n_given:,} of these items were given to fit, which flatters the accuracy.")
+    if own.has_values:
+        truth = items.labels[rows].astype(float)
+    else:
+        truth = label_texts(items.labels[rows])
+        if unknown := sorted(set(truth) - set(label_texts(neighbors.classes_))):
+            note(
+                f"The model does not know {len(unknown)} of these classes, such as {unknown[0]!r}."
+            )
+    return _mistakes(items.names[rows], said, truth, None) | {"given_to_fit": n_given}

@@ -10,10 +10,10 @@ from matplotlib.colors import to_hex
 from sklearn.base import is_regressor
 
 from jtemb import figures
-from jtemb.data.items import FINGERPRINT, NO_LABEL, Items, label_texts
-from jtemb.data.labels import value_bins
+from jtemb.classify.stored import names_of
 from jtemb.model.curation import one_of_each_kind
-from jtemb.model.seeing import names_of, voters
+from jtemb.reading.items import FINGERPRINT, NO_LABEL, Items, label_texts
+from jtemb.reading.labels import value_bins
 from jtemb.report.page.sprites import sprites
 from jtemb.report.scoring import tolerance
 from jtemb.run.neighbors import nearest_neighbors
@@ -69,7 +69,7 @@ def _neighbors(page: Any) -> np.ndarray:
     """Each item's nearest stored rows in the full embedding, other than its own."""
     neighbors, own = page.neighbors, page.items["stored"].to_numpy()
     count = int(np.clip(neighbors.n_neighbors_, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS))
-    rows, stored = voters(neighbors), neighbors.items_["point"]
+    rows, stored = neighbors.reference_rows(), neighbors.items_["point"]
     count = min(count, len(rows) - 1)
     found = rows[nearest_neighbors(page.points, stored[rows], count + 1)[1]]
     others = np.argsort(found == own[:, None], axis=1, kind="stable")[:, :count]
@@ -92,7 +92,7 @@ def _columns(items: Items) -> list[dict[str, Any]]:
 
 def _names(items: Items, columns: list[dict[str, Any]]) -> list[str]:
     """A row goes by its id, or by the first column of text that differs in every row."""
-    if items.index.name != "row":
+    if not items.are_numbered:
         return list(items.names)
     ids = [] if items.are_images or items.ids is None else [items.ids]
     for cells in [*ids, *(x["text"] for x in columns if x["numbers"] is None)]:
@@ -143,7 +143,7 @@ def page_report(page: Any) -> dict[str, Any]:
         "headline": page.headline,
         "remarks": page.remarks,
         "key": key,
-        "sureness": "probability" if hasattr(neighbors, "kernel_") else "share of the vote",
+        "sureness": "probability" if neighbors.vote_.kernel else "share of the vote",
         "voting": f"Its nearest stored items, in all {page.points.shape[1]} dimensions.",
         "classes": classes,
         "colours": _hex(figures.class_colours(len(classes))),

@@ -14,7 +14,7 @@ from PIL import Image
 from sklearn.base import is_regressor
 
 from jtemb import figures
-from jtemb.data.items import label_texts
+from jtemb.reading.items import label_texts
 
 _GREY = "#999999"
 

@@ -14,13 +14,14 @@ import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.exceptions import NotFittedError
 
-from jtemb.data.items import digest, texts
+from jtemb.classify.stored import out_of_fold_points
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.training_data import WildRows
-from jtemb.model.curation import with_answers
+from jtemb.model.inference import embed_items, strangeness
+from jtemb.model.learning import with_answers
 from jtemb.model.presets import preset
-from jtemb.model.seeing import opened, see, voters
-from jtemb.model.verbs import strangeness
+from jtemb.model.steps import opened
+from jtemb.reading.items import digest, texts
 from jtemb.report.scoring import answered, scores_of
 from jtemb.run.files import atomic_write
 
@@ -155,22 +156,23 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     """
     subject = Path(model).name if isinstance(model, str | os.PathLike) else "jtemb"
     model = opened(model)
-    seen, neighbors = see(model, X, y, "sketch", {"thumbnails": True, **flags}), model[-1]
+    embedded = embed_items(model, X, y, flags={"thumbnails": True, **flags}, with_sketches=True)
+    neighbors = model.neighbors
     with suppress(NotFittedError):
         neighbors = with_answers(model)
     names = X.index if names is None and isinstance(X, pd.DataFrame) else names
-    given = seen.items if names is None else replace(seen.items, names=texts(names))
-    if len(given) != len(seen.items):
-        raise ValueError(f"X has {len(seen.items)} rows, but there are {len(given)} names.")
-    items, points = answered(neighbors, seen)
-    stored, rows = neighbors.items_, voters(neighbors)
-    anchors = stored.get("unseen", stored["point"])[rows]
+    given = embedded.items if names is None else replace(embedded.items, names=texts(names))
+    if len(given) != len(embedded.items):
+        raise ValueError(f"X has {len(embedded.items)} rows, but there are {len(given)} names.")
+    items, points = answered(neighbors, embedded)
+    rows = neighbors.reference_rows()
+    anchors = out_of_fold_points(neighbors.items_)[rows]
     absent = ~np.isin(rows, items["stored"])
     # Values lie along a few directions.
     plane = _plane(np.vstack([points, anchors[absent]]), straight=is_regressor(neighbors))
     places = pd.DataFrame(plane.transform(points), columns=["x", "y"])
     places.insert(0, "name", given.names)
-    items = places.join(items).assign(unfamiliar=strangeness(model, seen) > 1)
+    items = places.join(items).assign(unfamiliar=strangeness(model, embedded) > 1)
     scores = scores_of(neighbors, items, plane.transform(anchors))
-    sketches = seen.table.get("sketch") if neighbors.has_labels else None
+    sketches = embedded.table.get("sketch") if neighbors.has_labels else None
     return Page(subject, scores, items, given, points, neighbors, sketches)

@@ -43,7 +43,7 @@ def _is_model(path: Path) -> bool:
 
 def _is_item(path: Path, inputs: Sequence[Path]) -> bool:
     """Whether this is an image that exists inside an input folder, by its own name or a link's."""
-    from jtemb.data.folders import is_image_name
+    from jtemb.reading.folders import is_image_name
 
     places = {*_real(path).parents, *map(_real, path.absolute().parents)}
     return is_image_name(path) and any(_real(given) in places for given in inputs)

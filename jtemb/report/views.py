@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jtemb.data.own import read_batches
+from jtemb.classify.stored import names_of
 from jtemb.flags import Reading
-from jtemb.model.answers import answered
-from jtemb.model.seeing import names_of
+from jtemb.model.folds import stored_answers
+from jtemb.reading.own import read_batches
 from jtemb.report import output
 from jtemb.run.callbacks import note, printable
 from jtemb.run.files import atomic_write
@@ -26,7 +26,7 @@ def show_fit(model: Any, target: Path | None, as_json: bool) -> None:
     """`target` is None if the model could not be saved."""
     report = model[-1].report_
     if as_json:
-        held_out = names_of(model[-1].items_)[answered(model[-1])[0]].tolist()
+        held_out = names_of(model[-1].items_)[stored_answers(model[-1]).rows].tolist()
         output.write_json({**report, "model": target and str(target), "held_out_items": held_out})
         return
     classes = f", {report['classes']} classes" if "classes" in report else ""

@@ -30,15 +30,13 @@ class Hooks:
     """What the caller of a fit may see and steer.
 
     `resume` is given the fresh state, and returns the state to start from. `on_epoch` is given
-    the state after each epoch. `should_stop` is asked after each chunk of steps. A linear map
-    leaves `room` for that many rows, so that fits to parts of one data set share their programs.
+    the state after each epoch. `should_stop` is asked after each chunk of steps.
     """
 
     progress: Progress = silent
     resume: Callable[[Any], Any] = lambda state: state
     on_epoch: Callable[[Any], None] = lambda state: None
     should_stop: Callable[[], bool] | None = None
-    room: int = 0
 
     def stopped(self) -> bool:
         return self.should_stop is not None and self.should_stop()

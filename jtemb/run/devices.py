@@ -71,6 +71,16 @@ def jit_on_mesh(function: Callable[..., Any], static: Sequence[str] = ()) -> Cal
     return call
 
 
+def jit_small(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for small work, which each host does alone on one device, and compiles quickly."""
+
+    @cache
+    def compiled(**settings: Any) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=settings or None)
+
+    return lambda *arguments: compiled(**_compiler_options(quick=True))(*arguments)
+
+
 def holds(rows: Any) -> bool:
     """Whether these are on the one accelerator already, and are to be worked on there."""
     return isinstance(rows, Array) and rows.ndim > 1 and not on_cpu() and row_mesh().size == 1

@@ -1,4 +1,4 @@
-"""Exact k-NN for any number of rows, with the stored ones divided among the devices."""
+"""The one search for nearest neighbours, for any number of rows: exact, or through faiss."""
 
 from functools import partial
 
@@ -14,6 +14,7 @@ from jtemb.run import devices, memory
 from jtemb.run.rows import Rows
 
 _QUERIES_AT_ONCE = 1024
+_CELLS_SEARCHED = 8
 # A search within both limits takes the host less time than compiling for its shape would.
 _HOST_PAIRS, _HOST_PRODUCTS = 2**21, 2**28
 
@@ -33,19 +34,51 @@ def search_divided(queries: Array, stored: Array, n_real: Array, *, k: int) -> t
 
 
 def nearest_neighbors(
+    queries: np.ndarray, stored: np.ndarray, k: int, *, exact: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Euclidean distances to each query's k nearest stored rows, and their row numbers.
+
+    Unless it is `exact`, the search may miss a few of them, and is far quicker among many rows.
+    """
+    check_search(queries, stored, k)
+    if not exact:
+        return _in_near_cells(queries, stored, k)
+    pairs = len(queries) * len(stored)
+    if pairs <= _HOST_PAIRS and pairs * stored.shape[1] <= _HOST_PRODUCTS:
+        return _on_the_host(queries, stored, k)
+    return _on_the_devices(queries, stored, k)
+
+
+def _in_near_cells(
     queries: np.ndarray, stored: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The Euclidean distances to each query's k nearest stored rows, and their row numbers."""
-    check_search(queries, stored, k)
-    if (pairs := len(queries) * len(stored)) <= _HOST_PAIRS and (
-        pairs * stored.shape[1] <= _HOST_PRODUCTS
-    ):
-        distances = cdist(queries, stored)
-        # Only those as near as the k-th are sorted. Of equals, the earlier row comes first.
-        rows, near = np.nonzero(~(distances > np.partition(distances, k - 1)[:, k - 1, None]))
-        near = near[np.lexsort((distances[rows, near], rows))]
-        nearest = near[np.searchsorted(rows, range(len(queries)))[:, None] + np.arange(k)]
-        return np.take_along_axis(distances, nearest, 1).astype(working_dtype()), nearest
+    import faiss
+
+    (n, width), origin = stored.shape, stored.mean(axis=0)
+    queries, stored = (np.ascontiguousarray(x - origin, np.float32) for x in (queries, stored))
+    cells = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, max(1, int(2 * n**0.5)))
+    cells.cp.max_points_per_centroid, cells.nprobe = 64, _CELLS_SEARCHED
+    cells.train(stored)
+    cells.add(stored)
+    squared, found = cells.search(queries, k)
+    distances = np.sqrt(squared.clip(0))
+    if (too_few := (found < 0).any(axis=1)).any():
+        distances[too_few], found[too_few] = nearest_neighbors(queries[too_few], stored, k)
+    return distances, found
+
+
+def _on_the_host(queries: np.ndarray, stored: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    distances = cdist(queries, stored)
+    # Only those as near as the k-th are sorted. Of equals, the earlier row comes first.
+    rows, near = np.nonzero(~(distances > np.partition(distances, k - 1)[:, k - 1, None]))
+    near = near[np.lexsort((distances[rows, near], rows))]
+    nearest = near[np.searchsorted(rows, range(len(queries)))[:, None] + np.arange(k)]
+    return np.take_along_axis(distances, nearest, 1).astype(working_dtype()), nearest
+
+
+def _on_the_devices(
+    queries: np.ndarray, stored: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
     n, n_devices = len(stored), devices.row_mesh().size
     # Centring here keeps the detail that float64 rows have on a large offset.
     sample = np.asarray(stored)[example_rows(n)].astype(float)
@@ -69,15 +102,10 @@ def nearest_neighbors(
 
 
 def nearest_others(
-    stored: np.ndarray, k: int, which: np.ndarray | None = None, among: np.ndarray | None = None
+    stored: np.ndarray, k: int, *, exact: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`nearest_neighbors` for the stored rows `which`, each leaving itself out.
-
-    Only the rows `among` are searched. Both are all the rows by default.
-    """
-    which = np.arange(len(stored)) if which is None else which
-    searched = stored if among is None else stored[among]
-    distances, numbers = nearest_neighbors(stored[which], searched, k + 1)
-    numbers = numbers if among is None else among[numbers]
-    others = np.argsort(numbers == which[:, None], axis=1, kind="stable")[:, :k]
+    """`nearest_neighbors` for the stored rows, each leaving itself out."""
+    distances, numbers = nearest_neighbors(stored, stored, k + 1, exact=exact)
+    is_itself = numbers == np.arange(len(stored))[:, None]
+    others = np.argsort(is_itself, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)

@@ -16,7 +16,7 @@ from jtemb.run.callbacks import Hooks, Progress, silent
 from jtemb.run.checkpoints import digest
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
-from jtemb.run.training import Diverged, finish, training
+from jtemb.run.training import Diverged, Job, Start, train
 
 _MOST_KEPT_NUMBERS = 2**27
 
@@ -45,8 +45,8 @@ def train_rbm(
 
     advice = f"{name} diverged. Standardise the inputs, or start without pretraining."
     try:
-        options = {"examples": examples, "hooks": Hooks(progress), "stage": name}
-        (end,) = finish(training(key, method, data, schedule, **options))
+        job = Job(key, method, data, schedule, Start(examples), hooks=Hooks(progress), stage=name)
+        (end,) = train([job])
     except Diverged as error:
         raise Diverged(advice) from error
     if any(epoch.n_refused for epoch in end.history):

@@ -14,6 +14,7 @@ from jax import Array
 from scipy import sparse
 
 from jtemb.core.hardware import on_cpu
+from jtemb.core.maps.base import Map
 from jtemb.core.numerics import example_rows, working_dtype
 from jtemb.run import devices, memory
 
@@ -24,6 +25,10 @@ _DEVICE_ROWS = 1024
 LARGE_BYTES = 2**28
 _CPU_IMAGES = 64
 _ALIGNMENT = 64
+
+
+Matrix = Any
+"""Rows or images of numbers, in any of the forms above. They share no type."""
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -52,7 +57,7 @@ class Rows:
     With `image_shape`, each row is given to a map in that shape.
     """
 
-    source: Any
+    source: Matrix
     index: np.ndarray
     mean: np.ndarray | None = None
     scale: np.ndarray | None = None
@@ -158,6 +163,18 @@ class Rows:
                 out = out if out.size else np.empty((len(self), values.shape[1]), working_dtype())
                 out[place] = values
         return out
+
+
+@jax.jit
+def _apply(map_: Map, weights: Any, x: Array) -> Array:
+    return map_.apply(weights, x)
+
+
+def embed(rows: Rows, map_: Map, weights: Any) -> np.ndarray:
+    """The map's points for any number of rows, in bounded memory."""
+    cast = jax.tree.map(lambda x: x.astype(working_dtype()), devices.to_host(weights))
+    on_devices = devices.copy_to_all(cast)
+    return rows.map(lambda x: _apply(map_, on_devices, x))
 
 
 def column_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:

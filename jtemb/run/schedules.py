@@ -31,10 +31,10 @@ class Schedule:
     many rows. `patience` counts the epochs without a better validation loss before an early stop,
     and `stop_on` names that loss. With `least_gain`, training ends at an epoch that lowers the loss
     by less than that share. With `n_passes`, an epoch is that many passes, and is never cut short.
-    Fits that leave `room` for as many rows share their programs.
+    Fits that are padded to as many `padded_rows` share their programs.
     """
 
-    solver: Any = "lbfgs"
+    solver: str | optax.GradientTransformation = "lbfgs"
     batch_size: int = 3000
     n_iterations: int = 10
     max_epochs: int = 50
@@ -44,7 +44,7 @@ class Schedule:
     least_gain: float | None = None
     stop_on: str = "objective"
     n_passes: int | None = None
-    room: int = 0
+    padded_rows: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
@@ -60,7 +60,7 @@ class Schedule:
         return self.solver in ("lbfgs", "cg")
 
     def sampler(self, data: Labeled) -> Sampler:
-        n = max(len(data), self.room)
+        n = max(len(data), self.padded_rows)
         multiple = padding_multiple(n, self.batch_size)
         if self.searches and n <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
             multiple = round_up(SMALL_TABLE, multiple)
@@ -85,7 +85,7 @@ class Schedule:
 
     def core_solver(self, sampler: Sampler, preconditioner: Preconditioner | None = None) -> Any:
         if self.searches:
-            return Searching(self.n_iterations, preconditioner, self.solver)
+            return Searching(self.n_iterations, preconditioner, str(self.solver))
         if self.solver in ("adam", "muon"):
             make = adam if self.solver == "adam" else muon
             return make(self.learning_rate, n_steps=self.max_epochs * sampler.n_batches)

@@ -2,26 +2,34 @@
 
 import json
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from jtemb.run import devices
 from jtemb.run.files import atomic_write
 
 _MANIFEST = "model.json"
+_LARGEST_READ = 2**26
+# A member's header ends with the lengths of its name and of its extra field.
+_ZIP_HEADER = struct.Struct("<26xHH")
 
 Describe = Callable[[Any], tuple[str, str, dict[str, Any]]]
 """Gives an object's kind, the name of its class, and its parts."""
 Build = Callable[[str, str, dict[str, Any]], Any]
 """Makes the object again."""
+Arrays = Callable[[str], np.ndarray]
+"""Gives the array of this name."""
 
 
 def _describe_record(value: Any) -> tuple[str, str, dict[str, Any]]:
@@ -45,6 +53,8 @@ def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
             return [pack(item) for item in value]
         if isinstance(value, dict):
             return {"dict": {key: pack(item) for key, item in value.items()}}
+        if isinstance(value, sparse.csr_array):
+            return {"sparse": pack([value.data, value.indices, value.indptr, [*value.shape]])}
         if isinstance(value, np.ndarray | jax.Array):
             if value.dtype == object and isinstance(next(iter(value.ravel()), None), bytes):
                 whole = np.frombuffer(b"".join(value), np.uint8)
@@ -66,7 +76,7 @@ def cut_bytes(whole: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.array([part.tobytes() for part in np.split(whole, ends[:-1])], object)
 
 
-def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
+def unpack(packed: Any, arrays: Arrays, build: Build) -> Any:
     if isinstance(packed, list):
         return [unpack(item, arrays, build) for item in packed]
     if not isinstance(packed, dict):
@@ -76,15 +86,18 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], build: Build) -> Any:
         case "float":
             return float(content)
         case "array":
-            return arrays[content]
+            return arrays(content)
         case "tuple":
             return tuple(unpack(content, arrays, build))
         case "bytes":
             return cut_bytes(*unpack(content, arrays, build))
+        case "sparse":
+            *parts, shape = unpack(content, arrays, build)
+            return sparse.csr_array(tuple(parts), shape=tuple(shape))
         case "objects":
             return np.array(unpack(content, arrays, build), dtype=object)
-    parts = {key: unpack(item, arrays, build) for key, item in content.items()}
-    return parts if kind == "dict" else build(kind, parts.pop("class"), parts)
+    named = {key: unpack(item, arrays, build) for key, item in content.items()}
+    return named if kind == "dict" else build(kind, named.pop("class"), named)
 
 
 def _checksum(packed: Any) -> int:
@@ -112,8 +125,27 @@ def write(
                 archive.writestr(_MANIFEST, manifest)
 
 
+def _array(stream: BinaryIO, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    """A large array is mapped from the file, and takes memory only as it is used.
+
+    Windows cannot replace a file that is mapped, so there all are read.
+    """
+    assert archive.zip is not None
+    member = archive.zip.getinfo(f"{name}.npy")
+    is_plain = member.compress_type == zipfile.ZIP_STORED
+    if member.file_size <= _LARGEST_READ or not is_plain or os.name == "nt":
+        return np.asarray(archive[name])
+    stream.seek(member.header_offset)
+    stream.seek(sum(_ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+    np.lib.format.read_magic(stream)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds objects.")
+    return np.memmap(stream, dtype, "c", stream.tell(), shape, "F" if is_fortran else "C")
+
+
 @contextmanager
-def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
+def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """A file's manifest, and its arrays by name."""
     with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
         # NumPy may stop short of a member's end, which is where zipfile checks its sum.
@@ -122,7 +154,7 @@ def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Mapping[str, np.n
         manifest = json.loads(bytes(archive[_MANIFEST]))
         if "checksum" in manifest and manifest["checksum"] != _checksum(manifest["model"]):
             raise ValueError(f"{_MANIFEST} was changed.")
-        yield manifest, archive
+        yield manifest, partial(_array, stream, archive)
 
 
 def read(path: Path, classes: Sequence[type] = ()) -> Any:

@@ -1,42 +1,69 @@
-"""The loop over the core's epochs, with its history, progress and stopping."""
+"""The host's one loop round the core's epochs, with its history, progress and stopping."""
 
-import math
 import time
-from collections.abc import Callable, Generator, Sequence
-from functools import partial
-from operator import call, itemgetter
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jtemb.core import hardware, pairs
+from jtemb.core import pairs
 from jtemb.core import train as core
-from jtemb.core.batches import Batch, Shuffle, take
+from jtemb.core.batches import Batch, Shuffle
 from jtemb.core.loss import Params
-from jtemb.core.maps.base import Map
 from jtemb.core.numerics import working_dtype
 from jtemb.core.solvers.base import Report
 from jtemb.core.solvers.searching import Searching
 from jtemb.core.views import Views
-from jtemb.run import devices, memory
+from jtemb.run import devices, memory, steps
 from jtemb.run.batches import Feed, Labeled, draw_epoch, is_used_in_place
 from jtemb.run.callbacks import Hooks
 from jtemb.run.keys import split_key
-from jtemb.run.rows import LARGE_BYTES, Rows
+from jtemb.run.rows import Rows
 from jtemb.run.schedules import SMALL_TABLE, Schedule
 
 _CONVERGED = 1e-5
 _CHUNK_SECONDS = 0.5
 _NEWEST_SHARE = 0.4
-Result = TypeVar("Result")
 _TO_LOWER = "batch_size, n_components or the number of features"
+
+_init = devices.jit_on_mesh(core.init, static=["n_classes"])
 
 
 class Diverged(ValueError):
     """Training met numbers that are not finite."""
+
+
+class Start(NamedTuple):
+    """What `core.init` takes. Without `params` or `head`, the map and the loss make their own."""
+
+    examples: np.ndarray
+    alpha: float | None = None
+    params: Any = None
+    head: Any = None
+    n_classes: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One map to train.
+
+    With `validate`, training stops early, and keeps the epoch that it scored lowest. `others` are
+    the unlabelled rows of a `Mixed` sampler, and `stage` names the progress bar.
+    """
+
+    key: Array
+    method: core.Method
+    data: Labeled
+    schedule: Schedule
+    start: Start
+    _: KW_ONLY
+    others: Rows | None = None
+    validate: Callable[[Params], float] | None = None
+    hooks: Hooks = Hooks()
+    stage: str = "embedding"
 
 
 class Epoch(NamedTuple):
@@ -75,83 +102,36 @@ class Trained(NamedTuple):
     best_epoch: int
     stop_reason: str
     head: Any = None
-    by_halves: tuple[Any, ...] = ()  # the weights that each half of the validation rows chose
 
 
-Fit = Generator[tuple[Any, ...], Any, Result]
-"""A fit that yields the arguments of each `run_steps`, and is sent what that gives."""
+@memory.refusing("Training", _TO_LOWER)
+def train(jobs: Sequence[Job]) -> list[Trained]:
+    """Run the jobs to their ends, side by side.
 
-_init = devices.jit_on_mesh(core.init, static=["n_classes"])
-
-
-def _steps(
-    key: Array,
-    number: Array,
-    span: Array,
-    plan: Any,
-    method: core.Method,
-    state: core.State,
-    data: Batch,
-) -> Any:
-    """The steps in `span` of the core's epoch. Keys are plain numbers, which hosts can share."""
-    if (n := method.sampler.n_batches) == 1:
-        key = jax.random.fold_in(jax.random.wrap_key_data(key), number)
-        state, reports = core.epoch(key, method, state, data)
-        return state, reports, state.params.alpha
-    plan = plan or draw_epoch(key, number, method.sampler, data)
-
-    def one(at: Array, carry: tuple[core.State, Report]) -> tuple[core.State, Report]:
-        step_key, drawn = jax.tree.map(itemgetter(at), plan)
-        step_key = jax.random.wrap_key_data(step_key)
-        state, report = core.step(step_key, method, carry[0], take(data, drawn))
-        return state, jax.tree.map(lambda old, new: old.at[at].set(new), carry[1], report)
-
-    blank = Report(*(jnp.zeros(n, dtype) for dtype in (float, np.int32, bool)))
-    state, reports = jax.lax.fori_loop(span[0], span[1], one, (state, blank))
-    return state, reports, state.params.alpha
-
-
-run_steps, run_side_by_side = devices.jit_on_mesh(_steps), devices.jit_on_mesh(jax.vmap(_steps))
-
-
-@devices.jit_on_mesh
-def run_step(key: Array, method: core.Method, state: core.State, batch: Batch) -> Any:
-    state, report = core.step(jax.random.wrap_key_data(key), method, state, batch)
-    return state, report, state.params.alpha
-
-
-@jax.jit
-def _apply(map_: Map, weights: Any, x: Array) -> Array:
-    return map_.apply(weights, x)
-
-
-def embed(rows: Rows, map_: Map, weights: Any) -> np.ndarray:
-    """The map's points for any number of rows, in bounded memory."""
-    cast = jax.tree.map(lambda x: x.astype(working_dtype()), devices.to_host(weights))
-    on_devices = devices.copy_to_all(cast)
-    return rows.map(lambda x: _apply(map_, on_devices, x))
-
-
-def _stop_reason(state: TrainState, schedule: Schedule, same_problem: bool) -> str | None:
-    n_epochs = len(state.history)
-    if n_epochs - state.best_epoch >= schedule.patience:
-        return "no_improvement"
-    if same_problem and n_epochs > 1:
-        before, after = (Epoch(*row).loss for row in state.history[-2:])
-        if before - after <= _CONVERGED * abs(after):
-            return "converged"
-    if schedule.least_gain and not same_problem and n_epochs > 1:
-        *earlier, after = (Epoch(*row).loss for row in state.history)
-        if min(earlier) - after <= schedule.least_gain * abs(after):
-            return "converged"
-    return "max_epochs" if n_epochs >= schedule.max_epochs else None
+    Rows that fit the devices go there once, and each call runs half a second of steps. Others are
+    read a minibatch at a time, to the same result.
+    """
+    runs = [_Run(job) for job in jobs]
+    while active := [run for run in runs if run.stop_reason is None]:
+        resident = [run for run in active if run.feed.resident]
+        calls = [run.next_steps() for run in resident]
+        outcomes = steps.take_together(calls, quick=all(run.is_small for run in runs))
+        for run, outcome in zip(resident, outcomes, strict=True):
+            run.record(outcome)
+        for run in active:
+            if not run.feed.resident:
+                run.record(run.take_streamed_step())
+    return [run.result() for run in runs]
 
 
 def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
     n_rows, leaves = min(schedule.batch_size, len(data)), jax.tree.leaves(params)
-    n_batches_held = 1.0 if n_rows == len(data) else 3
-    if n_rows == len(data) and is_used_in_place(data.rows):
+    if n_rows < len(data):
+        n_batches_held = 3.0
+    elif is_used_in_place(data.rows):
         n_batches_held = data.rows.source.itemsize / working_dtype().itemsize
+    else:
+        n_batches_held = 1.0
     outputs = sum(leaf.shape[-1] for leaf in leaves if leaf.ndim == 1)
     numbers = n_rows / devices.row_mesh().size * (n_batches_held * data.rows.width + 4 * outputs)
     numbers += (40 if schedule.solver == "lbfgs" else 10) * sum(leaf.size for leaf in leaves)
@@ -160,154 +140,159 @@ def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
     memory.require(needed, memory.device_bytes(), "Training on one device", _TO_LOWER)
 
 
-def _after_epoch(state: TrainState, reports: list[Any], alpha: float, score: float) -> TrainState:
-    """Add an epoch to the history. Without a validation `score`, the latest epoch is the best."""
-    losses, evaluations, refusals = (np.hstack(column) for column in zip(*reports, strict=True))
-    finite = np.isfinite(losses)
-    if not finite.any():
+def _first_state(key: Array, job: Job) -> TrainState:
+    start = job.start
+    options = {"params": start.params, "head": start.head, "n_classes": start.n_classes}
+    if start.alpha is not None:
+        options["alpha"] = start.alpha
+    fresh = _init(key, job.method, start.examples, quick=True, **options)
+    _check_memory(fresh.params, job.data, job.schedule)
+    average = fresh.params.weights if job.schedule.least_gain else None
+    return TrainState(fresh, fresh.params, 0, np.zeros((0, len(Epoch._fields))), average)
+
+
+def _has_one_problem(job: Job) -> bool:
+    """Whether every epoch searches the same loss, so that a small gain means convergence."""
+    sampler = job.method.sampler
+    is_whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
+    is_fixed = is_whole and not isinstance(job.data.labels, Views)
+    return is_fixed and isinstance(job.method.solver, Searching)
+
+
+def _stop_reason(state: TrainState, job: Job) -> str | None:
+    losses, schedule = [Epoch.of(row).loss for row in state.history], job.schedule
+    if len(losses) - state.best_epoch >= schedule.patience:
+        return "no_improvement"
+    if len(losses) > 1:
+        *earlier, last = losses
+        if _has_one_problem(job):
+            if earlier[-1] - last <= _CONVERGED * abs(last):
+                return "converged"
+        elif schedule.least_gain and min(earlier) - last <= schedule.least_gain * abs(last):
+            return "converged"
+    return "max_epochs" if len(losses) >= schedule.max_epochs else None
+
+
+def _after_epoch(state: TrainState, job: Job, reports: Report, alpha: float) -> TrainState:
+    """Add an epoch to the history. Without a validation score, the latest epoch is the best."""
+    is_first, params = len(state.history) == 0, state.latest.params
+    if is_first and reports.refused.all() and not isinstance(job.method.solver, Searching):
+        raise Diverged("The gradient is not finite on any minibatch. Check the objective.")
+    finite_losses = reports.loss[np.isfinite(reports.loss)]
+    if len(finite_losses) == 0:
         raise Diverged(
             "The loss is not finite on any minibatch. Standardise the features, or check the "
             "objective."
         )
-    epoch = Epoch(losses[finite].mean(dtype=float), score, alpha, evaluations.sum(), refusals.sum())
-    if not any(Epoch(*row).validation_loss <= score for row in state.history):
-        state = state._replace(best=state.latest.params, best_epoch=len(state.history) + 1)
-    return state._replace(history=np.vstack([state.history, epoch]))
-
-
-def _averaged(state: TrainState) -> Any:
+    epoch = Epoch(
+        loss=float(finite_losses.mean(dtype=float)),
+        validation_loss=job.validate(params) if job.validate else np.nan,
+        alpha=alpha,
+        n_evaluations=int(reports.n_evaluations.sum()),
+        n_refused=int(reports.refused.sum()),
+    )
+    if not any(Epoch.of(row).validation_loss <= epoch.validation_loss for row in state.history):
+        state = state._replace(best=params, best_epoch=len(state.history) + 1)
+    state = state._replace(history=np.vstack([state.history, epoch]))
+    if not job.schedule.least_gain:
+        return state
     share = max(1 / len(state.history), _NEWEST_SHARE)
-    old, new = devices.to_host((state.average, state.latest.params.weights))
-    return jax.tree.map(lambda old, new: old + share * (new - old), old, new)
-
-
-def training(
-    key: Array,
-    method: core.Method,
-    data: Labeled,
-    schedule: Schedule,
-    *,
-    others: Rows | None = None,
-    examples: Any = None,
-    validate: Callable[[Params], float] | None = None,
-    hooks: Hooks = Hooks(),
-    stage: str = "embedding",
-    **start: Any,
-) -> Fit[Trained]:
-    """Train from `core.init`, which takes `examples` of the rows and `start`.
-
-    Rows that fit the devices go there once, and each call runs half a second of steps. Others
-    are read a minibatch at a time, to the same result.
-    With `validate`, stop early and return the epoch it scored
-    lowest. `others` are the unlabelled rows of a `Mixed` sampler.
-    """
-    start_key, key = split_key(key)
-    fresh = _init(
-        start_key,
-        method,
-        data.rows.examples() if examples is None else examples,
-        quick=True,
-        **start,
+    old, new = devices.to_host((state.average, params.weights))
+    return state._replace(
+        average=jax.tree.map(lambda old, new: old + share * (new - old), old, new)
     )
-    _check_memory(fresh.params, data, schedule)
-    history, average = (
-        np.zeros((0, len(Epoch._fields))),
-        schedule.least_gain and fresh.params.weights,
-    )
-    state = hooks.resume(TrainState(fresh, fresh.params, 0, history, average))
-    key, method, latest = devices.copy_to_all((jax.random.key_data(key), method, state.latest))
-    sampler = method.sampler
-    feed = Feed(sampler, data, others)
-    whole = isinstance(sampler, Shuffle) and sampler.in_place and sampler.n_groups == 1
-    fixed = whole and not isinstance(data.labels, Views)
-    same_problem = fixed and isinstance(method.solver, Searching)
-    small = same_problem and sampler.n_slots <= SMALL_TABLE and data.rows.width <= SMALL_TABLE
-    small |= schedule.n_passes is not None
 
-    def report(n_steps: int) -> None:
-        done = len(state.history) * sampler.n_batches + n_steps
-        hooks.progress(stage, done, schedule.max_epochs * sampler.n_batches)
 
-    report(0)
-    stop_reason = _stop_reason(state, schedule, same_problem)
-    # Several hosts must cut an epoch alike, so their clocks cannot be used.
-    uncut = schedule.n_passes is not None or jax.process_count() > 1
-    chunk = sampler.n_batches if uncut else 1
-    while stop_reason is None:
-        number, reports, done = devices.copy_to_all(len(state.history)), [], 0
-        streamed = None if feed.resident else feed.minibatches(key, number)
+class _Run:
+    """A job under way: its state after the last epoch, and how far it is into the next."""
+
+    def __init__(self, job: Job) -> None:
+        start_key, key = split_key(job.key)
+        self.job, self.sampler = job, job.method.sampler
+        self.state: TrainState = job.hooks.resume(_first_state(start_key, job))
+        self.key, self.method, self.latest = devices.copy_to_all(
+            (jax.random.key_data(key), job.method, self.state.latest)
+        )
+        self.feed = Feed(self.sampler, job.data, job.others)
+        # Several hosts must cut an epoch alike, so their clocks cannot be used.
+        self.cuts_epochs = job.schedule.n_passes is None and jax.process_count() == 1
+        self.chunk = 1 if self.cuts_epochs else self.sampler.n_batches
+        self.reports: list[Report] = []
+        self.drawn: tuple[Array, Batch] | None = None
+        self.minibatches: Iterator[tuple[Array, Batch]] = iter(())
+        self.n_done, self.n_asked, self.asked_at = 0, 0, 0.0
+        self.stop_reason = _stop_reason(self.state, job)
+        self._report_progress()
+
+    @property
+    def is_small(self) -> bool:
+        """Whether compiling takes longer than the steps do."""
+        largest = max(self.sampler.n_slots, self.job.data.rows.width)
+        is_small_table = self.job.schedule.searches and self.sampler.n_batches == 1
+        is_small_table &= largest <= SMALL_TABLE
+        return is_small_table or self.job.schedule.n_passes is not None
+
+    def next_steps(self) -> steps.Steps:
+        epoch = devices.copy_to_all(len(self.state.history))
         # A draw takes time in proportion to the rows, so an epoch's calls share one.
-        in_parts = feed.resident and not uncut and sampler.n_batches > 1
-        plan = draw_epoch(key, number, method.sampler, feed.data) if in_parts else None
-        while done < sampler.n_batches:
-            first, started = done, time.monotonic()
-            done = first + 1 if streamed else min(first + chunk, sampler.n_batches)
-            if streamed:
-                step_key, batch = next(streamed)
-                latest, *result = run_step(step_key, method, latest, batch)
-            else:
-                span = devices.copy_to_all(np.array([first, done], np.int32))
-                latest, *result = yield small, key, number, span, plan, method, latest, feed.data
-            outcome, alpha = devices.to_host(result)
-            reports.append(outcome if streamed else Report(*(x[first:done] for x in outcome)))
-            if not uncut:
-                pace = (done - first) / max(time.monotonic() - started, 1e-6)
-                chunk = max(1, int(_CHUNK_SECONDS * pace))
-            report(done)
-            if interrupted := hooks.stopped():
-                break
-        refused = np.hstack([report.refused for report in reports]).all()
-        if refused and not (len(state.history) or isinstance(method.solver, Searching)):
-            raise Diverged("The gradient is not finite on any minibatch. Check the objective.")
-        score = validate(latest.params) if validate else np.nan
-        state = _after_epoch(state._replace(latest=latest), reports, float(alpha), score)
-        if schedule.least_gain:
-            state = state._replace(average=_averaged(state))
-        if not interrupted:
-            hooks.on_epoch(state)
-        stop_reason = "interrupted" if interrupted else _stop_reason(state, schedule, same_problem)
+        if self.n_done == 0 and self.cuts_epochs and self.sampler.n_batches > 1:
+            self.drawn = draw_epoch(self.key, epoch, self.method.sampler, self.feed.data)
+        self.n_asked = min(self.chunk, self.sampler.n_batches - self.n_done)
+        self.asked_at = time.monotonic()
+        span = devices.copy_to_all(np.array([self.n_done, self.n_done + self.n_asked], np.int32))
+        return steps.Steps(
+            self.key, epoch, span, self.drawn, self.method, self.latest, self.feed.data
+        )
 
-    epochs, best = list(map(Epoch.of, state.history)), int(state.best_epoch)
-    # Once the loss stops falling, an epoch's weights differ by the noise of its last minibatch.
-    noisy = stop_reason == "converged" and not same_problem
-    weights = devices.to_host(state.average if noisy else state.best.weights)
-    return Trained(
-        weights, epochs[best - 1].alpha, epochs, best, stop_reason, devices.to_host(state.best.head)
-    )
+    def take_streamed_step(self) -> steps.Outcome:
+        if self.n_done == 0:
+            epoch = devices.copy_to_all(len(self.state.history))
+            self.minibatches = self.feed.minibatches(self.key, epoch)
+        self.n_asked, self.asked_at = 1, time.monotonic()
+        key, batch = next(self.minibatches)
+        outcome: steps.Outcome = steps.take_step(key, self.method, self.latest, batch)
+        return outcome
 
+    def record(self, outcome: steps.Outcome) -> None:
+        self.latest = outcome.state
+        reports, alpha = devices.to_host((outcome.reports, outcome.alpha))
+        if self.feed.resident:
+            reports = Report(*(x[self.n_done : self.n_done + self.n_asked] for x in reports))
+        self.reports.append(reports)
+        self.n_done += self.n_asked
+        if self.cuts_epochs:
+            steps_a_second = self.n_asked / max(time.monotonic() - self.asked_at, 1e-6)
+            self.chunk = max(1, int(_CHUNK_SECONDS * steps_a_second))
+        self._report_progress()
+        interrupted = self.job.hooks.stopped()
+        if interrupted or self.n_done == self.sampler.n_batches:
+            self._end_epoch(float(alpha), interrupted)
 
-@memory.refusing("Training", _TO_LOWER)
-def finish(*fits: Fit[Result]) -> list[Result]:
-    """Run the fits to their ends. Those of one shape share each call, or on a CPU its lanes."""
-    results: dict[int, Result] = {}
-    answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
-    while answers:
-        alike: dict[Any, dict[int, Any]] = {}
-        for number, answer in answers.items():
-            try:
-                quick, *asked = fits[number].send(answer)
-            except StopIteration as end:
-                results[number] = end.value
-                continue
-            leaves, structure = jax.tree.flatten(asked)
-            alike.setdefault((quick, structure, *map(np.shape, leaves)), {})[number] = asked
-        answers = {}
-        for (quick, *_), calls in alike.items():
-            if len(calls) > 1 and not hardware.on_cpu():
-                stacked = run_side_by_side(*jax.tree.map(lambda *x: jnp.stack(x), *calls.values()))
-                ends: Any = (jax.tree.map(itemgetter(at), stacked) for at in range(len(calls)))
-            else:
-                runs = [partial(run_steps, *x, quick=quick) for x in calls.values()]
-                ends = devices.in_lanes(call, runs)
-            answers |= dict(zip(calls, ends, strict=True))
-    return [results[number] for number in range(len(fits))]
+    def _end_epoch(self, alpha: float, interrupted: bool) -> None:
+        reports = jax.tree.map(lambda *parts: np.hstack(parts), *self.reports)
+        self.state = _after_epoch(self.state._replace(latest=self.latest), self.job, reports, alpha)
+        self.reports, self.n_done = [], 0
+        if interrupted:
+            self.stop_reason = "interrupted"
+        else:
+            self.job.hooks.on_epoch(self.state)
+            self.stop_reason = _stop_reason(self.state, self.job)
 
+    def _report_progress(self) -> None:
+        n_batches = self.sampler.n_batches
+        n_steps = len(self.state.history) * n_batches + self.n_done
+        self.job.hooks.progress(self.job.stage, n_steps, self.job.schedule.max_epochs * n_batches)
 
-def n_at_once(shape: Sequence[int]) -> int:
-    """How many fits to data of this shape to `finish` together."""
-    if devices.row_mesh().size > 1:
-        return 1
-    numbers = 3 * math.prod(shape) + pairs.working_numbers(shape[0], None)
-    most = max(1, memory.device_bytes() // (2 * working_dtype().itemsize * numbers))
-    small = working_dtype().itemsize * math.prod(shape) <= LARGE_BYTES
-    return min(most, devices.n_lanes() if small else 1) if hardware.on_cpu() else most
+    def result(self) -> Trained:
+        state, best_epoch = self.state, int(self.state.best_epoch)
+        history = [Epoch.of(row) for row in state.history]
+        # Once the loss stops falling, epochs' weights differ by the noise of their last minibatch.
+        is_noisy = self.stop_reason == "converged" and not _has_one_problem(self.job)
+        return Trained(
+            weights=devices.to_host(state.average if is_noisy else state.best.weights),
+            alpha=history[best_epoch - 1].alpha,
+            history=history,
+            best_epoch=best_epoch,
+            stop_reason=str(self.stop_reason),
+            head=devices.to_host(state.best.head),
+        )

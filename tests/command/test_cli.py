@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import jtemb
-from jtemb.model import settings
+from jtemb.model import learning
 from tests.command.conftest import CLASSES
 
 SMALL = ("--atoms", 16, "--patch-size", 4, "--no-contrast", "--pool-grid", 2)
@@ -94,11 +94,11 @@ def test_a_time_limit_leaves_a_working_private_model(command, folder, tmp_path):
 
 
 def test_ctrl_c_leaves_a_working_model(command, folder, tmp_path, monkeypatch):
-    def interrupted_here(*arguments, choose=settings.choose, **options):
+    def interrupted_here(*arguments, compare=learning.compare, **options):
         os.kill(os.getpid(), signal.SIGINT)
-        return choose(*arguments, **options)
+        return compare(*arguments, **options)
 
-    monkeypatch.setattr(settings, "choose", interrupted_here)
+    monkeypatch.setattr(learning, "compare", interrupted_here)
     assert "Stopped early" in command("fit", folder, "-o", tmp_path / "m", *SMALL)
     assert command("evaluate", tmp_path / "m", folder, "--json")["accuracy"] > 0.9
 

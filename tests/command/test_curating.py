@@ -80,13 +80,13 @@ def test_add_stores_a_new_class_once_and_mends_labels(command, model, sloppy, di
 
 
 def test_add_does_not_undo_another_add(command, model, digits, tmp_path, monkeypatch):
-    path, add = shutil.copy(model, tmp_path / "m"), adding.see
+    path, add = shutil.copy(model, tmp_path / "m"), adding.embed_items
 
-    def meanwhile(*arguments):
+    def meanwhile(*arguments, **options):
         path.write_bytes(b"another command's model")
-        return add(*arguments)
+        return add(*arguments, **options)
 
-    monkeypatch.setattr(adding, "see", meanwhile)
+    monkeypatch.setattr(adding, "embed_items", meanwhile)
     assert "changed" in command("add", path, write_digits(tmp_path / "d", digits, 4, "4"), status=1)
     assert path.read_bytes() == b"another command's model"
 
@@ -106,7 +106,7 @@ def test_values_through_every_verb(command, height_model, plants, tmp_path):
     table = pd.read_csv(plants)
     scored = command("evaluate", height_model, plants, "--json")
     said = pd.DataFrame(command("predict", height_model, plants, "--json"))
-    assert list(said) == ["row", "value", "unfamiliar"] and scored["r2"] > 0.95
+    assert list(said) == ["row", "value", "low", "high", "unfamiliar"] and scored["r2"] > 0.95
     error = (said["value"] - table["height"]).abs().mean()
     assert scored["mean_absolute_error"] == pytest.approx(error, rel=1e-3)
     table.to_csv(tmp_path / "commas.csv", sep=";", decimal=",", index=False)

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binomtest
 
 import jtemb
-from jtemb.model.budget import MEASURING, SCOUTING, Budget
+from jtemb.model.budget import MEASURING, SEARCHING, Budget
 from jtemb.model.duplicates import near_duplicates
 from jtemb.model.scores import accuracy_report, advice, score_report
 
@@ -89,4 +89,4 @@ def test_scores_and_advice():
 def test_trials_end_long_before_the_time_limit(monkeypatch):
     budget, started = Budget(100), time.monotonic()
     monkeypatch.setattr(time, "monotonic", lambda: started + 50)
-    assert budget.spent(SCOUTING) and not budget.spent(MEASURING) and budget.cut_short
+    assert budget.spent(SEARCHING) and not budget.spent(MEASURING) and budget.cut_short

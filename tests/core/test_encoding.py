@@ -5,10 +5,11 @@ import jax
 import numpy as np
 import pytest
 
-from jtemb.core.patches.encoding import encode_layers
+from jtemb.core.patches.encoding import encode_image
 from jtemb.core.patches.layer import Layer
 from jtemb.core.patches.pooling import axis_weights
 from jtemb.core.patches.sampling import normalize_contrast, sample_patches
+from jtemb.core.patches.strips import encode_layers
 from jtemb.features import Encoding, encode, fit_whitening
 from tests import plain
 
@@ -28,15 +29,28 @@ def problem(shape, encoding):
     ("shape", "encoding", "options"),
     [
         ((24, 17, 3), Encoding(5), {}),
-        ((24, 17, 3), Encoding(5), {"unfolded": True, "at_once": 2}),
+        ((24, 17, 3), Encoding(5), {"at_once": 2}),
         ((24, 17, 3), Encoding(5), {"map_limit": 1000}),
         ((28, 28, 1), Encoding(contrast=False), {}),
-        ((8, 8, 5), Encoding(4, contrast_step=False, pool_grid=3), {"unfolded": True}),
+        ((8, 8, 5), Encoding(4, contrast_step=False, pool_grid=3), {}),
+        ((9, 9, 1), Encoding(1, contrast=False), {}),  # too many atoms to fold
     ],
 )
 def test_every_path_matches_plain(shape, encoding, options):
     arguments, expected = problem(shape, encoding)
     np.testing.assert_allclose(encode(*arguments, encoding, **options), expected, atol=1e-3)
+    images, whitening, atoms = arguments
+    layer = Layer(encoding.layer(len(atoms)), whitening, atoms)
+    short = jax.jit(jax.vmap(encode_image, (0, None)))(images, layer)
+    np.testing.assert_allclose(short.reshape(2, -1), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["highest", "bfloat16"])
+def test_patches_are_filtered_by_a_convolution_on_every_device(either_platform, precision):
+    (images, whitening, atoms), _ = problem((9, 9, 3), Encoding(4))
+    layers = [Layer(Encoding(4).layer(len(atoms)), whitening, atoms)]
+    program = encode_layers.lower(images, layers, precision).as_text()
+    assert "stablehlo.convolution" in program and "stablehlo.gather" not in program
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

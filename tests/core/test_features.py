@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jtemb import LayeredFeatures, PatchFeatures, core
-from jtemb.data.inputs import make_key
+from jtemb.reading.inputs import make_key
 
 KEY = jax.random.key(0)
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jtemb.core.patches.encoding import encode_layer, encode_layers
 from jtemb.core.patches.layer import Coder, Layer, LayerSettings
 from jtemb.core.patches.pooling import gaussian_weights
+from jtemb.core.patches.strips import encode_layer, encode_layers
 from jtemb.core.patches.whitening import Whitening, partial_whitening, principal_axes
 
 FIRST = LayerSettings(5, 3, 4, Coder(0.1), contrast=True, halves=True)
@@ -30,7 +30,7 @@ def plain_layer(image, whitening, atoms):
 def test_a_layer_equals_its_plain_version_whole_and_in_strips(rng, strip_limit):
     image, atoms = rng.random((11, 5, 2)), rng.normal(size=(5, 7))
     whitening = Whitening(rng.normal(size=18), rng.normal(size=(18, 7)))
-    encode = partial(encode_layer, unfolded=True, strip_limit=strip_limit, at_once=1)
+    encode = partial(encode_layer, strip_limit=strip_limit, at_once=1)
     (codes,) = jax.jit(encode)(image[None], Layer(FIRST, whitening, atoms))
     np.testing.assert_allclose(codes, plain_layer(image, whitening, atoms), atol=1e-3)
 

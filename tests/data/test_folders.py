@@ -1,8 +1,8 @@
 import pytest
 
-from jtemb.data.folders import list_images
-from jtemb.data.labels import look_alikes
 from jtemb.flags import Reading
+from jtemb.reading.folders import list_images
+from jtemb.reading.labels import look_alikes
 
 
 @pytest.fixture

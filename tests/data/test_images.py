@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jtemb.data import images
-from jtemb.data.own import read_batches
 from jtemb.features.pixels import check_scale
 from jtemb.flags import Reading
+from jtemb.reading import images
+from jtemb.reading.own import read_batches
 from tests.reading import read_items
 
 GREY = np.add.outer(np.arange(12) * 10, np.arange(20) * 6).astype(np.uint8)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jtemb.data import sheets
+from jtemb.reading import sheets
 from tests.reading import read_items
 
 CLEAN = "height,width,kind\n1.5,2000,oak\n2.25,-3,chêne\n4,1e2,\n"

@@ -7,7 +7,8 @@ from sklearn.base import clone
 
 import jtemb
 from jtemb import PatchFeatures, TEmbedding, core
-from jtemb.embedding.recipes import map_of, recipe_of
+from jtemb.embedding.plan import Facts
+from jtemb.embedding.recipes import recipe_of
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows
@@ -50,15 +51,11 @@ def test_a_stored_network_gives_the_same_points(digits):
 def defaults(shape, labels=None, **arguments):
     rows = Rows.of(np.broadcast_to(np.uint8(0), shape))
     labels = np.arange(len(rows)) % 10 if labels is None else labels
-    model = TEmbedding(map=core.conv(50), **arguments)
-    settings = recipe_of(model, rows, Labeled(rows, labels), len(rows), False)
-    distortion = map_of(model, settings, rows).made_by[1]["distortion"]
-    return (
-        settings.schedule.solver,
-        settings.schedule.max_epochs,
-        settings.centre,
-        distortion,
+    plan = recipe_of(TEmbedding(map=core.conv(50), **arguments)).plan(
+        Facts(rows, Labeled(rows, labels), len(rows))
     )
+    distortion = plan.map.made_by[1]["distortion"]
+    return plan.schedule.solver, plan.schedule.max_epochs, plan.terms.centre, distortion
 
 
 def test_the_defaults_follow_the_data():
@@ -90,19 +87,15 @@ def test_supcon_gives_points_of_length_one_also_from_a_file(blobs, tmp_path):
     assert np.mean(blobs[1][(z[::2] @ z[1::2].T).argmax(axis=1) * 2 + 1] == blobs[1][::2]) > 0.9
 
 
-def test_many_small_classes_are_learned_on_pairs_of_turned_minibatches():
+def test_no_number_of_classes_changes_the_plan_and_minibatches_turn_only_if_asked():
     rows = Rows.of(np.broadcast_to(np.uint8(0), (20_000, 2, 2)))
 
-    def picked(n_classes, network=None, **arguments):
-        model = TEmbedding(map=network or core.conv(50), **arguments)
-        data = Labeled(rows, np.arange(20_000) % n_classes)
-        recipe = recipe_of(model, rows, data, len(rows), False)
-        made_of = map_of(model, recipe, rows).made_by[1]
-        changes = made_of["reorient"], made_of["distortion"], recipe.schedule.max_epochs
-        return *changes, recipe.centre, recipe.alpha, recipe.normalization
+    def planned(n_classes, **options):
+        facts = Facts(rows, Labeled(rows, np.arange(20_000) % n_classes), len(rows))
+        return recipe_of(TEmbedding(map=core.conv(50, **options))).plan(facts)
 
-    assert picked(1000) == (True, 0.5, 49, 0, 1000, "row")
-    assert picked(1000, n_components=2)[4] is None
-    assert picked(1000, core.conv(50, reorient=False))[:4] == (False, 0.5, 16, 0)
-    assert picked(10) == picked(1000, centre_weight=8) == (False, 0.5, 16, 8, None, None)
-    assert picked(10, core.conv(50, reorient=True))[:4] == (True, 0.5, 49, 0)
+    assert planned(10) == planned(199) == planned(200) == planned(1000)
+    assert not planned(1000).map.made_by[1]["reorient"] and planned(1000).terms.centre == 8
+    turned = planned(1000, reorient=True)
+    assert turned.map.made_by[1].items() >= {"reorient": True, "distortion": 0.5}.items()
+    assert (turned.schedule.max_epochs, turned.terms.centre) == (49, 0)

@@ -57,14 +57,14 @@ def test_other_methods_find_the_classes(blobs, arguments):
 def test_training_stops_when_it_stops_gaining_and_averages_its_last_epochs(blobs):
     epochs = []
     hooks = Hooks(on_epoch=lambda state: epochs.append(np.asarray(state.latest.params.weights)))
-    model = TEmbedding(2, batch_size=40, random_state=0).fit(*blobs, hooks=hooks)
+    model = TEmbedding(2, objective="mcml", batch_size=40, random_state=0).fit(*blobs, hooks=hooks)
     *before, last = (epoch["loss"] for epoch in model.history_)
     assert model.stop_reason_ == "converged" and last > 0.998 * min(before) and len(epochs) < 10
     mean = epochs[0]
     for count, weights in enumerate(epochs[1:], 2):
         mean = mean + max(1 / count, 0.4) * (weights - mean)
     np.testing.assert_allclose(model.components_ * model.scale_, mean, atol=1e-5)
-    assert len(fit(*blobs, batch_size=40, max_epochs=12).history_) == 12
+    assert len(fit(*blobs, objective="mcml", batch_size=40, max_epochs=12).history_) == 12
 
 
 @pytest.mark.slow
@@ -73,7 +73,8 @@ def test_nca_on_many_rows_of_pixels_starts_from_pca_and_beats_it():
     noise = np.random.default_rng(0).uniform(0, 0.7, (2, *digits.data.shape))
     x, y = np.vstack(digits.data / 16 * 0.3 + noise), np.tile(digits.target, 2)
     model, pca = fit(x, y, 10, objective="nca", max_epochs=2), PCA(10).fit(x)
-    assert (model.scale_ == 1).all() and accuracy(model, x, y) > accuracy(pca, x, y) + 0.01
+    assert model.recipe_ == "neighbourhoods"
+    assert accuracy(model, x, y) > accuracy(pca, x, y) + 0.01
 
 
 def test_one_component_with_an_objective_of_ones_own(blobs, tmp_path):

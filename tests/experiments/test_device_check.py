@@ -7,6 +7,7 @@ import jax
 import pytest
 
 from experiments import device_check
+from jtemb.core import mcml
 from jtemb.core.patches.layer import TanhCoder
 
 
@@ -58,3 +59,13 @@ main(["--tiny", "--cache-dir", sys.argv[1], "--output", sys.argv[1], "--only", "
         "runs"
     ]
     assert run["device"] == "cpu" and run["result"]["points"] == 1000
+
+
+@pytest.mark.slow
+def test_a_gradient_with_half_of_its_parts_zeroed_fails(places, monkeypatch):
+    def half_frozen(z, y, alpha):
+        return mcml(z.at[::2].set(jax.lax.stop_gradient(z[::2])), y, alpha)
+
+    monkeypatch.setattr(device_check, "OBJECTIVES", {"mcml": jax.jit(half_frozen)})
+    with pytest.raises(SystemExit, match="gradients: mcml"):
+        device_check.main([*places, "agreement-gradients"])

@@ -7,13 +7,6 @@ from tests.command.conftest import command  # noqa: F401
 SMALL = {"atoms": 16, "patch_size": 4, "contrast": False, "pool_grid": 2}
 
 
-@pytest.fixture(autouse=True)
-def one_candidate(request, monkeypatch):
-    """Trying settings is most of a small fit's time, so only tests marked `choosing` do it."""
-    if not request.node.get_closest_marker("choosing"):
-        monkeypatch.setattr("jtemb.model.settings.choose", lambda _, each, *a, **k: (each[0], {}))
-
-
 def make_blobs(n, gap, seed):
     y = np.arange(n) % 3
     return np.random.default_rng(seed).normal(size=(n, 8)) + gap * np.eye(8)[y], y

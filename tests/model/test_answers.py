@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 import jtemb
 from jtemb import NeighborClassifier, NeighborRegressor, TEmbedding
-from jtemb.classify import calibration
+from jtemb.classify import voting
+from jtemb.core.vote import Kernel
 from jtemb.data.splits import deal_folds
 
 
@@ -59,15 +60,13 @@ def test_the_kernels_shares_equal_their_sums_and_a_sample_stands_in(rng, monkeyp
     queries, labels = overlapping(1, 50)[0], np.minimum(labels, 1)
     kernel = (1 + cdist(queries, points, "sqeuclidean") / (2.0 * 3)) ** -2
     sums = (kernel @ np.eye(2)[labels] / np.sqrt([1005, 2005])) ** 1.5
-    expected, settings = sums / sums.sum(axis=1, keepdims=True), calibration.Kernel(2, 3, 0.5, 1.5)
-    np.testing.assert_allclose(
-        calibration.probabilities(queries, points, labels, settings), expected, 1e-4
+    expected, vote = (
+        sums / sums.sum(axis=1, keepdims=True),
+        voting.Vote(None, Kernel(2, 3, 0.5, 1.5)),
     )
-    monkeypatch.setattr(calibration, "_MOST_VOTERS", 1000)
-    assert (
-        np.abs(calibration.probabilities(queries, points, labels, settings) - expected).mean()
-        < 0.02
-    )
+    np.testing.assert_allclose(voting.probabilities(queries, points, labels, vote), expected, 1e-4)
+    monkeypatch.setattr(voting, "_MOST_SAMPLED", 1000)
+    assert 0 < np.abs(voting.probabilities(queries, points, labels, vote) - expected).mean() < 0.02
 
 
 @pytest.mark.parametrize("k", [1, 5])

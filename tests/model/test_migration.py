@@ -66,8 +66,23 @@ def test_format_4_from_python(digits):
     np.testing.assert_allclose(values, expected["value"], atol=1e-3)
 
 
-@pytest.mark.parametrize("version", [4, 5])
-@pytest.mark.parametrize("kind", ["patches", "conv", "backbone", "table", "values"])
+KINDS = ["patches", "conv", "backbone", "table", "values"]
+
+
+def with_likeliest(shares, labels):
+    """Format 4 let the k nearest pick the label, so any likelier class splits evenly with it."""
+    pooled = shares >= shares[np.arange(len(shares)), labels][:, None]
+    return np.where(pooled, shares.mean(axis=1, where=pooled, keepdims=True), shares)
+
+
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *((4, kind) for kind in KINDS),
+        *((5, kind) for kind in [*KINDS, "private", "k"]),
+        *((6, kind) for kind in ("patches", "table", "values")),
+    ],
+)
 def test_each_kind_that_the_command_writes(version, kind, digits, tmp_path):
     model, expected = kept(f"{version}-command-{kind}")
     if kind == "backbone":
@@ -79,16 +94,40 @@ def test_each_kind_that_the_command_writes(version, kind, digits, tmp_path):
         np.testing.assert_allclose(jtemb.embed(opened, data), expected["points"], atol=2e-3)
         answers, before = jtemb.assess(opened, data), pd.DataFrame(expected["answers"])
         assert answers["unfamiliar"].tolist() == before["unfamiliar"].tolist()
+        if version > 4:
+            np.testing.assert_allclose(answers["strangeness"], before["strangeness"], atol=0.02)
         assert jtemb.search(opened, data, 1, keep=0)["match"].tolist() == expected["matches"]
         assert opened[-1].report_["held_out"] == expected["held_out"]
         if kind == "values":
             np.testing.assert_allclose(answers["value"], before["value"], atol=1e-4)
             continue
         shares = np.array(expected["probabilities"])
-        agreed = opened.classes_[shares.argmax(axis=1)] == before["label"]
-        assert answers["label"].tolist() == before["label"].tolist() and agreed.mean() > 0.7
-        np.testing.assert_allclose(opened.predict_proba(data)[agreed], shares[agreed], atol=2e-3)
+        if version == 4:
+            shares = with_likeliest(shares, pd.Index(opened.classes_).get_indexer(before["label"]))
+        assert answers["label"].tolist() == before["label"].tolist()
+        np.testing.assert_allclose(opened.predict_proba(data), shares, atol=2e-3)
         assert (opened.classes_[opened.predict_proba(data).argmax(axis=1)] == before["label"]).all()
+
+
+def test_format_5_with_no_labels_searches_and_takes_its_first_ones():
+    (model, expected), fitted_on = kept("5-command-unlabelled"), kept("4-command-table")[1]
+    data, table = (pd.read_csv(io.StringIO(x)) for x in (expected["table"], fitted_on["fitted_on"]))
+    np.testing.assert_allclose(jtemb.embed(model, data), expected["points"], atol=2e-3)
+    assert jtemb.search(model, data, 1, keep=0)["match"].tolist() == expected["matches"]
+    report = jtemb.add(model, table, table["kind"])[-1].report_
+    assert report["picked"]["objective"] == "log_nca" and report["last_add"]["relabelled"] == 60
+    assert jtemb.evaluate(model)["accuracy"] > 0.55
+
+
+@pytest.mark.parametrize("kind", ["table", "private", "k", "values"])
+def test_format_5_takes_more_items(kind):
+    model, expected = kept(f"5-command-{kind}")
+    table = pd.read_csv(io.StringIO(expected["table"])).assign(a=lambda rows: rows["a"] + 0.1)
+    if kind == "values":
+        said = jtemb.assess(model, table)
+        assert ((said["low"] < said["value"]) & (said["value"] < said["high"])).all()
+    assert jtemb.add(model, table)[-1].report_["last_add"]["added"] == 12
+    assert jtemb.evaluate(model)["n"] == 72 == len(jtemb.audit(model))
 
 
 def test_format_4_is_audited_and_knows_its_own_file(tmp_path):

@@ -58,10 +58,10 @@ def test_a_table_with_no_labels_takes_its_first_ones(blobs):
     assert model.score(table[60:], blobs[1][60:]) > 0.9 and len(model[-1].labels()) == 120
 
 
-def test_past_the_size_that_is_refitted_the_first_labels_still_vote(vectors, monkeypatch):
-    monkeypatch.setattr("jtemb.model.answers.MOST_REFITTED", 10)
+def test_a_model_with_no_features_still_takes_its_first_labels(vectors):
     x, y = vectors
-    model = jtemb.add(jtemb.fit(x[:300]), x[:300], np.where(np.arange(300) < 120, y[:300], None))
+    model = jtemb.fit(x[:300], store_items=False)
+    jtemb.add(model, x[:300], np.where(np.arange(300) < 120, y[:300], None))
     assert model.score(x[300:], y[300:]) > 0.9 and jtemb.evaluate(model)["n"] == 120
 
 

@@ -14,13 +14,13 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.pipeline import make_pipeline
 
 import jtemb
+from jtemb.classify import cross_fit
 from jtemb.model.duplicates import kept_together
 from tests.model.conftest import make_blobs, write_images
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.choosing
 def test_one_seed_gives_one_model_from_the_command_a_path_and_a_frame(command, tmp_path):
     x, y = make_blobs(90, 2, 0)
     table = pd.DataFrame(x.round(3), columns=list("hgfedcba")).assign(soil=["wet", "dry"] * 45, y=y)
@@ -132,11 +132,23 @@ def test_the_baseline_gets_scaled_columns():
     assert jtemb.fit(x[::2], y[::2])[-1].report_["raw_knn"]["accuracy"] > 0.95
 
 
-@pytest.mark.choosing
-def test_choosing_settings_does_not_flatter_random_labels(rng):
-    y = np.arange(60) % 2
+def test_choosing_a_map_does_not_flatter_random_labels(rng, monkeypatch):
+    y, compared, fit = np.arange(60) % 2, set(), cross_fit.cross_fit
+
+    def noting(candidate, *arguments):
+        compared.add(candidate.objective)
+        return fit(candidate, *arguments)
+
+    monkeypatch.setattr(cross_fit, "cross_fit", noting)
     scores = [jtemb.evaluate(jtemb.fit(rng.normal(size=(60, 8)), y))["accuracy"] for _ in range(40)]
-    assert np.mean(scores) < 0.52
+    assert compared == {None, "mcml", "pca"} and np.mean(scores) < 0.52
+
+
+def test_choosing_features_does_not_flatter_random_labels(rng):
+    y = np.arange(40) % 2
+    models = [jtemb.fit(rng.random((40, 8, 8)), y, atoms=16) for _ in range(40)]
+    picked = {(model[0].pool_grid, model[0].contrast) for model in models}
+    assert len(picked) > 3 and np.mean([jtemb.evaluate(x)["accuracy"] for x in models]) < 0.52
 
 
 def test_noise_draws_one_cloud(rng):

@@ -110,10 +110,10 @@ def test_one_far_row_of_a_new_class_changes_nothing_for_the_others(store_items):
 
 # With no stored items the networks cannot be fitted again, and see only the columns that they use.
 @pytest.mark.parametrize(
-    ("flags", "column", "least"),
-    [({}, 5, 5), ({"store_items": False, "map": "linear"}, 5, 5), ({"store_items": False}, 0, 1)],
+    ("flags", "column"),
+    [({}, 5), ({"store_items": False, "map": "linear"}, 5), ({"store_items": False}, 0)],
 )
-def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flags, column, least):
+def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flags, column):
     x, y = make_blobs(150, 3, 0)
     x[:15:3, column] += 8
     model, names = jtemb.fit(x, y, **flags), np.array(["zebra", "b", "c", "new"])
@@ -123,7 +123,7 @@ def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flag
     assert jtemb.plot(model, x, names[y]).scores["model"]["accuracy"] == before
     y[:15:3] = 3
     assert added(model, x, names[y]) == (0, 5, 145)
-    assert (model.predict(x[:15:3] + 0.05) == "new").sum() >= least
+    assert (model.predict(x[:15:3] + 0.05) == "new").all()
 
 
 def test_a_new_class_is_heard_though_an_old_one_goes_in_the_same_add():
@@ -133,7 +133,7 @@ def test_a_new_class_is_heard_though_an_old_one_goes_in_the_same_add():
     y = np.minimum(y, 1)
     y[:15:3] = 3
     assert jtemb.add(model, x, y).classes_.tolist() == [0, 1, 3]
-    assert (model.predict(x[:15:3] + 0.05) == 3).any()
+    assert (model.predict(x[:15:3] + 0.05) == 3).all()
 
 
 def test_added_items_and_classes_do_as_well_as_a_new_fit(digits):

@@ -41,7 +41,7 @@ FUNCTIONS = {
     "features.fit_whitening": "patches epsilon",
     "features.whiten": "patches whitening",
     "features.learn_dictionary": "key patches n_atoms * method n_rounds progress",
-    "features.encode": "images whitening atoms encoding * unfolded map_limit at_once",
+    "features.encode": "images whitening atoms encoding * map_limit at_once",
     "features.Encoding": "patch_size contrast contrast_step threshold pool_size pool_grid",
     "embedding.fit": "key x y n_components * objective beta max_epochs",
     "classify.nearest_neighbors": "queries stored k",

@@ -14,7 +14,7 @@ from jtemb.core import hardware
 from jtemb.core.patches.layer import Layer, paper_layer
 from jtemb.core.patches.whitening import Whitening
 from jtemb.core.svm import Planes, descend_svm
-from jtemb.run import batches, memory, neighbors, patches, training
+from jtemb.run import batches, memory, neighbors, patches, steps, training
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Rows, aligned_empty
 from tests import plain
@@ -27,7 +27,7 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adam"])
 def test_rows_go_to_the_device_once_though_the_fit_may_be_stopped(blobs, monkeypatch, solver):
-    calls, run_steps, divide_rows = [], training.run_steps, batches.devices.divide_rows
+    calls, run_steps, divide_rows = [], steps.take_steps, batches.devices.divide_rows
 
     def guarded(*arguments, **options):
         with jax.transfer_guard("disallow_explicit"), compilations() as compiled:
@@ -39,11 +39,11 @@ def test_rows_go_to_the_device_once_though_the_fit_may_be_stopped(blobs, monkeyp
         calls.append("rows")
         return divide_rows(*arguments)
 
-    model = TEmbedding(2, solver=solver, batch_size=40, max_epochs=3, random_state=0)
+    model = TEmbedding(2, objective="mcml", solver=solver, batch_size=40, max_epochs=3)
     monkeypatch.setattr(training, "_CHUNK_SECONDS", 1e6)
-    monkeypatch.setattr(training, "run_steps", guarded)
+    monkeypatch.setattr(steps, "take_steps", guarded)
     monkeypatch.setattr(batches.devices, "divide_rows", counted)
-    monkeypatch.delattr(training, "run_step")
+    monkeypatch.delattr(steps, "take_step")
     model.fit(*blobs, hooks=Hooks(should_stop=lambda: False))
     # The first step is alone, to learn the pace.
     assert calls in (["rows", 1, 0, 0, 0], ["rows", 0, 0, 0, 0])
@@ -142,8 +142,8 @@ def test_the_hosts_programs_lower_for_a_gpu_and_a_tpu(as_accelerator):
 
     state = jax.eval_shape(core.init, KEY, grouped, x)
     programs = [
-        (training.run_steps, words, 0, y[:2], None, grouped, state, batch),
-        (training.run_step, words, deep, jax.eval_shape(core.init, KEY, deep, x), batch),
+        (steps.take_steps, steps.Steps(words, 0, y[:2], None, grouped, state, batch)),
+        (steps.take_step, words, deep, jax.eval_shape(core.init, KEY, deep, x), batch),
         (encode, images, layer),
         (lambda *a: features.encode(*a, features.Encoding(3)), images, whitening, x[:4]),
         (patches._atom_sums, x[:4], x),
@@ -200,9 +200,9 @@ def test_many_rows_in_sixteen_bits_are_used_where_they_lie(rng, monkeypatch):
     monkeypatch.setattr("jtemb.core.maps.linear._WIDENED_ON_CPU", 1)
     y, x = np.arange(601) % 3, aligned_empty((601, 6), np.float16)
     x[:] = rng.normal(size=x.shape) + 2 * np.eye(6)[y]
-    seen, run_steps = [], training.run_steps
+    seen, run_steps = [], steps.take_steps
     monkeypatch.setattr(
-        training, "run_steps", lambda *a, **k: seen.append(a[-1].x) or run_steps(*a, **k)
+        steps, "take_steps", lambda *a, **k: seen.append(a[0].data.x) or run_steps(*a, **k)
     )
     model = TEmbedding(
         2, objective="mcml", standardize=False, max_epochs=1, n_iterations=5, random_state=0

@@ -9,14 +9,18 @@ import numpy as np
 import pytest
 
 from jtemb import TEmbedding, core, embedding
+from jtemb.classify.choosing import Chosen
+from jtemb.classify.cross_fit import cross_fit
 from jtemb.core.batches import Shuffle
 from jtemb.core.directions import fit_preconditioner
 from jtemb.data.splits import held_out_mask
-from jtemb.embedding.planning import fitting
-from jtemb.embedding.recipes import Recipe, pooled
+from jtemb.embedding.jobs import job_for
+from jtemb.embedding.plan import Facts, Plan
+from jtemb.embedding.recipes import recipe_of
+from jtemb.embedding.training_data import Part
 from jtemb.embedding.variables import Span
 from jtemb.objectives import cmm, mcml
-from jtemb.run import training
+from jtemb.run import steps, training
 from jtemb.run.batches import Feed, Labeled
 from jtemb.run.callbacks import Hooks
 from jtemb.run.checkpoints import with_checkpoint
@@ -26,12 +30,14 @@ from tests import plain
 from tests.counting import compilations
 
 KEY = jax.random.key(0)
-THREE_BATCHES = Recipe(schedule=Schedule(batch_size=128, max_epochs=4))
+THREE_BATCHES = Plan(
+    core.linear(2), schedule=Schedule(batch_size=128, max_epochs=4), is_matrix=True
+)
 
 
-def fit_linear(key, data, recipe, **watched):
-    fit = fitting(key, core.linear(2), core.PairLoss(), recipe, data, **watched)
-    return training.finish(fit)[0][0]
+def fit_linear(key, data, plan, validation=None, **watched):
+    prepared = job_for(key, plan, data.rows, Part(data, validation), **watched)
+    return prepared.finished(*training.train([prepared.job]))
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +114,9 @@ def test_sorted_rows_train_as_well_as_shuffled_with_one_compilation(data):
     [(cmm, (50, 160), False), (cmm, (500, 160), True), (mcml, (50, 160), True)],
 )
 def test_pooled_cmm_is_not_preconditioned_where_it_could_memorise(objective, shape, expected):
-    assert pooled(*shape, objective).precondition is expected
+    data = Labeled(Rows.of(np.zeros(shape)), np.arange(shape[0]) % 2)
+    recipe = recipe_of(TEmbedding(objective=objective, schedule="pooled"))
+    assert recipe.plan(Facts(data.rows, data, len(data))).precondition is expected
 
 
 def test_minibatches_with_no_equal_labels_do_not_stop_training(data):
@@ -212,17 +220,21 @@ def test_the_held_out_part_is_stratified_and_spares_singletons():
 
 
 def test_fits_of_one_shape_are_vmapped_to_the_same_ends(blobs, monkeypatch, as_accelerator):
-    x, y, together, run_epochs = *blobs, [], training.run_side_by_side
+    (x, y), together, take = blobs, [], steps.take_side_by_side
     monkeypatch.setattr(
-        training, "run_side_by_side", lambda *a: together.append(len(a[0])) or run_epochs(*a)
+        steps, "take_side_by_side", lambda a: together.append(len(a.key)) or take(a)
     )
-    parts = [np.arange(120) % 5 != fold for fold in range(3)]
-    models = [TEmbedding(2, solver="adam", max_epochs=4 + n, random_state=0) for n in range(3)]
-    alone = [
-        model.fit(x[part], y[part]).components_ for model, part in zip(models, parts, strict=True)
-    ]
-    training.finish(
-        *(m.fitting(x[p], y[p], None, None, Hooks()) for m, p in zip(models, parts, strict=True))
-    )
-    assert together == [3, 3, 3, 3, 2]
-    np.testing.assert_allclose([model.components_ for model in models], alone, atol=1e-6)
+    model, folds = TEmbedding(2, solver="adam", max_epochs=4, random_state=0), np.arange(120) % 5
+    found = cross_fit(model, Chosen(x), y, folds, [0, 1, 2])
+    assert together == [3] * 4
+    for fold in found:
+        alone = model.fit(x[fold.train], y[fold.train]).components_
+        np.testing.assert_allclose(fold.map.components_, alone, atol=1e-6)
+
+
+def test_fits_that_end_at_different_epochs_run_side_by_side(data, as_accelerator):
+    plans = [replace(THREE_BATCHES, schedule=Schedule("adam", 128, max_epochs=n)) for n in (2, 3)]
+    jobs = [job_for(KEY, plan, data.rows, Part(data)).job for plan in plans]
+    for job, end in zip(jobs, training.train(jobs), strict=True):
+        assert len(end.history) == job.schedule.max_epochs
+        np.testing.assert_allclose(end.weights, training.train([job])[0].weights, atol=1e-6)

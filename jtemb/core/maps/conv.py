@@ -181,7 +181,7 @@ def conv(
     symmetry: str = "none",
     shift: float = 1 / 16,
     distortion: Number | str | None = "auto",
-    reorient: bool | str = "auto",
+    reorient: bool = False,
     precision: str = "auto",
 ) -> Map:
     """A small convolutional network for grey or colour images. Train it with `muon`.
@@ -199,8 +199,8 @@ def conv(
             the mean over the symmetry's views. A distortion of "auto" is none here, and
             `TEmbedding` picks it by the length of the training.
         reorient: whether training turns and flips each minibatch as a whole. A loss on pairs then
-            meets eight times as many classes, and a "6" still differs from a "9". "auto" is False
-            here, and `TEmbedding` picks it for many small classes.
+            meets eight times as many classes, and a "6" still differs from a "9". It suits many
+            small classes of drawings, and not images that are always upright.
 
     >>> network, images = core.conv(2, widths=(4, 8)), jnp.zeros((3, 8, 8, 3))
     >>> params = jax.eval_shape(network.init, jax.random.key(0), images)
@@ -216,13 +216,13 @@ def conv(
             check_count("each of widths", width)
     if isinstance(distortion, str):
         check_choice("distortion", distortion, ["auto"])
-    check_choice("reorient", reorient, ("auto", True, False))
+    check_choice("reorient", reorient, (True, False))
     changes = {"symmetry": symmetry, "shift": shift, "distortion": distortion}
     used = changes | {"distortion": None} if isinstance(distortion, str) else changes
     network = Map(
         partial(_init, d, widths, symmetry),
         partial(_apply, symmetry),
-        apply_training=partial(_apply_training, used, reorient != "auto" and bool(reorient)),
+        apply_training=partial(_apply_training, used, bool(reorient)),
         penalty=_penalty,
     )
     made = built_in(network, "conv", d=d, widths=widths, **changes, reorient=reorient)

@@ -14,10 +14,11 @@ from jtemb.core.checks import check_count, check_number
 from jtemb.core.hardware import product
 from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, as_floats, example_rows, matmul, safe_divide
+from jtemb.core.patches.whitening import principal_axes
 from jtemb.core.targets import Target, as_target
 
 _N_WIDE, _N_CUTS = 4, 3
-N_RAMPS = _N_WIDE + _N_CUTS
+_N_RAMPS = _N_WIDE + _N_CUTS
 _N_CANDIDATES = 64
 _N_PROBES = 128
 _CLIP = 3
@@ -30,7 +31,7 @@ _LEAST_RELEVANCE = 1.0
 class Encoding(NamedTuple):
     """What is not trained. Ramp k of a number rises from `starts[k]` over `widths[k]` of its score.
 
-    `centre`, `spread` and `relevance` have the numbers first, and then the two-valued columns.
+    `centre`, `spread` and `relevance` have the numbers first, and then the other columns.
     """
 
     centre: AnyArray
@@ -84,17 +85,19 @@ def _init(d: int, hidden: int, numbers: tuple[int, ...] | None, key: Array, x: A
     ordered, n = jnp.sort(x[:, :p], axis=0), len(x)
     quartiles = ordered[3 * n // 4] - ordered[n // 4]
     robust = jnp.where(quartiles > 0, quartiles, 2 * ordered.std(axis=0))
-    spread = jnp.concatenate([robust, jnp.ptp(x[:, p:], axis=0)])
+    others = x[:, p:]
+    is_mark = ((others == others.min(axis=0)) | (others == others.max(axis=0))).all(axis=0)
+    reach = jnp.where(is_mark, jnp.ptp(others, axis=0), 2 * others.std(axis=0))
+    spread = jnp.concatenate([robust, reach])
     spread = jnp.where(spread > 0, spread, 1)
     centre = jnp.concatenate([ordered[n // 2], x[:, p:].mean(axis=0)])
     scores = _scores(centre, spread, p, x)[0]
     # A class often lies in a small difference of like columns, which this makes easier to reach.
     # With few rows for each column, the small directions are only noise.
-    centred = scores - scores.mean(axis=0)
-    energy, axes = jnp.linalg.eigh(matmul(centred.T, centred))
+    _, energy, axes = principal_axes(scores)
     shares = safe_divide(energy.clip(0) * p, energy.sum())
     mixing = matmul(axes * (shares + 0.01) ** -(_WHITENING * max(0, 1 - 5 * p / n)), axes.T)
-    ramps = _between_quantiles(_scores(centre[:p], spread[:p], p, ordered)[0], N_RAMPS)
+    ramps = _between_quantiles(_scores(centre[:p], spread[:p], p, ordered)[0], _N_RAMPS)
     means = _ramps(scores, *ramps).mean(axis=0)
     encoding = Encoding(centre, spread, jnp.ones_like(centre), mixing, *ramps, means)
 
@@ -145,8 +148,9 @@ def table(
     """z = e W + gelu(e U + b) V, where e holds each column's inputs times a learned scale.
 
     A column of `numbers` gives a robust score, softly clipped, and seven ramps between its
-    quantiles. Any other has two values, and gives one input. None takes all columns for numbers,
-    and `TEmbedding` finds them itself. `dropout` is the share of the `hidden` units dropped.
+    quantiles. Any other gives one input. None takes all columns for numbers, and `TEmbedding`
+    takes the first 512 that have over two values.
+    `dropout` is the share of the `hidden` units dropped.
 
     >>> network, x = core.table(2, numbers=[0]), jnp.eye(5)
     >>> network.apply(network.init(jax.random.key(0), x), x).shape

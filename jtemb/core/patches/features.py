@@ -16,9 +16,9 @@ from jtemb.core.draws import Uniform, uniform
 from jtemb.core.hardware import products_in
 from jtemb.core.numerics import AnyArray, Number, ceil_div
 from jtemb.core.patches.dictionary import learn_dictionary
-from jtemb.core.patches.encoding import encode_layers, mixed
 from jtemb.core.patches.layer import Layer, LayerSettings, Recipe, paper_layer, two_layers
 from jtemb.core.patches.sampling import as_pixels, normalize_contrast, sample_patches, shares
+from jtemb.core.patches.strips import encode_layers, mixed
 from jtemb.core.patches.whitening import partial_whitening, principal_axes, zca
 from jtemb.core.pytrees import pytree, static
 

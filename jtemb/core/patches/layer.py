@@ -46,6 +46,9 @@ class TanhCoder(Coder):
     threshold: Number = 0.25
     both_signs: bool = static(default=False)
 
+    def __call__(self, patches: Array, atoms: Array) -> list[Array]:
+        return self.of_products(product(patches, atoms.T))
+
     def of_products(self, products: Array) -> list[Array]:
         return [jnp.maximum(jnp.tanh(products) - self.threshold, 0)]
 

@@ -28,3 +28,10 @@ def gaussian_weights(n_positions: int, n_cells: int) -> np.ndarray:
     # Far tails would be denormal in float32, which a CPU multiplies slowly.
     weights[weights < 1e-4] = 0
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def cell_weights(n_positions: int, n_cells: int, pool_size: int | None) -> np.ndarray:
+    """The paper's two levels of averages or, with no `pool_size`, Gaussian cells."""
+    if pool_size is None:
+        return gaussian_weights(n_positions, n_cells)
+    return axis_weights(n_positions, pool_size, n_cells)

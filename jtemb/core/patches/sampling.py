@@ -57,14 +57,6 @@ def sample_patches(
     return parts[0].__array_namespace__().concat(parts) if len(parts) > 1 else parts[0]
 
 
-def unfold(image: Array, patch_size: int) -> Array:
-    """Every patch of one (h, w, c) image, as (positions, patch_size² c)."""
-    index = np.arange(image.shape[0] * image.shape[1], dtype=np.int32).reshape(image.shape[:2])
-    windows = np.lib.stride_tricks.sliding_window_view(index, (patch_size, patch_size))
-    pixels = image.reshape(-1, image.shape[2])[windows.reshape(-1, patch_size**2)]
-    return pixels.reshape(len(pixels), -1)
-
-
 def normalize_contrast(patches: Any) -> Any:
     """Remove each patch's brightness and contrast. Pixels are on 0..1."""
     centred = patches - patches.mean(axis=-1, keepdims=True)

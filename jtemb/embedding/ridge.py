@@ -1,0 +1,45 @@
+"""Ridge regression with one row left out, which tells in a moment how well flat boundaries do."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+RIDGES = (0.03, 0.1, 0.3, 1, 3)
+
+
+def sample_by_class(rng: np.random.Generator, strata: np.ndarray, most: int) -> np.ndarray:
+    """Labelled rows, taken class by class so that each class has several."""
+    order = rng.permutation(np.flatnonzero(strata >= 0))
+    classes = np.unique(strata[order])
+    per_class = most if len(order) <= most else max(5, most // len(classes))
+    parts = [order[strata[order] == name][:per_class] for name in classes[:most]]
+    return np.concatenate(parts)[:most]
+
+
+def gram_of(features: np.ndarray) -> np.ndarray:
+    centred = features - features.mean(axis=0)
+    return np.asarray(centred @ centred.T)
+
+
+def one_hot(labels: np.ndarray) -> np.ndarray:
+    return np.asarray(labels[:, None] == np.unique(labels), float)
+
+
+def leave_one_out_scores(gram: np.ndarray, targets: np.ndarray) -> Iterator[np.ndarray]:
+    """For each ridge, every row's targets as a regression on the other rows predicts them."""
+    gram = gram - gram.mean(axis=0)
+    gram = gram - gram.mean(axis=1, keepdims=True)
+    energy, axes = np.linalg.eigh(gram / (gram.diagonal().mean() + 1e-30))
+    along = axes.T @ (targets - targets.mean(axis=0))
+    for ridge in RIDGES:
+        left = ridge / (energy + ridge)
+        # The intercept's leverage, 1 / n, lies in the direction that centring emptied.
+        yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
+
+
+def is_right_by_ridge(features: np.ndarray, labels: np.ndarray) -> dict[float, np.ndarray]:
+    """For each ridge, 1 for the rows that its regression gets right."""
+    targets = one_hot(labels)
+    each = leave_one_out_scores(gram_of(features), targets)
+    right = [np.asarray(x.argmax(axis=1) == targets.argmax(axis=1), float) for x in each]
+    return dict(zip(RIDGES, right, strict=True))

@@ -1,0 +1,112 @@
+"""From a caller's data to its items, their points, and whatever else a model would store."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jtemb.classify.familiarity import Placed
+from jtemb.classify.stored import Table, concatenated
+from jtemb.features.tables import TableFeatures
+from jtemb.flags import Reading, refuse
+from jtemb.model.steps import Model
+from jtemb.reading.items import Items, Layout, joined, label_texts
+from jtemb.reading.own import is_files, labelled_by, read_batches
+from jtemb.run.callbacks import note
+from jtemb.run.console import progress_bars
+
+
+class Embedded(NamedTuple):
+    """Items as a model sees them. Only a table's items keep their `values`.
+
+    `table` has the columns that the model would store. `hidden` is over 1 for a row whose oddness
+    is hidden by filling its gaps and clipping its wild values.
+    """
+
+    items: Items
+    table: Table
+    hidden: np.ndarray
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.table["point"]
+
+
+def columns_of(items: Items) -> Table:
+    """What is stored of these items, beside their points and labels."""
+    given = {
+        "name": items.names,
+        "id": items.ids,
+        "group": items.groups,
+        "thumbnail": items.thumbnails,
+    }
+    place = {"source": np.zeros(len(items), int), "place": np.arange(len(items))}
+    return place | {name: column for name, column in given.items() if column is not None}
+
+
+def _layout(model: Model, data: Any) -> Layout | None:
+    first = [*model.features, model.embedding][0]
+    layout: Layout | None = getattr(first, "layout_", None)
+    if layout is None and not is_files(data):
+        layout = {"kind": "images" if np.ndim(data) > 2 else "rows", "as_given": True}
+    if layout and model.has_values:
+        return layout | {"target": "values"}
+    return layout
+
+
+def _embed_batch(model: Model, items: Items, with_features: bool, with_sketches: bool) -> Table:
+    values, hidden = items.values, np.zeros(len(items))
+    for step in (*model.features, model.embedding):
+        table_step = model.embedding.table_ if step is model.embedding else step
+        if isinstance(table_step, TableFeatures):
+            note(*table_step.notes(values))
+            hidden = table_step.strangeness(values)
+        if step is not model.embedding:
+            values = step.transform(values)
+    columns = {"hidden": hidden, "point": np.asarray(model.embedding.transform(values))}
+    if with_features:
+        columns["features"] = model.embedding.numbers(values)
+    familiarity = model.neighbors.familiarity_
+    if with_sketches and familiarity and familiarity.sketcher:
+        columns["sketch"] = familiarity.sketcher.sketch(model.embedding.numbers(values))
+    return columns
+
+
+def embed_items(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    *,
+    flags: Mapping[str, Any] = {},
+    with_features: bool = False,
+    with_sketches: bool = False,
+) -> Embedded:
+    """Read `data` as the model's own was read, and embed it a batch at a time."""
+    reading = Reading(**{"thumbnails": False, **flags})
+    refuse(reading, "ignore target image_size", "the model has fixed that")
+    if (classes := model.neighbors.known_classes) is not None:
+        reading = replace(reading, classes=list(label_texts(classes)))
+    batches, parts = [], []
+    with progress_bars() as progress:
+        for batch in read_batches(data, _layout(model, data), reading, progress):
+            note(*batch.notes)
+            parts.append(_embed_batch(model, batch, with_features, with_sketches))
+            is_table = isinstance(batch.values, pd.DataFrame)
+            batches.append(batch if is_table else replace(batch, values=np.zeros((len(batch), 0))))
+    items = labelled_by(joined(batches), y)
+    items = replace(items, labels=model.neighbors.spelled(items.labels))
+    table = {name: concatenated([part[name] for part in parts]) for name in parts[0]}
+    hidden = table.pop("hidden")
+    return Embedded(items, columns_of(items) | table, hidden)
+
+
+def strangeness(model: Model, embedded: Embedded) -> np.ndarray:
+    """Over 1 for an unfamiliar item, and NaN if the model is not calibrated."""
+    if (familiarity := model.neighbors.familiarity_) is None:
+        return np.full(len(embedded.items), np.nan)
+    new = Placed(embedded.points, embedded.table.get("sketch"))
+    stored = Placed(model.stored["point"], model.stored.get("sketch"))
+    references = stored.subset(model.neighbors.reference_rows())
+    return np.asarray(np.maximum(familiarity.strangeness(new, references), embedded.hidden))

@@ -1,0 +1,55 @@
+"""A fitted pipeline, as the verbs take it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from sklearn.base import is_regressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from jtemb.classify.neighbors import Neighbors
+from jtemb.classify.stored import Table
+from jtemb.embedding.estimator import TEmbedding
+from jtemb.model.files import load
+
+ModelOrFile: TypeAlias = Pipeline | str | os.PathLike[str]
+
+
+class NotAModel(TypeError, ValueError):
+    """A mistake of type in Python, and in the command a wrong file."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """`features` are the steps before the embedding, which may be anyone's transformers."""
+
+    pipeline: Pipeline
+    features: list[Any]
+    embedding: TEmbedding
+    neighbors: Neighbors
+
+    @property
+    def stored(self) -> Table:
+        return self.neighbors.items_
+
+    @property
+    def has_values(self) -> bool:
+        return bool(is_regressor(self.neighbors))
+
+
+def opened(model: ModelOrFile) -> Model:
+    """A fitted pipeline that ends in `TEmbedding` and neighbours, or the one in this file."""
+    pipeline = load(model) if isinstance(model, str | os.PathLike) else model
+    steps = [step for _, step in pipeline.steps] if isinstance(pipeline, Pipeline) else []
+    *before, embedding, neighbors = [None, None, *steps]
+    if not (isinstance(embedding, TEmbedding) and isinstance(neighbors, Neighbors)):
+        raise NotAModel(
+            "Expected a Pipeline that ends in TEmbedding and then NeighborClassifier or "
+            f"NeighborRegressor, got {type(pipeline).__name__}."
+        )
+    check_is_fitted(neighbors)
+    if neighbors.items_["target"].ndim > 1:
+        raise ValueError("This model has several values an item. Use its predict and score.")
+    features = [step for step in before if step not in (None, "passthrough")]
+    return Model(pipeline, features, embedding, neighbors)

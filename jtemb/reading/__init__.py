@@ -1,0 +1,1 @@
+"""A user's folders, tables and arrays, as `Items`."""
