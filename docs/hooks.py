@@ -1,4 +1,4 @@
-"""Pages of the site that are not in this folder: the root's, and the two references."""
+"""Pages of the site that are not in this folder: the root's, the references and the source."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import griffe
 import typer
-from mkdocs.structure.files import File
+from mkdocs.structure.files import File, InclusionLevel
 from typer.cli import get_docs_for_click
 
 import jtemb
@@ -14,6 +14,7 @@ from jtemb.cli import app
 
 _ROOT = Path(__file__).parents[1]
 _AT_THE_ROOT = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")
+_SOURCE_LINK = r"\]\(\.\./(jtemb/[\w/]+\.py)\)"
 _MODULES = ("core", "features", "embedding", "classify", "data", "figures")
 
 
@@ -44,7 +45,13 @@ def on_files(files: Any, config: Any) -> None:
     pages = {name: (_ROOT / name).read_text(encoding="utf-8") for name in _AT_THE_ROOT}
     for name, text in (pages | {"reference.md": _reference(), "flags.md": _flags()}).items():
         files.append(File.generated(config, name, content=text.replace("](docs/", "](")))
+    for name in set(re.findall(_SOURCE_LINK, (_ROOT / "docs/method.md").read_text("utf-8"))):
+        source = (_ROOT / name).read_text(encoding="utf-8")
+        page = File.generated(config, f"{name}.md", content=f"# {name}\n\n````python\n{source}````")
+        page.inclusion = InclusionLevel.NOT_IN_NAV
+        files.append(page)
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
+    markdown = re.sub(_SOURCE_LINK, r"](\1.md)", markdown)
     return re.sub(r"\]\(\.\./(?=[A-Z]+\.md)", "](", markdown)
