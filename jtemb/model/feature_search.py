@@ -29,7 +29,7 @@ from jtemb.run.callbacks import Progress, silent
 from jtemb.run.rows import Matrix
 
 _TRIAL_ATOMS = 256
-_TRIAL_PIXELS = 2**20
+_TRIAL_PIXELS, _TRIAL_IMAGES = 2**20, (200, 600)
 _GRIDS = (1, 2, 4)
 _SHARPNESS = 3
 _ROUNDS = 10
@@ -72,7 +72,9 @@ def soft_accuracy(gram: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _sample(strata: np.ndarray, n_pixels: int, seed: int) -> np.ndarray:
-    most = int(np.clip(_TRIAL_PIXELS // n_pixels, 200, 1000))
+    if not (strata >= 0).any():
+        return np.zeros(0, int)
+    most = int(np.clip(_TRIAL_PIXELS // n_pixels, *_TRIAL_IMAGES))
     return np.sort(sample_by_class(np.random.default_rng(seed), strata, most))
 
 
@@ -200,10 +202,16 @@ def patch_features(
     trial = found.overall
     others = {x: x.transform(items.values, progress=silent) for x in set(found.by_fold.values())}
     by_fold = {fold: others[features] for fold, features in found.by_fold.items()}
+    tried_on = items.values
     if not search.reused and items.enlarge and not budget.spent(SEARCHING):
         items = _at_best_size(items, strata, trial, choices.seed)
-    if not search.reused and not budget.spent(FEATURES):
-        n_atoms = choices.atoms or affordable_atoms(items.values.shape, trial, budget)
+    n_atoms = choices.atoms or affordable_atoms(items.values.shape, trial, budget)
+    saw_all = len(_sample(strata, tried_on.shape[1] * tried_on.shape[2], choices.seed)) == len(
+        items
+    )
+    # Learning the same atoms from the same images again would only repeat the trial.
+    is_whole = saw_all and items.values is tried_on and n_atoms == trial.n_atoms
+    if not (search.reused or budget.spent(FEATURES) or (is_whole and not choices.unlabeled)):
         full, guarded = clone(trial).set_params(n_atoms=n_atoms), budget.guard(progress, FEATURES)
         with suppress(OutOfTime):
             full.fit_dictionary(items, choices.unlabeled, progress=guarded)
