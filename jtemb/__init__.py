@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jtemb.model.functions import as_function
     from jtemb.model.learning import calibrate
     from jtemb.model.presets import preset
+    from jtemb.model.removing import remove
     from jtemb.model.verbs import assess, embed, evaluate, explain, search
     from jtemb.reading.own import read
     from jtemb.report.plotting import plot
@@ -45,6 +46,7 @@ _NAMES = {
     "model.files": "load save",
     "model.fitting": "fit",
     "model.presets": "preset",
+    "model.removing": "remove",
     "model.verbs": "assess embed evaluate explain search",
     "report.plotting": "plot",
 }

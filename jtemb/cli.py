@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 import typer
 from typer import Argument, Option
@@ -34,6 +34,7 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A model's file.")]
 Data = Annotated[Path, _DATA]
 Json = Annotated[bool, Option("--json", help="Give the result as JSON.")]
 Target = Annotated[Path | None, _output("FILE", "Write here, not to the terminal.")]
+Changed = Annotated[Path | None, _output("MODEL", "Write here, and keep MODEL.")]
 Sheet = Annotated[
     Path | None, Option(metavar="PNG", parser=file_name, help="Also draw thumbnails.")
 ]
@@ -41,7 +42,7 @@ Keep = Annotated[
     float | None, Option(min=0, max=1, help="The unlearned features' share of the distance.")
 ]
 _FLAGS = {flag.name: flag for kind in (Reading, Choices) for flag in fields(kind) if flag.metadata}
-_READING = "decimal date_order encoding sheet_name exclude skip_unreadable"
+_READING = "decimal date_order encoding sheet_name exclude keep_masks skip_unreadable"
 _LABELLED = f"label labels {_READING}"
 
 
@@ -249,17 +250,44 @@ def suggest(
 def add(
     model: Model,
     data: Data,
-    output: Annotated[Path | None, _output("MODEL", "Write here, and keep MODEL.")] = None,
+    output: Changed = None,
+    unsure: Annotated[
+        Literal["new", "stored"] | None, Option(help="What items are, if there is no telling.")
+    ] = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Store more labelled items, of old or new classes, and bring the map up to date."""
     check_targets([(target := output or model, MODEL)], [data, flags["labels"]])
-    summary = jtemb.add(model, data, output=output, **flags)[-1].report_["last_add"]
+    summary = jtemb.add(model, data, output=output, unsure=unsure, **flags)[-1].report_["last_add"]
+    counts = "Added {added:,}, relabelled {relabelled:,}, and had {already_stored:,} already."
+    _show_change(summary, counts, target, as_json)
+
+
+@_verb(_READING)
+def remove(
+    model: Model,
+    items: Annotated[
+        list[str],
+        Argument(metavar="ITEM...", help="Ids, names or groups, or DATA that holds them."),
+    ],
+    output: Changed = None,
+    by: Annotated[
+        Literal["id", "name", "group"] | None, Option(help="What ITEM is, if in doubt.")
+    ] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Forget stored items, and learn again from the others."""
+    check_targets([(target := output or model, MODEL)], [Path(item) for item in items])
+    report = jtemb.remove(model, items, by=by, output=output, **flags)[-1].report_
+    _show_change(report["last_remove"], "Removed {removed:,}.", target, as_json)
+
+
+def _show_change(summary: dict[str, Any], counts: str, target: Path, as_json: bool) -> None:
     if as_json:
         write_json({**summary, "model": str(target)})
     else:
-        counts = "Added {added:,}, relabelled {relabelled:,}, and had {already_stored:,} already."
         print(counts.format_map(summary), f"{target} stores {summary['items']:,} items.")
 
 

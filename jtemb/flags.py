@@ -1,12 +1,13 @@
 """The command's flags, which are the keywords of the functions too. Importing this is quick."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
+KINDS = ("number", "category", "date", "duration", "boolean")
 Flags = TypeVar("Flags", "Reading", "Choices")
 
 
@@ -26,7 +27,9 @@ def _check(flags: "Reading | Choices") -> None:
             low, high = limits["min"], limits.get("max", float("inf"))
             if not (isinstance(value, Integral if int in kinds else Real) and low <= value <= high):
                 raise ValueError(f"--{name} must be a number from {low} to {high}, not {value!r}.")
-        if one.default == () and not isinstance(value, list | tuple):
+        if isinstance(value, Mapping):
+            object.__setattr__(flags, one.name, [f"{key}={x}" for key, x in value.items()])
+        elif one.default == () and not isinstance(value, list | tuple):
             object.__setattr__(flags, one.name, () if value is None else (value,))
 
 
@@ -35,7 +38,8 @@ def refuse(flags: "Reading | Choices", names: str, why: str) -> None:
     for name in names.split():
         value, default = getattr(flags, name), getattr(type(flags), name)
         if value is not None if default is None else (value or default) != default:
-            raise ValueError(f"--{name.replace('_', '-')} cannot be used: {why}.")
+            spelled = "column" if name == "columns" else name.replace("_", "-")
+            raise ValueError(f"--{spelled} cannot be used: {why}.")
 
 
 def taken(kind: type[Flags], keywords: dict[str, Any]) -> Flags:
@@ -51,6 +55,7 @@ class Reading:
     labels: Path | None = flag(None, "A table of items' names and labels.", metavar="FILE")
     id: str | None = flag(None, "The column that identifies a row.", metavar="COLUMN")
     ignore: Sequence[str] = flag((), "Leave a column out.", metavar="COLUMN")
+    columns: Sequence[str] = flag((), "Set a column's kind.", "--column", metavar="NAME=KIND")
     show: Sequence[str] = flag((), "Show a column that fit ignored.", metavar="COLUMN")
     group: str | None = flag(None, "Keep each group in one fold.", metavar="COLUMN_OR_PATTERN")
     target: Literal["classes", "values"] = flag("classes", "Are labels classes, or measured?")
@@ -60,6 +65,7 @@ class Reading:
     encoding: str | None = flag(None, "A table's text encoding.", metavar="NAME")
     sheet_name: str | None = flag(None, "The sheet of an .xlsx file.", metavar="NAME")
     exclude: Sequence[str] = flag((), "Leave these images out.", metavar="GLOB")
+    keep_masks: bool = flag(False, "Read likely masks as items.", "--keep-masks")
     skip_unreadable: bool = flag(False, "List bad images, and go on.", "--skip-unreadable")
     thumbnails: bool = True
     classes: Sequence[str] = ()
@@ -70,6 +76,16 @@ class Reading:
         _check(self)
         if isinstance(self.labels, str | os.PathLike):
             object.__setattr__(self, "labels", Path(self.labels))
+        for given in self.columns:
+            if given.rpartition("=")[2] not in KINDS or not given.rpartition("=")[0]:
+                raise ValueError(f"--column takes NAME={'|'.join(KINDS)}, not {given!r}.")
+        if self.id in self.ignore:
+            raise ValueError(f"--ignore {self.id} rules out --id {self.id}: ids are stored.")
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """The kind of each column that `--column` names."""
+        return {x.rpartition("=")[0]: x.rpartition("=")[2] for x in self.columns}
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,7 @@ class Choices:
     time_limit: float | None = flag(
         None, "Then finish with the best so far.", min=0, metavar="SECONDS"
     )
-    store_items: bool = flag(True, "Keep the items' names, thumbnails and features.")
+    store_items: bool = flag(True, "Keep the items, and not only means of ten or more.")
     seed: int = flag(0, "Fixes the folds and the fit.", min=0, max=2**32 - 1)
 
     def __post_init__(self) -> None:

@@ -23,7 +23,7 @@ def examples(page):
 def test_the_readme_fits_a_table():
     names = {}
     exec(examples("README.md")[0], names)
-    right = names["answers"]["label"].to_numpy() == names["wines"]["target"][1::2]
+    right = names["answers"]["label"] == names["wines"]["target"][1::2]
     assert right.mean() > 0.9 and len(names["matches"]) == 3 * 89
 
 

@@ -63,4 +63,4 @@ def test_no_layer_calls_another_objects_private_method():
             private = isinstance(node, ast.Attribute) and re.match(
                 "_(?!_|replace|fields|asdict)", node.attr
             )
-            assert not private or getattr(node.value, "id", None) == "self", (path, node.attr)
+            assert not private or ast.unparse(node.value) in ("self", "super()"), (path, node.attr)

@@ -54,9 +54,9 @@ def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
 @pytest.mark.slow
 def test_the_notebook_with_no_labels_holds_for_other_seeds(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    cells = nbformat.read(NOTEBOOKS[6], as_version=4).cells[2:]
+    cells = [x for x in nbformat.read(NOTEBOOKS[6], as_version=4).cells if x.cell_type == "code"]
     # The page is only drawn, and takes no part in the labelling.
-    code = "\n".join(x.source for x in cells if x.cell_type == "code" and "plot(" not in x.source)
+    code = "\n".join(x.source for x in cells[1:] if "jtemb.plot(" not in x.source)
     scores = []
     for seed in (1, 2, 3):
         seeded = code.replace("fit(folder)", f"fit(folder, seed={seed})")

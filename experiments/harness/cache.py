@@ -15,7 +15,7 @@ import jtemb
 from jtemb.run.files import atomic_write
 
 # Raise this when a change to the code alters what the same settings compute.
-VERSION = 4
+VERSION = 5
 
 Settings = dict[str, Any]
 

@@ -30,7 +30,11 @@ def dictionaries(
         sources = dictionary_images(data := own())
         if name == "D" and other is not None:
             sources = dict(sorted({**sources, **dictionary_images(other())}.items()))
-        patches = paper_features(run, dictionary="random" if name == "RP" else "omp")
+        # The paper normalises the contrast of colour images only.
+        contrast = data.train_images.shape[-1] > 1
+        patches = paper_features(
+            run, dictionary="random" if name == "RP" else "omp", contrast=contrast
+        )
         if name == "P":
             figures.atoms(dictionary(run, patches, sources)[0], data.name, run.figure("atoms"))
         return featured(run, Split.of(data), patches, sources)

@@ -50,14 +50,12 @@ def answer_folds(folds: Sequence[Fold], targets: np.ndarray, vote: Vote) -> Answ
     """For the folds' `held_rows`. The kernel's width is in units of each fold's `spread`."""
     parts = []
     for fold in folds:
-        points = fold.train_points
+        points, known = fold.voting(targets)
         own_vote = Vote(
             k=vote.k and min(vote.k, len(points)),
             kernel=vote.kernel and at_scale_of(points, vote.kernel),
         )
-        parts.append(
-            answer(fold.held_points, points, targets[fold.train], own_vote, targets[fold.held])
-        )
+        parts.append(answer(fold.held_points, points, known, own_vote, targets[fold.held]))
     return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 

@@ -51,12 +51,17 @@ class _Questions(NamedTuple):
     targets: np.ndarray
 
 
+def _standardized(values: np.ndarray, all_values: np.ndarray) -> np.ndarray:
+    return np.asarray((values - np.nanmean(all_values)) / (np.nanstd(all_values) or 1), np.float32)
+
+
 def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[_Questions]:
-    known, held, sizes = targets[fold.train], fold.held, np.zeros(1, int)
+    (points, known), held, sizes = fold.voting(targets), fold.held, np.zeros(1, int)
     if are_classes(targets):
         sizes = np.bincount(known, minlength=targets.max() + 1)
         held = held[sizes[targets[held]] > 0]
-    points = fold.train_points
+    else:
+        known, targets = (_standardized(x, targets) for x in (known, targets))
     unit = spread(points)
     return [
         _Questions(
@@ -121,10 +126,7 @@ def _evaluated(questions: _Questions, variables: np.ndarray) -> tuple[float, np.
 
 def fit_kernel(folds: Sequence[Fold], targets: np.ndarray) -> Kernel:
     """The kernel that answers the held-out items best. Its width is in units of `spread`."""
-    if not are_classes(targets):
-        standard = (targets - np.nanmean(targets)) / (np.nanstd(targets) or 1)
-        targets = standard.astype(np.float32)
-    n_voters = len(sample_of(targets[folds[0].train]).rows)
+    n_voters = len(sample_of(folds[0].voting(targets).targets).rows)
     count, rows = min(_MOST_QUERIES, _MOST_PAIRS // n_voters + 1), held_rows(folds)
     # A plain sample would miss a rare class, and the kernel would drown it.
     asked, weights = even_sample(targets[rows], count), np.zeros(len(targets), np.float32)

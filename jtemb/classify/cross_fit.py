@@ -23,11 +23,19 @@ class FittedMap(Protocol):
     def transform(self, X: Matrix) -> np.ndarray: ...
 
 
+class Voting(NamedTuple):
+    """The points that answer a fold's held rows, and their targets."""
+
+    points: np.ndarray
+    targets: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Fold:
     """The rows that a map was fitted on, those that it never saw, and its `points` for all rows.
 
-    `whole` is the map of all the rows, if the folds' fit gave that too.
+    `whole` is the map of all the rows, if the folds' fit gave that too. `stand_ins` vote in place
+    of the training rows.
     """
 
     number: int
@@ -36,6 +44,10 @@ class Fold:
     points: np.ndarray
     map: FittedMap | None = None
     whole: FittedMap | None = None
+    stand_ins: Voting | None = None
+
+    def voting(self, targets: np.ndarray) -> Voting:
+        return self.stand_ins or Voting(self.train_points, targets[self.train])
 
     @property
     def train_points(self) -> np.ndarray:
@@ -135,13 +147,16 @@ class BestK(NamedTuple):
     scores: np.ndarray
 
 
-def best_k(folds: Sequence[Fold], targets: np.ndarray, balanced: bool, copies: int = 1) -> BestK:
-    """Trained points are collapsed, so many values of k do equally well. The largest wins."""
-    fewest = min((fold.train for fold in folds), key=len)
-    ks, rows = usable_ks(targets[fewest], copies), held_rows(folds)
-    said = np.hstack(
-        [knn_answers(x.held_points, x.train_points, targets[x.train], ks) for x in folds]
-    )
+def best_k(
+    folds: Sequence[Fold], targets: np.ndarray, balanced: bool, ks: Sequence[int] = ()
+) -> BestK:
+    """Trained points are collapsed, so many values of k do equally well. The largest wins.
+
+    Without `ks`, those are tried that every fold's classes can fill.
+    """
+    fewest = min((fold.voting(targets).targets for fold in folds), key=len)
+    ks, rows = [min(k, len(fewest)) for k in ks or usable_ks(fewest)], held_rows(folds)
+    said = np.hstack([knn_answers(x.held_points, *x.voting(targets), ks) for x in folds])
     scores = item_scores(said, targets, rows, balanced)
     best = choose(range(len(ks))[::-1], lambda place: scores[place])
     return BestK(ks[best], rows, said[best], scores[best])

@@ -106,7 +106,8 @@ def _signs(new: Placed, stored: Placed) -> tuple[np.ndarray, np.ndarray]:
         signs = np.zeros((len(apart), 4))
         signs[:, _IN_THE_EMBEDDING] = _log_mean(apart)
         return signs, apart[:, 0] < _LEAST_DISTANCE**2
-    known = stored.sketches[:: 1 + len(stored.sketches) // _MOST_REFERENCES]
+    known = stored.sketches[~np.isnan(stored.sketches[:, 0])]
+    known = known[:: 1 + len(known) // _MOST_REFERENCES]
     references = _with_rest_apart(known, stored=True)
     distances, found = _nearest(_with_rest_apart(new.sketches, stored=False), references, _AROUND)
     needed, places = np.unique(found, return_inverse=True)
@@ -129,6 +130,11 @@ class Familiarity:
     def strangeness(self, new: Placed, stored: Placed) -> np.ndarray:
         """Over 1 for an unfamiliar item. A stored one is familiar, however far from the others."""
         signs, is_stored = _signs(new, stored)
+        if stored.sketches is not None and (lacking := np.isnan(stored.sketches[:, 0])).any():
+            # Beside an item that was stored as a bare point, only the embedding can tell.
+            beside = lacking[_nearest(new.points, stored.points, 1)[1][:, 0]]
+            of_sketches = np.arange(signs.shape[1]) != _IN_THE_EMBEDDING
+            signs = np.where(beside[:, None] & of_sketches, self.usual, signs)
         return np.where(is_stored, 0, _excess(signs, self.usual, self.weights))
 
 
@@ -149,7 +155,8 @@ def fit_familiarity(
     parts = []
     for fold in thinned(folds, _MOST_HELD):
         placed = Placed(fold.points, stored.sketches)
-        parts.append(_signs(placed.subset(fold.held), placed.subset(fold.train))[0])
+        known = Placed(fold.stand_ins.points, None) if fold.stand_ins else placed.subset(fold.train)
+        parts.append(_signs(placed.subset(fold.held), known)[0])
     signs = np.vstack(parts)
     low, usual, high = np.quantile(signs, ndtr([-1, 0, 1]), axis=0)
     weights = 1 / np.maximum((high - low) / 2, _LEAST_DEVIATION)

@@ -1,5 +1,6 @@
 """`NeighborClassifier` and `NeighborRegressor`: a model's last step, which owns its items."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
@@ -17,12 +18,13 @@ from jtemb.classify.calibration import Margins, at_scale_of, fit_kernel, fit_mar
 from jtemb.classify.choosing import Chosen, usable_ks
 from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held_rows, thinned
 from jtemb.classify.familiarity import Familiarity
-from jtemb.classify.stored import Table, has_target, numbered, spelled_as, stacked
+from jtemb.classify.stored import Table, apart, appended, has_target, numbered, spelled_as
 from jtemb.classify.voting import Vote, distinct_rows, probabilities
 from jtemb.core.checks import check_count
 from jtemb.data.splits import deal_folds
 from jtemb.reading.inputs import (
     Seed,
+    check_aligned,
     check_labels_given,
     has_label,
     is_auto,
@@ -39,6 +41,8 @@ _MOST_HELD_FOR_K = 10_000
 # Once a kernel gives the answers, k only sets how many neighbours are shown.
 _MOST_HELD_FOR_SHOWING = 1000
 _FEW_DISTINCT = 0.1
+CHANGING = threading.RLock()
+"""Held while a model's items change, so that no thread undoes another's change."""
 NO_LABELS = "This model has no labels yet. `suggest` lists items to label, and `add` takes those."
 NOT_CALIBRATED = "This model is not calibrated. Use jtemb.fit, or call jtemb.calibrate(model, X)."
 
@@ -69,6 +73,7 @@ class Neighbors(BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """With `groups`, k is chosen on rows whose whole group is left out."""
+        check_aligned(getattr(X, "index", None), y=y, groups=groups)
         points = validate_data(self, X, dtype=_FLOATS, copy=True)
         table = {"point": points}
         if (numbers := read_groups(groups, len(points))) is not None:
@@ -126,7 +131,8 @@ class Neighbors(BaseEstimator):
         held_out = cross_fit(None, Chosen(points), targets, folds, numbers)
         if not held_out:
             return usable_ks(targets)[-1]
-        return best_k(thinned(held_out, _MOST_HELD_FOR_K), targets, self.balanced, copies).k
+        ks = usable_ks(targets, copies)
+        return best_k(thinned(held_out, _MOST_HELD_FOR_K), targets, self.balanced, ks).k
 
     @property
     def has_labels(self) -> bool:
@@ -138,10 +144,23 @@ class Neighbors(BaseEstimator):
         return None if is_regressor(self) else self.classes_
 
     def add(self, X: Any, y: Any) -> Self:
-        """Store more rows, of any classes, as if they had been given to `fit`."""
-        points = self._queries(X).astype(self.items_["point"].dtype)
-        labels = self.spelled(check_labels_given(y, len(points)))
-        self.relabel(stacked(self.items_, {"point": points}), np.append(self.labels(), labels))
+        """Store more points, of any classes, as if they had been given to `fit`.
+
+        They come without features, so the model drops the others' too, and its map stays as it is
+        from then on. `jtemb.add` takes the items themselves.
+        """
+        check_aligned(getattr(X, "index", None), y=y)
+        with CHANGING:
+            points = self._queries(X).astype(self.items_["point"].dtype)
+            if "count" in self.items_:
+                raise ValueError("This model stores only means. Give the items to jtemb.add.")
+            labels = self.spelled(check_labels_given(y, len(points)))
+            table = {name: x for name, x in self.items_.items() if name != "features"}
+            new = {"point": points}
+            if "source" in table:
+                new["source"] = np.full(len(points), table["source"].max() + 1)
+            is_new = np.arange(len(table["point"]) + len(points)) >= len(table["point"])
+            self.relabel(apart(appended(table, new), is_new), np.append(self.labels(), labels))
         return self
 
     def relabel(self, table: Table, labels: np.ndarray) -> None:
@@ -150,6 +169,9 @@ class Neighbors(BaseEstimator):
         if old_classes is not None:
             are_text = {isinstance(label, str) for label in labels[labels != NO_LABEL]}
             labels = label_texts(labels) if len(are_text) > 1 else labels
+        if not self.has_labels and (labels == NO_LABEL).all():
+            self._keep(table, None)
+            return
         self._keep(table, labels)
         if self.familiarity_ is None:
             self._choose_k()
@@ -161,11 +183,15 @@ class Neighbors(BaseEstimator):
             self._renumber_answers(old_classes, table["target"])
 
     def _renumber_answers(self, old_classes: np.ndarray, old_targets: np.ndarray) -> None:
-        """An answer follows its class or, if that is gone, most of the class's items."""
+        """An answer follows most of its class's items, whatever their class is now called."""
         table, targets = self.items_, self.items_["target"]
-        numbers = pd.Index(label_texts(self.classes_)).get_indexer(label_texts(old_classes))
-        for gone in np.flatnonzero(numbers < 0):
-            numbers[gone] = np.bincount(targets[old_targets == gone], minlength=1).argmax()
+        numbers, known = (
+            np.zeros(len(old_classes), targets.dtype),
+            (old_targets >= 0) & (targets >= 0),
+        )
+        moves = pd.DataFrame({"old": old_targets[known], "new": targets[known]}).value_counts()
+        for old, new in moves.index[::-1]:
+            numbers[old] = new
         table["predicted"] = numbers[table["predicted"]]
         changed = (old_targets < 0) | (numbers[old_targets] != targets)
         sure = table["probability"]

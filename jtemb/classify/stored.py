@@ -3,12 +3,14 @@
 | Column | Holds |
 | point, target | the embedded item, and its class's number (-1 for none) or its value (NaN) |
 | id, name, group, thumbnail | as in `Items` |
-| source, place | the number of the file or array that it came in, and its row there |
-| copy, stretch | numbers that it shares with its near-duplicates, and with its part of a log |
+| source | the number of the file or array that it came in |
+| copy, duplicate | numbers that it shares with its likely copies, and with the plain ones |
+| stretch | a number that it shares with its part of a log |
 | fold | the fold that held it out, or -1 |
 | predicted, probability, doubt | that fold's answer, and the chance that the label is wrong |
 | unseen | that fold's point for it, turned to fit this map's |
 | sketch, features | for telling unfamiliar items, and for fitting the map again |
+| count | in a private model, how many items this is the mean of |
 
 Only the first two are always there.
 """
@@ -19,7 +21,7 @@ from scipy import sparse
 
 from jtemb.classify.voting import are_classes
 from jtemb.reading.inputs import encode_labels, has_label, read_values
-from jtemb.reading.items import NO_LABEL, group_numbers, label_texts
+from jtemb.reading.items import NO_LABEL, label_texts
 
 Table = dict[str, np.ndarray]
 
@@ -45,14 +47,23 @@ def concatenated(columns: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(columns)
 
 
-def stacked(first: Table, second: Table) -> Table:
-    """The rows of both. A column that one lacks is blank there."""
+def appended(first: Table, second: Table) -> Table:
+    """The rows of both. A column that one lacks is blank there, but for the out-of-fold point."""
+    if "unseen" in first:
+        second = second | {"unseen": second["point"]}
     return {
         name: concatenated(
             [x[name] if name in x else blank(like, len(x["point"])) for x in (first, second)]
         )
         for name, like in (second | first).items()
     }
+
+
+def apart(table: Table, marked: np.ndarray) -> Table:
+    """With each of the `marked` items in groups of its own."""
+    names = {"copy", "duplicate", "stretch"} & table.keys()
+    own = {x: np.where(marked, table[x].max() + marked.cumsum(), table[x]) for x in names}
+    return table | own
 
 
 def has_target(targets: np.ndarray) -> np.ndarray:
@@ -106,19 +117,9 @@ def spelled_as(
     return np.array([spellings.get(text, text) for text in texts], object)
 
 
-def private(table: Table, are_images: bool) -> Table:
-    """Without whatever names an item or shows its values. An image's id is only a digest."""
-    hidden = {"name", "thumbnail", "sketch", "features"}
-    if not are_images:
-        hidden.add("id")
-    kept = {name: column for name, column in table.items() if name not in hidden}
-    if "group" in table:
-        kept["group"] = label_texts(group_numbers(table["group"]))
-    return kept
-
-
 def names_of(table: Table) -> np.ndarray:
-    numbers = np.array([f"item {row + 1}" for row in range(len(table["point"]))], object)
+    noun = "mean" if "count" in table else "item"
+    numbers = np.array([f"{noun} {row + 1}" for row in range(len(table["point"]))], object)
     names = table.get("name", numbers)
     return np.where(names == "", numbers, names)
 

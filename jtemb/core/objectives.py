@@ -40,6 +40,8 @@ def _prepare(
     z, target = jnp.asarray(z), as_target(y)
     chex.assert_rank(z, 2, exception_type=ValueError)
     chex.assert_type(z, float, exception_type=ValueError)
+    if alpha is not None and jnp.ndim(alpha):
+        raise ValueError(f"alpha must be one number for all pairs, got shape {jnp.shape(alpha)}.")
     real = jnp.ones(len(z), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_equal_shape_prefix(
         [z, real, *jax.tree.leaves(target)], 1, exception_type=ValueError
@@ -131,6 +133,8 @@ def supcon(
     3.000
     """
     z = jnp.asarray(z)
+    if jnp.ndim(temperature):
+        raise ValueError(f"temperature must be one number, got shape {jnp.shape(temperature)}.")
     if mask is not None:
         z = jnp.where(jnp.asarray(mask, bool)[:, None], z, 0)
     on_sphere = unit_rows(z) * lax.rsqrt(2 * jnp.asarray(temperature, z.dtype))

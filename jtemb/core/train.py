@@ -18,7 +18,7 @@ from jtemb.core.numerics import AnyArray, Number, as_floats, example_rows
 from jtemb.core.objectives import Objective, mcml
 from jtemb.core.pytrees import pytree
 from jtemb.core.solvers.base import Problem, Report
-from jtemb.core.solvers.searching import lbfgs
+from jtemb.core.solvers.searching import Searching, lbfgs
 from jtemb.core.solvers.stochastic import as_solver
 from jtemb.core.targets import Classes, Target
 from jtemb.core.views import viewed
@@ -43,6 +43,8 @@ class Method:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "solver", as_solver(self.solver))
+        if isinstance(self.solver, Searching):
+            self.map.check_without_noise()
 
     def problem(self, batch: Batch) -> Problem:
         def embed(weights: Any, key: Array | None) -> tuple[Any, Any]:

@@ -1,6 +1,5 @@
 """`TEmbedding`: a supervised map to a few dimensions, linear, deep or a user's own."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -28,20 +27,20 @@ from jtemb.embedding.arguments import Arguments, arguments_of, built_in_name, ch
 from jtemb.embedding.fitting import Fit, TrainedMap, run_fits
 from jtemb.embedding.jobs import Earlier, output_width
 from jtemb.embedding.members import joining, side_by_side
-from jtemb.embedding.objective import objectives_to_try
+from jtemb.embedding.objective import is_on_the_sphere, objectives_to_try
 from jtemb.embedding.preparing import WarmStart, prepare
 from jtemb.embedding.recipes import recipe_of, settings_of
 from jtemb.embedding.scaling import Scaling
 from jtemb.embedding.stopping import in_first_half
 from jtemb.embedding.training_data import (
     TrainingData,
-    WildRows,
     read_training_data,
+    without_warning,
 )
 from jtemb.features.axes import principal_axes
 from jtemb.features.pixels import check_scale, pixel_range
 from jtemb.features.tables import TableFeatures, is_untidy
-from jtemb.reading.inputs import checked_rows, make_key
+from jtemb.reading.inputs import check_aligned, checked_rows, make_key
 from jtemb.reading.items import Layout, with_channel_axis
 from jtemb.reading.own import values_and_layout, values_of
 from jtemb.reading.schema import read_columns
@@ -83,7 +82,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     Args:
         n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
         objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
-            `core.Loss`. With "supcon", `transform` gives points of length 1.
+            `core.Loss`. If it trains only directions, as "supcon" does, points get a length of 1.
             None is MCML or, for the linear map on the paper's schedule, NCA if a quick look at
             the rows favours that. "auto" fits both, and PCA, and compares them out of fold. "pca"
             ignores the labels. So does "tsne", which draws each row's neighbours together under a
@@ -106,6 +105,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         standardize: whether to scale each column to unit variance. "together" divides them all by
             one number, to a mean variance of 1. "typical" is as True, but counts only the rows that
             differ from a column's median, so a rare category or a seldom lit pixel is not blown up.
+            "range" divides each by its range, which leaves pixels much as they are.
             "auto" is "typical" for the linear map. For the deep one it is True, unless all values
             lie in [0, 1].
         batch_size: the most rows in a minibatch. "auto" is 3,000 for the linear map, or if it is
@@ -173,6 +173,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     weights_: list[np.ndarray]
     folds_: list[int] | None
     joining_: np.ndarray | None
+    spherical_: bool
     alpha_: float | None
     head_: list[np.ndarray]
     history_: list[dict[str, float]]
@@ -205,6 +206,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _read(self, X: Any, y: Any, groups: Any, validation: Any, *, afresh: bool) -> TrainingData:
         check_arguments(self)
+        check_aligned(getattr(X, "index", None), y=y, groups=groups, validation=validation)
         source = self._first_numbers(X, y) if afresh else self.numbers(X)
         return read_training_data(self, source, y, groups, validation)
 
@@ -265,6 +267,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.objective_ = objective if isinstance(objective, str) else None
         self.settings_ = settings_of(fit.arguments, fit.plan, self.n_components_)
         self.folds_, self.joining_ = None, None
+        self.spherical_ = is_on_the_sphere(fit.arguments, fit.data.labelled, self.n_components_)
         if objective == "pca":
             self._keep_principal_axes(fit.key, rows)
             return
@@ -314,7 +317,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         shared_rows: int = 0,
     ) -> Fit:
         """`fit` up to its training, so that several can run side by side. `keep` ends it."""
-        with warnings.catch_warnings(action="ignore", category=WildRows):
+        with without_warning():
             data = self._read(X, as_y(targets), None, folds, afresh=True)
         return self._prepare(data, hooks, shared_rows)
 
@@ -388,13 +391,9 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             points = embed(rows, map_, self.params_)
         else:
             points = side_by_side(rows, map_, self._members_params()) @ self.joining_
-        if self.is_spherical:
+        if self.spherical_:
             points = normalize(points)
         return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
-
-    @property
-    def is_spherical(self) -> bool:
-        return self.objective == "supcon" or self.objective is core.supcon
 
     @property
     def components_(self) -> np.ndarray:
@@ -445,7 +444,7 @@ def _fit_without_labels(
     """A map that uses no label serves every fold that has the same features."""
 
     def fitted(X: Matrix) -> TEmbedding:
-        with warnings.catch_warnings(action="ignore", category=WildRows):
+        with without_warning():
             return cast(TEmbedding, clone(template).set_params(target="classes").fit(X))
 
     whole = fitted(rows.overall)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from jax import Array
 
+from jtemb.classify.voting import distinct_rows
 from jtemb.core.batches import Graph, Mixed, Repeated, Sampler, Shuffle, paired
 from jtemb.core.unlabeled import gaussian_chances
 from jtemb.features.axes import principal_axes, project
@@ -28,6 +29,12 @@ def search_space(key: Array, rows: Rows) -> np.ndarray:
     return project(centred, principal_axes(key, centred, _SEARCH_DIMENSIONS)[0])
 
 
+def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each kind of point, in the rows' order, and each row's kind."""
+    first, kinds = distinct_rows(points)
+    return np.sort(first), np.argsort(np.argsort(first))[kinds]
+
+
 def near_rows(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's k nearest others, and their distances. Past 100,000 rows they are approximate."""
     return nearest_others(points, k, exact=len(points) <= _MOST_EXACT)
@@ -36,18 +43,22 @@ def near_rows(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:
     """t-SNE's affinities. With few rows, the perplexity is lowered to a third of them.
 
-    A row keeps its two nearest, and those others that have it among their own.
+    A row keeps its two nearest, and those others that have it among their own. A copy of a row is
+    no neighbour of it, and has the same ones.
     """
-    n = len(rows)
+    points = search_space(key, rows)
+    first, kinds = distinct_points(points)
+    n = len(first)
     k = min(int(np.ceil(_NEIGHBORS_PER_PERPLEXITY * perplexity)), n - 1)
-    memory.require(40 * n * k, memory.host_bytes(), "The t-SNE term", "perplexity")
-    distances, neighbors = near_rows(search_space(key, rows), k)
+    memory.require(40 * len(rows) * k, memory.host_bytes(), "The t-SNE term", "perplexity")
+    distances, neighbors = near_rows(points[first], k)
     chances = np.array(
         gaussian_chances(distances**2, min(perplexity, k / _NEIGHBORS_PER_PERPLEXITY))
     )
     for rank in range(2, k):
         chances[:, rank] *= (neighbors[neighbors[:, rank]] == np.arange(n)[:, None]).any(axis=1)
-    return Graph(neighbors.astype(np.int32), chances / chances.sum(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    return Graph(first[neighbors[kinds]].astype(np.int32), chances[kinds])
 
 
 def semi_supervised_sampler(

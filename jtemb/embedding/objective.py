@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jtemb import core
 from jtemb.classify.choosing import Chosen, choose
 from jtemb.classify.cross_fit import best_k, cross_fit
+from jtemb.core.objectives import NAMED_OBJECTIVES
 from jtemb.data.splits import deal_folds
 from jtemb.embedding.arguments import Arguments, is_deep, objective_of
 from jtemb.embedding.plan import Plan
@@ -20,6 +22,7 @@ _MOST_ROWS, _FEWEST_ROWS, _MOST_NUMBERS = 1000, 200, 2**24
 # The regression learns from all rows but one, and the neighbours from only four fifths.
 _MARGIN = 3
 _BETA_FOR_RIDGE = 0.15
+_PROBED, _SAME_LOSS = 16, 1e-3
 
 
 def objectives_to_try(arguments: Arguments) -> list[dict[str, object]]:
@@ -33,6 +36,28 @@ def objectives_to_try(arguments: Arguments) -> list[dict[str, object]]:
         # Columns in one unit are often better left in it.
         changes += [one | {"standardize": False} for one in changes[1:]]
     return changes
+
+
+def is_on_the_sphere(arguments: Arguments, labelled: Labeled, d: int) -> bool:
+    """Whether the objective heeds the points' directions, and not their lengths."""
+    objective = objective_of(arguments)
+    if isinstance(objective, core.PairLoss):
+        objective = objective.objective
+    if objective in NAMED_OBJECTIVES.values() or isinstance(objective, core.Loss):
+        return objective is core.supcon
+    # A function of the user's own is asked. Rows come twice, so that every row has a pair.
+    rng = np.random.default_rng(0)
+    y = labelled.subset(rng.integers(len(labelled), size=_PROBED).repeat(2)).labels
+    z, other = rng.standard_normal((2, 2 * _PROBED, d), np.float32)
+    stretched = z * rng.uniform(0.5, 2, (len(z), 1)).astype(np.float32)
+    loss, mask = (
+        core.PairLoss(objective, arguments.kernel, arguments.normalization),
+        np.ones(len(z), bool),
+    )
+    usual, longer, moved = (
+        loss.of_points(*jax.tree.map(jnp.asarray, (x, y, mask, 1.0))) for x in (z, stretched, other)
+    )
+    return bool(abs(longer - usual) < _SAME_LOSS * abs(moved - usual))
 
 
 def probed(key: jax.Array, arguments: Arguments, labelled: Labeled) -> Arguments:

@@ -338,7 +338,7 @@ class ConvRecipe(NetworkRecipe):
         return "conv", self._muon(n)
 
     def _map(self, name: str, start: str, schedule: Schedule, facts: Facts) -> core.Map:
-        if not is_auto(self.made_of["distortion"]):
+        if schedule.searches or not is_auto(self.made_of["distortion"]):
             return self._given_map()
         # Distortion slows a short training on photographs, and keeps a long one from memorising.
         shape = facts.rows.image_shape
@@ -430,8 +430,8 @@ def settings_of(arguments: Arguments, plan: Plan, d: int) -> dict[str, object]:
 def same_map(asked: core.Map, last: object) -> core.Map:
     """For `warm_start`: the map that is asked for, if the last fit's weights can serve it."""
     name, new = asked.made_by or ("", {})
-    old: dict[str, Any]
-    last_name, old = getattr(last, "made_by", None) or ("", {})
+    made_by: tuple[str, dict[str, Any]] = getattr(last, "made_by", None) or ("", {})
+    last_name, old = made_by
     free = dict.fromkeys(("numbers", "distortion", "reorient", "dropout", "precision"))
     if (name, new | free) != (last_name, old | free):
         raise ValueError(f"warm_start needs the map of the last fit, {last!r}, and got {asked!r}.")

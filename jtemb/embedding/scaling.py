@@ -51,6 +51,9 @@ def fit_scaling(arguments: Arguments, rows: Rows) -> Scaling:
     elif standardize == "typical":
         # At unit variance, a rare category or a pixel at the border would outweigh all the rest.
         variance = variance / _share_that_differs(rows)
+    elif standardize == "range":
+        ends = [(block.min(axis=0), block.max(axis=0)) for _, block in rows.blocks()]
+        variance = np.ptp(np.reshape(ends, (-1, rows.width)).astype(float), axis=0) ** 2
     if standardize in (False, "together"):
         variance = np.full_like(variance, variance.mean())
     # A spread at the level of rounding is a constant column: scaling it amplifies noise.

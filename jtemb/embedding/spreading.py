@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jtemb.classify.choosing import choose
 from jtemb.core.numerics import ceil_div
-from jtemb.embedding.graph import near_rows, search_space
+from jtemb.embedding.graph import distinct_points, near_rows, search_space
 from jtemb.embedding.ridge import is_right_by_ridge, sample_by_class
 from jtemb.run.keys import host_generator
 from jtemb.run.rows import Rows
@@ -82,10 +82,12 @@ def spread_labels(
     """
     if not is_mostly_unlabelled(len(rows), len(labels)):
         return labelled, labels
-    sizes, links = np.bincount(labels), _links(search_space(key, rows))
+    # A copy is no neighbour, so the graph has one node for a row and all its copies.
+    first, nodes = distinct_points(points := search_space(key, rows))
+    sizes, links = np.bincount(labels), _links(points[first])
     # Chance leaves a class with few labels as often as rarity does.
     weights = (sizes[labels] ** -0.5).astype(np.float32)
-    sources = sparse.csc_array((weights, (labelled, labels)), (len(rows), len(sizes)))
+    sources = sparse.csc_array((weights, (nodes[labelled], labels)), (len(first), len(sizes)))
 
     tested = np.sort(sample_by_class(host_generator(key), labels, _MOST_TESTED))
     rest = host_generator(key).permutation(np.setdiff1d(range(len(labels)), tested))
@@ -93,11 +95,11 @@ def spread_labels(
     features = rows.read(labelled[taught]).reshape(len(taught), -1)
     by_regression = max(is_right_by_ridge(features, labels[taught]).values(), key=np.sum)
     scores = {
-        "graph": _graph_is_right(links, sources, labelled[tested], labels[tested]),
+        "graph": _graph_is_right(links, sources, nodes[labelled[tested]], labels[tested]),
         "regression": by_regression[: len(tested)],
     }
     if choose(list(scores), scores.__getitem__, margin=1) == "regression":
         return labelled, labels
-    lent = _most_reached(links, sources)
+    lent = _most_reached(links, sources)[nodes]
     lent[labelled] = labels
     return np.flatnonzero(lent >= 0), lent[lent >= 0].astype(labels.dtype)

@@ -1,6 +1,9 @@
 """The rows and targets that `TEmbedding` learns from, and the parts that it holds out."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -30,10 +33,21 @@ from jtemb.run.rows import Matrix, Rows
 
 _BANDWIDTH = 0.5
 Labels = np.ndarray | core.Target
+_WARNS = ContextVar("warns", default=True)
 
 
 class WildRows(UserWarning):
     """Rows that lie absurdly far from the others were left out of a fit."""
+
+
+@contextmanager
+def without_warning() -> Iterator[None]:
+    """Of wild rows, in this thread alone. The `warnings` module's filters are all threads' own."""
+    before = _WARNS.set(False)
+    try:
+        yield
+    finally:
+        _WARNS.reset(before)
 
 
 @dataclass(frozen=True)
@@ -142,7 +156,7 @@ def _inliers(rows: Rows, labelled: np.ndarray, labels: Labels) -> np.ndarray:
         classes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
         sizes, n_kept = np.bincount(classes), np.bincount(classes, kept[labelled])
         kept[labelled] |= ((n_kept <= sizes / 2) & (sizes > 1))[classes]
-    if not kept.all():
+    if _WARNS.get() and not kept.all():
         wild = np.flatnonzero(~kept)
         message = f"Left out {len(wild):,} row(s) far from all others, such as row {wild[0]}."
         warnings.warn(message, WildRows, stacklevel=3)

@@ -54,7 +54,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("symmetry", self.symmetry, SYMMETRIES)
         check_choice("dtype", self.dtype, ("float32", "float16"))
-        recipe = self._recipe(image_sets[0].shape[-1])
+        recipe = self._recipe(image_sets[0])
         for settings in recipe:
             settings.check()
         patches.check_codes_fit(len(image_sets[0]), recipe, self.dtype)
@@ -125,7 +125,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return check_value_range(self.value_range) or found
 
     @abstractmethod
-    def _recipe(self, n_channels: int) -> Recipe: ...
+    def _recipe(self, images: np.ndarray) -> Recipe: ...
 
     @abstractmethod
     def _keep(self, stack: patches.Stack) -> None:

@@ -47,7 +47,7 @@ class LayeredFeatures(ImageTransformer):
     verbose: bool = True
     random_state: Any = None
 
-    def _recipe(self, n_channels: int) -> Recipe:
+    def _recipe(self, images: np.ndarray) -> Recipe:
         check_count("n_atoms", self.n_atoms, minimum=2)
         return two_layers(self.n_atoms, self.pool_grid)
 

@@ -25,8 +25,12 @@ def fences(values: np.ndarray) -> np.ndarray:
 
     A column that is mostly one value, like a pixel near the border, has no scale to judge by.
     """
-    (low, high), quartiles = usual_range(values), np.quantile(values, [0.25, 0.75], axis=0)
-    varied = (quartiles[0] < quartiles[1]) & (len(values) >= _FEWEST)
+    quartiles = np.quantile(values, [0.25, 0.75], axis=0)
+    return fences_of(usual_range(values), (quartiles[0] < quartiles[1]) & (len(values) >= _FEWEST))
+
+
+def fences_of(usual: np.ndarray, varied: np.ndarray | bool = True) -> np.ndarray:
+    low, high = usual
     reach = np.where(varied, _REACH * (high - low), np.inf)
     return np.stack([low - reach, high + reach])
 

@@ -9,6 +9,7 @@ from jtemb.core.checks import check_choice
 from jtemb.core.patches.layer import Layer, Recipe, paper_layer
 from jtemb.core.patches.whitening import Whitening
 from jtemb.features.image_transformer import ImageTransformer
+from jtemb.features.pixels import have_blank_ground
 from jtemb.reading.inputs import is_auto
 from jtemb.run.patches import Stack
 
@@ -25,13 +26,14 @@ class PatchFeatures(ImageTransformer):
         n_atoms: the size of the dictionary.
         patch_size: the side of a patch.
         dictionary: "omp" learns the atoms; "random" draws them from the patches.
-        contrast: whether to normalise each patch. "auto" does so for colour images only.
+        contrast: whether to normalise each patch. "auto" does, but for grey drawings on a blank
+            ground, such as digits.
         contrast_step: whether to standardise the codes at each position, across the atoms.
         pool_size: the side of the first level's pooling cells.
         pool_grid: the number of pooled regions along each side.
         value_range: the darkest and brightest pixel values. None takes them from the images
             given to `fit`. A rare image far outside the others' range is clipped to it, and a
-            later batch on another scale gets a warning.
+            later batch on another scale is refused.
         n_patches: how many patches to learn from. "auto" is 100 an atom, and 20,000 at least.
         n_rounds: rounds of OMP-1.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
@@ -64,14 +66,15 @@ class PatchFeatures(ImageTransformer):
     verbose: bool = True
     random_state: Any = None
 
-    def _recipe(self, n_channels: int) -> Recipe:
+    def _recipe(self, images: np.ndarray) -> Recipe:
         check_choice("contrast", self.contrast, ("auto", True, False))
         check_choice("contrast_step", self.contrast_step, (True, False))
+        are_drawings = images.shape[-1] == 1 and have_blank_ground(images)
         settings = paper_layer(
             self.n_atoms,
             self.patch_size,
             self.pool_grid,
-            contrast=n_channels > 1 if is_auto(self.contrast) else bool(self.contrast),
+            contrast=not are_drawings if is_auto(self.contrast) else bool(self.contrast),
             contrast_step=bool(self.contrast_step),
             pool_size=self.pool_size,
             dictionary=self.dictionary,

@@ -10,7 +10,8 @@ from jtemb.features.outliers import tame_images
 from jtemb.reading.items import with_channel_axis
 
 # 12-bit values in 16-bit files are 16 times too dim.
-_SUSPECT_SCALE = 12
+_SUSPECT_SCALE, _OTHER_SCALE = 12, 32
+_BLANK_SHARE = 0.45
 _MARGIN, _MOST_OUTSIDE = 0.1, 0.05
 
 
@@ -45,13 +46,27 @@ def pixel_range(image_sets: Sequence[np.ndarray]) -> tuple[tuple[float, float], 
 
 
 def check_scale(images: np.ndarray, fitted: np.ndarray) -> None:
+    """Refuse pixels on another scale. Those that may only be dark or bright get a warning."""
     low, high = pixel_range([images])[0]
-    ratio = (high - low) / np.ptp(fitted)
-    # A faint image on a bright ground is on the right scale.
-    dim = 0 < ratio < 1 / _SUSPECT_SCALE and abs(high) < np.abs(fitted).max() / _SUSPECT_SCALE
+    ratio, level = (high - low) / np.ptp(fitted), abs(high) / np.abs(fitted).max()
+    # A faint image on a bright ground is on the right scale, and so is a blank one.
+    dimming = 1 / max(ratio, level) if ratio else 1
     sample, margin = images[:: 1 + len(images) // 256], _MARGIN * np.ptp(fitted)
-    outside = np.mean((sample < fitted[0] - margin) | (sample > fitted[1] + margin))
-    if dim or outside > _MOST_OUTSIDE or ratio > _SUSPECT_SCALE:
-        before = "{:g} to {:g}".format(*fitted)
-        message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {before}."
+    below, above = np.mean(sample < fitted[0] - margin), np.mean(sample > fitted[1] + margin)
+    before = "{:g} to {:g}".format(*fitted)
+    message = f"These pixels run from {low:g} to {high:g}; at fit they ran from {before}."
+    # A dark frame has small whole numbers, and only another scale has fractions.
+    is_shrunk = dimming > _OTHER_SCALE and (sample % 1).any()
+    is_shifted = low < 0 <= fitted[0] and below > _MOST_OUTSIDE
+    if is_shrunk or is_shifted or ratio > _SUSPECT_SCALE:
+        raise ValueError(f"{message} Give them on that scale.")
+    if dimming > _SUSPECT_SCALE or below + above > _MOST_OUTSIDE:
         warnings.warn(message, stacklevel=4)
+
+
+def have_blank_ground(images: np.ndarray) -> bool:
+    """Whether these are drawings, such as digits: one level fills much of nearly every image."""
+    sample = np.asarray(images[:: 1 + len(images) // 256])
+    pixels = sample.reshape(len(sample), -1)
+    at_ends = [(pixels == end(axis=1, keepdims=True)).mean() for end in (pixels.min, pixels.max)]
+    return bool(max(at_ends) > _BLANK_SHARE)

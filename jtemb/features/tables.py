@@ -1,7 +1,7 @@
 """`TableFeatures`: a DataFrame with missing values, text, categories and dates to numbers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import compress
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from jtemb.core.numerics import AnyArray, Number, namespace
 from jtemb.features.outliers import fences, usual_range
 from jtemb.reading.cells import MISSING, folded
 from jtemb.reading.identifiers import id_column, is_identifier
+from jtemb.reading.inputs import check_aligned
 from jtemb.reading.items import Items, label_texts
 from jtemb.reading.labels import strata_of_labels
 from jtemb.reading.own import is_files, read, values_of
@@ -41,12 +42,35 @@ def _as_frame(X: Any, names: Any = None, wanted: Any = ()) -> pd.DataFrame:
     return as_table(X, wanted)
 
 
-def _words(cells: pd.Series, known: Any = ()) -> np.ndarray:
-    """Missing cells are the category "". A whole number is one category as 3, 3.0 and 03."""
-    text = folded(pd.Series([*label_texts(cells.cat.categories), ""]))
+def _spellings(cells: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """Of each category, and last of a missing cell: as written, `folded`, and in its plain form.
+
+    Plainly, missing cells are the category "", and a whole number is the same as 3, 3.0 and 03.
+    """
+    written = pd.Series([*label_texts(cells.cat.categories), ""], dtype=object).str.strip()
+    text = folded(written)
     plain = text.str.replace(r"^(-?)0*([0-9]+)(\.0)?$", r"\1\2", regex=True).str.rstrip(".")
-    plain = plain.mask(text.isin(MISSING), "")
-    return np.asarray(text.where(text.isin(known), plain).to_numpy(object)[cells.cat.codes])
+    return written, text, plain.mask(text.isin(MISSING), "")
+
+
+def category_words(cells: pd.Series, known: Sequence[str] = ()) -> np.ndarray:
+    """Each cell in the fullest of its spellings that is `known`, or else in its plain form."""
+    written, text, plain = (x.to_numpy(object) for x in _spellings(cells))
+    known_texts = set(known)
+    words = [
+        next((x for x in own if x in known_texts), own[-1])
+        for own in zip(written, text, plain, strict=True)
+    ]
+    return np.array(words, object)[cells.cat.codes]
+
+
+def _codes_apart(cells: pd.Series) -> list[str]:
+    """Codes with one plain form that are each in use: Aa and aa, 01 and 1, NA and ""."""
+    written, _, plain = _spellings(cells)
+    counts = np.bincount(cells.cat.codes.to_numpy(int) % len(written), minlength=len(written))
+    is_code = ((written.str.len() <= 2) | written.str.isdecimal()) & (counts > 1)
+    codes = pd.DataFrame({"written": written, "plain": plain})[is_code].drop_duplicates()
+    return list(codes["written"][codes["plain"].duplicated(keep=False)])
 
 
 def _parts(name: str, cells: pd.Series) -> dict[str, pd.Series]:
@@ -96,18 +120,24 @@ class TableFeatures(TransformerMixin, BaseEstimator):
 
     Args:
         max_categories: the most values of one column that get a column of their own.
+        min_count: the fewest rows that must share such a value. No rarer text is kept.
 
     Attributes:
         columns_: for each column in use, a dict of its `categories`, or of its `fill`, whether
             it is `marked`, its `usual` range, its `fences`, and which `far` sides are marked.
+            `late` lists the categories that `jtemb.add` brought.
         left_out_: for each other column, the reason.
     """
 
     max_categories: int = 256
+    _: KW_ONLY
+    min_count: int = 2
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` only tells a column that counts the rows from one that counts days."""
         check_count("max_categories", self.max_categories)
+        check_count("min_count", self.min_count)
+        check_aligned(getattr(X, "index", None), y=y)
         if isinstance(X := read(X, thumbnails=False) if is_files(X) else X, Items):
             frame, layout, order = X.values, X.layout, sorted(X.values)
         else:
@@ -117,7 +147,10 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         strata, kinds = strata_of_labels(y), layout["columns"]
         self.columns_, self.left_out_, used = dict[str, Any](), dict[str, str](), {}
         for name in order:
-            counted = kinds[name]["kind"] == "number" and frame[name].notna().to_numpy()
+            is_given = kinds[name].get("given", False)
+            counted = (
+                kinds[name]["kind"] == "number" and not is_given and frame[name].notna().to_numpy()
+            )
             if np.any(counted) and is_identifier(
                 name, frame[name].to_numpy()[counted], strata if strata is None else strata[counted]
             ):
@@ -126,6 +159,10 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             learned = {
                 part: self._learn(cells) for part, cells in _parts(name, frame[name]).items()
             }
+            if isinstance(learned[name], str) and is_given:
+                raise ValueError(
+                    f"--column cannot make an input of {name!r}: it is {learned[name]}."
+                )
             if isinstance(learned[name], str):
                 self.left_out_[name] = learned[name]
                 continue
@@ -144,8 +181,10 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     def _learn(self, cells: pd.Series) -> Any:
         """How to encode the column, or why it is left out."""
         if isinstance(cells.dtype, pd.CategoricalDtype):
-            counts = pd.Series(_words(cells)).value_counts().sort_index()
-            common = counts[counts > 1].sort_values(ascending=False, kind="stable")[
+            counts = (
+                pd.Series(category_words(cells, _codes_apart(cells))).value_counts().sort_index()
+            )
+            common = counts[counts >= self.min_count].sort_values(ascending=False, kind="stable")[
                 : self.max_categories
             ]
             if len(counts) == 1 or common.sum() < len(cells) / 2:
@@ -174,7 +213,9 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             yield (
                 name,
                 how,
-                _words(cells, how["categories"]) if "categories" in how else cells.to_numpy(),
+                category_words(cells, how["categories"])
+                if "categories" in how
+                else cells.to_numpy(),
             )
 
     def transform(self, X: Any) -> np.ndarray:
@@ -246,7 +287,7 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         """For each column that `transform` gives, the name of the table's column behind it."""
         names: list[str] = []
         for name, how in self.columns_.items():
-            count = len(how.get("categories", ())) or 1 + how["marked"] + sum(how["far"])
+            count = len(how["categories"] if "categories" in how else kept_parts(how))
             names += [name if name in self.layout_["columns"] else name.rpartition(": ")[0]] * count
         return np.array(names, object)
 

@@ -35,13 +35,7 @@ class Request:
     beta: float | None = None
     epochs: int | None = None
     symmetry: str = "none"
-    store_items: bool = True
     seed: int = 0
-
-    def dimensions_for(self, usual: int, width: int) -> int:
-        # A point with as many numbers as its row could be turned back into the row.
-        most = usual if self.store_items else max(1, width // 2)
-        return self.dimensions or min(usual, most)
 
     @property
     def scaling(self) -> str:
@@ -57,7 +51,7 @@ def candidates(request: Request, width: int, targets: np.ndarray) -> list[TEmbed
         return [_unlearned(request, width, _UNLABELLED_DIMENSIONS)]
     if request.inputs == "pixels":
         return [_convolutional(request, target)]
-    learned = _learned(request, width, targets)
+    learned = _learned(request, targets)
     for embedding in learned:
         embedding.set_params(target=target, random_state=request.seed)
         embedding.set_params(beta=embedding.beta if request.beta is None else request.beta)
@@ -67,29 +61,29 @@ def candidates(request: Request, width: int, targets: np.ndarray) -> list[TEmbed
     return [*learned, _unlearned(request, width, most)]
 
 
-def _learned(request: Request, width: int, targets: np.ndarray) -> list[TEmbedding]:
+def _learned(request: Request, targets: np.ndarray) -> list[TEmbedding]:
     if request.inputs in ("patches", "vectors"):
-        return _on_features(request, width, targets)
-    dimensions = request.dimensions_for(_TABLE_DIMENSIONS, width)
+        return _on_features(request, targets)
+    dimensions = request.dimensions or _TABLE_DIMENSIONS
     if request.map == "linear":
         return [TEmbedding(dimensions, spread=are_classes(targets))]
     network = preset("table")[1].set_params(n_components=dimensions)
     if request.map == "deep" or request.inputs == "table":
         return [network]
-    linear = _on_features(request, width, targets)[0]
+    linear = _on_features(request, targets)[0]
     # Only the linear map learns from the rows that have no label.
     if linear.spread and is_mostly_unlabelled(len(targets), has_target(targets).sum()):
         return [linear, network]
     return [network, linear]
 
 
-def _on_features(request: Request, width: int, targets: np.ndarray) -> list[TEmbedding]:
+def _on_features(request: Request, targets: np.ndarray) -> list[TEmbedding]:
     of_patches = request.inputs == "patches"
     most = _MOST_FOR_PATCHES if of_patches else _MOST_FOR_VECTORS
     usual = int(np.clip(strata_of(targets).max() + 1, _FEWEST_DIMENSIONS, most))
     embeddings = []
     for objective in ["mcml"] if are_classes(targets) else ["nca", "cmm"]:
-        embedding = TEmbedding(request.dimensions_for(usual, width), objective=objective)
+        embedding = TEmbedding(request.dimensions or usual, objective=objective)
         if request.map == "deep":
             embedding.set_params(hidden_layers=(256, 128), pretrain=False, standardize=False)
         else:
@@ -104,7 +98,7 @@ def _on_features(request: Request, width: int, targets: np.ndarray) -> list[TEmb
 def _unlearned(request: Request, width: int, most: int) -> TEmbedding:
     """The features' principal components. With all of them, the vote is plain k-NN's."""
     return TEmbedding(
-        request.dimensions_for(min(most, width), width),
+        request.dimensions or min(most, width),
         objective="pca",
         standardize=request.scaling,
         random_state=request.seed,

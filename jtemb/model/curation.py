@@ -11,9 +11,10 @@ from jtemb.classify.voting import distinct_rows, probabilities
 from jtemb.core.checks import check_count
 from jtemb.embedding.spreading import by_angle
 from jtemb.model.folds import stored_answers
-from jtemb.model.identity import equal_rows, stored_rows
+from jtemb.model.identity import equal_rows, known_rows
 from jtemb.model.inference import Embedded, embed_items
 from jtemb.model.learning import with_answers
+from jtemb.model.privacy import NO_ITEMS
 from jtemb.model.steps import Model, ModelOrFile, opened
 from jtemb.run.callbacks import note
 from jtemb.run.neighbors import nearest_neighbors
@@ -24,8 +25,8 @@ _FEWEST_TO_DIFFER = 5
 
 def _twins(table: Table) -> np.ndarray:
     """For each item the name of a near-duplicate, or ""."""
-    names, twins = names_of(table), np.full(len(table["copy"]), "", object)
-    for members in pd.Series(table["copy"]).groupby(table["copy"]).indices.values():
+    names, twins = names_of(table), np.full(len(table["point"]), "", object)
+    for members in pd.Series(names).groupby(table["duplicate"]).indices.values():
         if len(members) > 1:
             twins[members] = names[members[0]]
             twins[members[0]] = names[members[1]]
@@ -40,6 +41,8 @@ def audit(model: ModelOrFile) -> pd.DataFrame:
     near-duplicate. A model with no labels lists only the items that have one.
     """
     own = opened(model)
+    if own.is_private:
+        raise ValueError(f"{NO_ITEMS} It has no item to audit.")
     neighbors = with_answers(own)
     table, (rows, said, truth) = neighbors.items_, stored_answers(neighbors)
     if unanswered := np.sum(has_target(table["target"])) - len(rows):
@@ -91,7 +94,7 @@ def one_of_each_kind(points: np.ndarray, n: int, seed: int) -> tuple[np.ndarray,
 def _lacking_labels(model: Model, embedded: Embedded) -> np.ndarray:
     """The rows of the items that have no label of the model's, in the data or as stored items."""
     neighbors, items = model.neighbors, embedded.items
-    rows = stored_rows(neighbors, embedded)
+    rows = known_rows(model, embedded)
     is_stored = (rows >= 0) & has_target(model.stored["target"][rows])
     is_stored |= equal_rows(embedded.points, neighbors.labelled().points) >= 0
     if is_stored.all():

@@ -1,22 +1,52 @@
-"""Items that must share a fold: a user's groups, near-duplicates, and stretches of a log."""
+"""Items that must share a fold, and those among them that a person would call duplicates.
+
+For the folds, a false match costs little and a missed copy flatters the report. For `audit`, a
+false match wastes someone's time. So `copy` is generous, and `duplicate` is strict.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import fft, ndimage, sparse
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.preprocessing import normalize
 
 from jtemb.classify.voting import distinct_rows
+from jtemb.model.likeness import (
+    Near,
+    chance_of_repeat,
+    chances_of_nearness,
+    is_fine,
+    leading_columns,
+    nearest_images,
+    sketch,
+)
 from jtemb.reading.items import group_numbers
 from jtemb.run.neighbors import nearest_others
-from jtemb.run.rows import Matrix, Rows
+from jtemb.run.rows import Matrix
 
 _MOST_COPIES = 30
-_SKETCH = 64
 _FEWEST_COLUMNS, _MANY_COLUMNS = 4, 8
-_MANY_VALUES, _SAMPLE = 30, 5000
-_SMALLEST_ALIGNED, _ALIGNED_SIDE, _LOW_WAVES = 16, 32, 10
 _LEAST_AUTOCORRELATION = 0.8
+# Past this `chance_of_repeat`, equal rows are different records, as new rows will be too.
+_REPEATS_BY_NATURE = 0.2
+# A duplicate row is this near in every column, in deviations, and chance is this seldom as near.
+_ROUNDING, _BY_CHANCE = 0.05, 0.002
+# A copy of an image is nearer than the next image by this ratio. A duplicate is also this near.
+_GAP_OF_COPY, _SIDE_FOR_GAP = 0.75, 16
+_GAP_OF_DUPLICATE, _DISTANCE_OF_DUPLICATE = 0.5, 0.45
+
+
+class Copies(NamedTuple):
+    """Numbers that items share: with all that may be their copies, and with the plain ones."""
+
+    copy: np.ndarray
+    duplicate: np.ndarray
+
+
+def _linked(n: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    links = sparse.csr_array((np.ones(len(starts)), (starts, ends)), (n, n))
+    return np.asarray(connected_components(links, directed=False)[1])
 
 
 def joined_groups(*groupings: np.ndarray | None) -> np.ndarray:
@@ -24,121 +54,97 @@ def joined_groups(*groupings: np.ndarray | None) -> np.ndarray:
     numbers = [group_numbers(one) for one in groupings if one is not None]
     n = len(numbers[0])
     firsts = [np.unique(one, True, True) for one in numbers]
-    ends = np.hstack([[np.arange(n), first[kinds]] for _, first, kinds in firsts])
-    links = sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (n, n))
-    return np.asarray(connected_components(links, directed=False)[1])
+    return _linked(n, *np.hstack([[np.arange(n), first[kinds]] for _, first, kinds in firsts]))
 
 
-def _fine_columns(rows: np.ndarray) -> np.ndarray:
-    """The standardised columns of many values. Unrelated rows often agree in the others."""
-    n_values = 1 + np.count_nonzero(np.diff(np.sort(rows[:_SAMPLE], axis=0), axis=0), axis=0)
-    fine = rows[:, n_values >= min(_MANY_VALUES, len(rows) / 2 + 1)]
-    return np.asarray((fine - fine.mean(axis=0)) / fine.std(axis=0))
+def _n_before_gaps(near: Near, gap: float, farthest: float) -> tuple[np.ndarray, np.ndarray]:
+    """How many of each item's nearest come before the first gap, and before the last."""
+    closer, farther = near.distances[:, :-1], near.distances[:, 1:]
+    before_gap = (closer < gap * farther) & (closer < farthest)
+    last = (before_gap * np.arange(1, near.found.shape[1])).max(axis=1)
+    return np.minimum(before_gap.argmax(axis=1) + 1, last), last
 
 
-def _sketch(values: np.ndarray) -> np.ndarray:
-    """At most 64 numbers an item, whose distances are about those of the `values`."""
-    rows = Rows.of(values)
-    if rows.width <= _SKETCH:
-        return rows.read().reshape(len(rows), -1)
-    mixing = np.random.default_rng(0).standard_normal((rows.width, _SKETCH), np.float32)
-    return np.vstack([block @ mixing for _, block in rows.blocks()])
+def _mutual(near: Near, counts: np.ndarray) -> np.ndarray:
+    """Join the items that each have the other among that many of their nearest."""
+    n = len(counts)
+    rows, ranks = np.nonzero(np.arange(near.found.shape[1]) < counts[:, None])
+    links = sparse.csr_array((np.ones(len(rows)), (rows, near.found[rows, ranks])), (n, n))
+    return _linked(n, *links.multiply(links.T).nonzero())
 
 
-def _spectra(images: np.ndarray) -> np.ndarray:
-    """Of small grey images whose local contrast is even, so that the exposure does not show."""
-    step = max(1, min(images.shape[1:3]) // _ALIGNED_SIDE)
-    grey = images.reshape(*images.shape[:3], -1).mean(axis=3, dtype=np.float32)
-    grey = ndimage.gaussian_filter(grey, (0, 0.6 * step, 0.6 * step))[:, ::step, ::step]
-    detail = grey - ndimage.gaussian_filter(grey, (0, 2, 2))
-    contrast = np.sqrt(ndimage.gaussian_filter(detail**2, (0, 3, 3)))
-    detail /= contrast + 0.3 * contrast.mean(axis=(1, 2), keepdims=True) + 1e-30
-    detail *= np.sqrt(np.outer(*(np.hanning(side + 2)[1:-1] for side in detail.shape[1:])))
-    return np.asarray(
-        fft.rfft2(detail / (np.linalg.norm(detail, axis=(1, 2), keepdims=True) + 1e-30))
-    )
+def _widened(groups: np.ndarray, wider: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A tight group that would hold most of a class is that class, and is not joined."""
+    classes, wider = pd.Series(labels), joined_groups(groups, wider)
+    sizes = classes.groupby([wider, classes]).transform("size")
+    is_class = (sizes > classes.map(classes.value_counts()) / 2).groupby(wider).transform("any")
+    return np.asarray(pd.factorize(np.where(is_class, groups, groups.max() + 1 + wider))[0])
 
 
-def _aligned_neighbors(
-    images: np.ndarray, rows: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`nearest_others`, with each pair of images shifted to where they match best."""
-    spectra = np.vstack(
-        [_spectra(images[part]) for part in np.array_split(rows, 1 + len(rows) // 512)]
-    )
-    # No shift changes the waves' strengths, so those find the candidates.
-    waves = abs(spectra[:, np.r_[-_LOW_WAVES : _LOW_WAVES + 1], :_LOW_WAVES]).reshape(len(rows), -1)
-    waves = np.sqrt(waves / (waves.mean(axis=0) ** 0.7 + 1e-30))
-    found = nearest_others(normalize(waves - waves.mean(axis=0)), k)[1]
-    best = [
-        fft.irfft2(own.conj() * spectra[near]).max(axis=(1, 2))
-        for own, near in zip(spectra, found, strict=True)
-    ]
-    distances = np.sqrt((2 - 2 * np.array(best)).clip(1e-5))
-    return np.sort(distances), np.take_along_axis(found, distances.argsort(), axis=1)
-
-
-def _repeats_by_nature(rows: np.ndarray) -> bool:
-    """Whether the columns take so few values that new rows will repeat the old ones too."""
-    n_values = pd.DataFrame(rows[:, :1000]).nunique()
-    coarse = n_values.max() <= len(rows) / 3
-    return bool(coarse and np.log(n_values).sum() <= np.log(100 * len(rows)))
-
-
-def _joined_by_gaps(
-    kinds: np.ndarray,
-    distances: np.ndarray,
-    found: np.ndarray,
-    gap: float,
-    usual: float,
-    labels: np.ndarray,
-) -> np.ndarray:
-    """Join items if each is far nearer the other than the rest.
-
-    A tight group that holds most of a class is that class, and only closer items are joined.
-    """
-    before_gap = (distances[:, :-1] < gap * distances[:, 1:]) & (distances[:, :-1] < gap * usual)
-    classes, groups, counts = pd.Series(labels), kinds, np.arange(1, found.shape[1])
-    last_gap, shape = (before_gap * counts).max(axis=1), (len(found), len(found))
-    for n_near in (np.minimum(before_gap.argmax(axis=1) + 1, last_gap), last_gap):
-        rows, ranks = np.nonzero(counts <= n_near[:, None])
-        links = sparse.csr_array((np.ones(len(rows)), (rows, found[rows, ranks])), shape)
-        wider = connected_components(links.multiply(links.T), directed=False)[1][kinds]
-        sizes = classes.groupby([wider, classes]).transform("size")
-        is_class = (sizes > classes.map(classes.value_counts()) / 2).groupby(wider).transform("any")
-        groups = np.where(is_class, groups, groups.max() + 1 + wider)
-    return np.asarray(np.unique(groups, return_inverse=True)[1])
-
-
-def near_duplicates(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A number for each image or row, which its copies and near-duplicates share."""
-    if values.ndim == 2 and _repeats_by_nature(values):
-        return np.arange(len(values))
-    fine = values if values.ndim > 2 else _fine_columns(values)
-    if fine[0].size < _FEWEST_COLUMNS:
-        return distinct_rows(values)[1]
-    first, kinds = distinct_rows(sketch := _sketch(fine))
+def _of_images(images: np.ndarray, labels: np.ndarray) -> Copies:
+    first, kinds = distinct_rows(sketch(images))
     if len(first) < 4:
-        return kinds
-    k = min(_MOST_COPIES + 1, len(first) - 1)
-    if values.ndim > 2 and min(values.shape[1:3]) >= _SMALLEST_ALIGNED:
-        return _joined_by_gaps(kinds, *_aligned_neighbors(values, first, k), 0.75, 2**0.5, labels)
-    distances, found = nearest_others(sketch[first], k)
-    # In few dimensions, chance alone leaves wide gaps between the nearest neighbours.
-    gap = 0.5 if sketch.shape[1] >= _MANY_COLUMNS else 0.1
-    usual = np.sqrt(2 * sketch.var(axis=0).sum())
-    return _joined_by_gaps(kinds, distances, found, gap, usual, labels)
+        return Copies(kinds, kinds)
+    near = nearest_images(images[first], min(_MOST_COPIES + 1, len(first) - 1))
+    copies = duplicates = kinds
+    for counts in _n_before_gaps(near, _GAP_OF_DUPLICATE, _DISTANCE_OF_DUPLICATE):
+        copies = duplicates = _widened(duplicates, _mutual(near, counts)[kinds], labels)
+    # Among few pixels, chance alone leaves wide gaps between the nearest neighbours.
+    gap = _GAP_OF_COPY ** max(1, _SIDE_FOR_GAP / min(images.shape[1:3]))
+    for counts in _n_before_gaps(near, gap, gap * 2**0.5):
+        copies = _widened(copies, _mutual(near, counts)[kinds], labels)
+    return Copies(copies, duplicates)
 
 
-def stretches(rows: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+def _rounded_copies(columns: np.ndarray) -> np.ndarray:
+    """Among distinct rows, join those that differ by little in every column, and not by chance."""
+    n = len(columns)
+    low, high = np.quantile(columns, [0.25, 0.75], axis=0)
+    deviations = np.where(low < high, np.minimum(high - low, columns.std(0)), columns.std(0))
+    scaled = (columns - low) / np.where(deviations > 0, deviations, 1)
+    found = nearest_others(sketch(scaled), 1)[1][:, 0]
+    gaps = abs(scaled - scaled[found]).max(axis=1)
+    # Whole numbers that differ were not rounded, and so tell two records apart.
+    counts = columns[:, ~(columns % 1).any(axis=0)]
+    rows = np.flatnonzero((gaps < _ROUNDING) & (counts == counts[found]).all(axis=1))
+    rows = rows[chances_of_nearness(scaled, rows, 1.001 * gaps[rows]) < _BY_CHANCE]
+    return _linked(n, rows, found[rows])
+
+
+def _of_rows(rows: Matrix, labels: np.ndarray) -> Copies:
+    columns = leading_columns(rows)
+    first, kinds = distinct_rows(columns if columns.shape == rows.shape else sketch(rows))
+    columns = columns[first]
+    if chance_of_repeat(columns) > _REPEATS_BY_NATURE:
+        return Copies(np.arange(len(kinds)), np.arange(len(kinds)))
+    if len(first) < 4 or not (fine := columns[:, is_fine(columns)]).size:
+        return Copies(kinds, kinds)
+    copies = duplicates = _rounded_copies(columns)[kinds]
+    if fine.shape[1] >= _FEWEST_COLUMNS:
+        places = sketch((fine - fine.mean(axis=0)) / fine.std(axis=0))
+        near = Near(*nearest_others(places, min(_MOST_COPIES + 1, len(first) - 1)))
+        # In few dimensions, chance alone leaves wide gaps between the nearest neighbours.
+        gap = 0.5 if fine.shape[1] >= _MANY_COLUMNS else 0.1
+        for counts in _n_before_gaps(near, gap, gap * np.sqrt(2 * places.var(axis=0).sum())):
+            copies = _widened(copies, _mutual(near, counts)[kinds], labels)
+    return Copies(copies, duplicates)
+
+
+def near_duplicates(values: Matrix, labels: np.ndarray) -> Copies:
+    """Of images or rows."""
+    return _of_images(np.asarray(values), labels) if values.ndim > 2 else _of_rows(values, labels)
+
+
+def stretches(rows: Matrix, targets: np.ndarray) -> np.ndarray | None:
     """If each row is like the one before, as in a log, a number for each stretch of rows.
 
     A stretch is a run of one class, and at most a tenth of the class.
     """
-    classes = pd.Series(targets if targets.dtype.kind != "f" else np.zeros(len(rows)))
-    fine, runs = pd.DataFrame(_fine_columns(rows[:, :1000])), (classes != classes.shift()).cumsum()
+    classes = pd.Series(targets if targets.dtype.kind != "f" else np.zeros(len(targets)))
+    columns, runs = leading_columns(rows), (classes != classes.shift()).cumsum()
+    fine = pd.DataFrame(columns[:, is_fine(columns)], dtype=float)
     steps, around = fine.groupby(runs).diff(), fine - fine.groupby(classes).transform("mean")
-    alike = 1 - (steps**2).mean() / (2 * (around**2).mean() + 1e-30)
+    alike = 1 - (steps**2).mean() / (2 * (around**2).mean() + 1e-300)
     if len(alike) < 2 or not alike.median() > _LEAST_AUTOCORRELATION:
         return None
     longest = np.maximum(classes.map(classes.value_counts()) // 10, 1)
@@ -146,10 +152,7 @@ def stretches(rows: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
 
 
 def kept_together(values: Matrix, targets: np.ndarray) -> dict[str, np.ndarray]:
-    """The stored columns `copy` and, for a log, `stretch`."""
-    values = _sketch(values) if sparse.issparse(values) else np.asarray(values)
-    if values.dtype == np.float16:
-        values = values.astype(np.float32)
-    copies = near_duplicates(values, targets)
+    """The stored columns `copy`, `duplicate` and `stretch`."""
     found = stretches(values, targets) if values.ndim == 2 else None
-    return {"copy": copies, "stretch": np.arange(len(copies)) if found is None else found}
+    stretch = np.arange(len(targets)) if found is None else found
+    return near_duplicates(values, targets)._asdict() | {"stretch": stretch}

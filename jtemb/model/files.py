@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import optax
-from sklearn.pipeline import Pipeline
+from sklearn import pipeline
 
 import jtemb
 from jtemb import core
@@ -26,6 +26,7 @@ from jtemb.features.patches import PatchFeatures
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 from jtemb.model import migration
+from jtemb.model.pipeline import Pipeline
 from jtemb.run import store
 from jtemb.run.files import one_writer, version_of
 
@@ -43,6 +44,7 @@ _STATE = {
     Pipeline: "",
 }
 _CLASSES = {known.__name__: known for known in _STATE}
+_SAVED = {*_STATE, pipeline.Pipeline}
 _RECORDS = {x.__name__: x for x in (Vote, Kernel, Margins, Familiarity, Sketcher)}
 _MAPS: dict[str, Callable[..., core.Map]] = {
     "linear": core.linear,
@@ -76,7 +78,7 @@ def _describe(folder: Path, value: Any) -> tuple[str, str, dict[str, Any]]:
         return "path", Path(os.path.relpath(value, folder)).as_posix(), {}
     if type(value) in _RECORDS.values():
         return "record", type(value).__name__, dict(vars(value))
-    if type(value) not in _CLASSES.values():
+    if type(value) not in _SAVED:
         raise TypeError(
             f"Cannot save a {type(value).__name__}: a model file holds jtemb's estimators and "
             "pipelines of them."
@@ -101,7 +103,7 @@ def _storable(argument: Any) -> Any:
         return argument if argument.made_by else "<Map>"
     if isinstance(argument, optax.GradientTransformation):
         return "<optax optimiser>"
-    if argument is core.supcon:  # `transform` gives its points a length of 1
+    if argument is core.supcon:
         return "supcon"
     if callable(argument):
         return f"<function {getattr(argument, '__name__', type(argument).__name__)}>"
@@ -137,12 +139,12 @@ def save(
     refused. `replacing` is the `version_of` any other file that must be as it was.
     With several hosts, only the first writes.
     """
-    if type(model) not in _CLASSES.values():
+    if type(model) not in _SAVED:
         raise TypeError(f"Expected a jtemb estimator or a Pipeline, got {type(model).__name__}.")
     header = {"format": "jtemb", "version": FORMAT_VERSION, "written_by": jtemb.__version__}
     real, (origin, read, mode) = Path(os.path.realpath(path)), _ORIGINS.get(model, _Origin())
     expected = read if origin == real and real.exists() else replacing
-    with one_writer(real):
+    with one_writer(Path(path)):
         if expected not in (None, version_of(real)):
             raise OSError(f"{path} has changed since it was read, and is left as it is. Try again.")
         store.write(path, model, header, partial(_describe, real.parent), mode)
@@ -170,7 +172,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has format version {version}, and this jtemb reads up to {FORMAT_VERSION}. "
             "Upgrade jtemb."
         )
-    if type(model) not in _CLASSES.values():
+    if type(model) not in _SAVED:
         raise ValueError(f"{path} is not a jtemb model file, or is damaged.")
     _ORIGINS[model] = _Origin(real, read, mode)
     return model

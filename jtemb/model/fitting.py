@@ -1,35 +1,36 @@
 """`jtemb.fit`: from data to a model, with its settings picked and an answer for every item."""
 
-import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+import pandas as pd
+from sklearn import pipeline
 
 from jtemb.classify.choosing import Chosen
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor, Neighbors
-from jtemb.classify.stored import Table, has_target, numbered, private
+from jtemb.classify.stored import Table, has_target, numbered
 from jtemb.data.backbones import read_checkpoint
-from jtemb.embedding.training_data import WildRows
+from jtemb.embedding.training_data import without_warning
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 from jtemb.flags import OF_PATCHES, Choices, Reading, refuse, taken
-from jtemb.model import feature_search, notes
+from jtemb.model import feature_search, notes, privacy
 from jtemb.model.budget import Budget
 from jtemb.model.candidates import Request, candidates, describe
-from jtemb.model.duplicates import kept_together
+from jtemb.model.duplicates import joined_groups, kept_together, near_duplicates
 from jtemb.model.feature_search import ImageFeatures, Search
 from jtemb.model.files import load
 from jtemb.model.folds import folds_of, strata_of
 from jtemb.model.importance import importances
 from jtemb.model.inference import columns_of
 from jtemb.model.learning import Learned, calibrate_on, learn, stored_features, with_sketches
-from jtemb.model.scores import advice, fit_scores
+from jtemb.model.pipeline import Pipeline
+from jtemb.model.scores import advice, fit_scores, on_test_folder
 from jtemb.model.steps import opened
 from jtemb.reading.images import with_channels
-from jtemb.reading.items import Items, joined
+from jtemb.reading.items import Items, joined, label_texts, some
 from jtemb.reading.own import labelled_by, read_batches
 from jtemb.run.callbacks import Progress, note
 from jtemb.run.console import progress_bars
@@ -65,25 +66,68 @@ def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeli
     reading, choices = taken(Reading, flags), taken(Choices, flags)
     if flags:
         raise TypeError(f"jtemb.fit has no flag {next(iter(flags))!r}.")
+    if _is_own_column(data, y) and not reading.label:
+        reading = replace(reading, label=str(y.name))
     budget, reused = Budget(choices.time_limit), _reused_dictionary(choices)
-    quietly = warnings.catch_warnings(action="ignore", category=WildRows)
     with progress_bars() as progress:
         items = labelled_by(_read(data, reading, choices, reused, progress), y, groups)
         if reading.labels and not items.labelled.any():
             raise ValueError(f"{reading.labels} gives no item a label.")
-        with budget.catching_interrupt(), quietly:
+        with budget.catching_interrupt(), without_warning():
             model = _fit_items(items, Search(choices, reused, budget, progress))
     note(*advice(model[-1].report_))
     return model
 
 
+def _is_own_column(data: Any, y: Any) -> bool:
+    """Whether `y` was taken from the frame and left in it, where it would be an input too."""
+    if not (isinstance(data, pd.DataFrame) and isinstance(y, pd.Series)):
+        return False
+    return y.name in data and data[y.name].equals(y)
+
+
+def _test_items(given: Items) -> Items | None:
+    """The labelled items of a test folder, but for those with a copy or their group in training."""
+    if given.tested is None:
+        return None
+    copies = near_duplicates(given.values, pd.factorize(given.labels)[0]).copy
+    groups, wanted = joined_groups(copies, given.groups), given.tested & given.labelled
+    shared = wanted & np.isin(groups, groups[~given.tested])
+    if shared.any():
+        note(
+            f"{shared.sum():,} test items have a copy or their group among the training items, and "
+            f"are not measured on: {some(given.names[shared], 3)}."
+        )
+    return given.subset(wanted & ~shared) if (wanted & ~shared).any() else None
+
+
+def _that_can_hide(items: Items) -> Items:
+    """For a private model: without the classes that are too small for a mean."""
+    _, raw = _as_numbers(items, private=False)
+    duplicates = near_duplicates(raw, pd.factorize(items.labels)[0]).duplicate
+    kept = privacy.in_large_classes(items, duplicates)
+    if not items.labelled.any():
+        is_enough = bool(kept.all())
+    else:
+        kept |= ~items.labelled
+        is_enough = len(set(label_texts(items.labels[kept & items.labelled]))) > 1
+    if not is_enough:
+        raise ValueError(
+            f"--no-store-items keeps means of {privacy.FEWEST} different items or more, of each of "
+            "two classes if there are any. This data has too few."
+        )
+    return items.subset(kept)
+
+
 def _fit_items(given: Items, search: Search) -> Pipeline:
     choices, budget = search.choices, search.budget
     items = given if given.tested is None else given.subset(~given.tested)
-    targets = _targets(items, choices)
-    table_step, raw = _as_numbers(items)
+    if not choices.store_items:
+        items = _that_can_hide(items)
+    targets, test = _targets(items, choices), _test_items(given)
+    table_step, raw = _as_numbers(items, private=not choices.store_items)
     table = columns_of(items) | {"target": targets} | kept_together(raw, targets)
-    notes.describe(given, items, table_step, table)
+    notes.describe(items, table_step, table)
     folds = folds_of(table, choices.seed)
     if (choices.neighbors or 0) > (n_trained := np.sum(folds > 0)):
         raise ValueError(f"--neighbors is more than the {n_trained} items that a fold trains on.")
@@ -97,13 +141,15 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     request = _request(features, choices)
     tried = candidates(request, features.rows.overall.shape[1], targets)
     learned = learn(tried, features.rows, targets, folds, budget, search.progress)
+    if not choices.store_items:
+        learned = learned._replace(folds=privacy.answered_by_means(learned.folds, table))
     model = _assembled(features, learned, table, choices)
 
     neighbors: Neighbors = model[-1]
     neighbors.report_ = {
         "items": len(given),
         "unlabelled": int(np.sum(~given.labelled)),
-        **(fit_scores(opened(model), given, raw) if neighbors.has_labels else {}),
+        **(fit_scores(opened(model), test, raw) if neighbors.has_labels else {}),
         "seed": choices.seed,
         "picked": features.picked | describe(learned.embedding),
         "refitted_on_everything": learned.on_everything,
@@ -112,9 +158,13 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
         "request": asdict(request),
     }
     neighbors.report_["picked"]["neighbors"] = neighbors.n_neighbors_
-    if table_step and learned.folds and not budget.spent():
+    if table_step and neighbors.has_labels and not budget.spent():
         columns = importances(learned.folds, raw, table_step.sources(), neighbors)
         neighbors.report_["columns"] = columns
+    if not choices.store_items:
+        privacy.keep_only_means(neighbors)
+    if test is not None and neighbors.has_labels:
+        neighbors.report_["held_out"] = on_test_folder(opened(model), test)
     return model
 
 
@@ -122,7 +172,7 @@ def _reused_dictionary(choices: Choices) -> ImageFeatures | None:
     if (given := choices.dictionary_from) is None:
         return None
     model = load(given) if isinstance(given, str | Path) else given
-    features = model[0] if isinstance(model, Pipeline) else model
+    features = model[0] if isinstance(model, pipeline.Pipeline) else model
     if not isinstance(features, ImageFeatures) or not hasattr(features, "value_range_"):
         raise ValueError(f"{given} holds no dictionary.")
     if choices.layers not in (None, layers := feature_search.describe(features)["layers"]):
@@ -160,10 +210,11 @@ def _targets(items: Items, choices: Choices) -> np.ndarray:
     return np.full(len(items), -1)
 
 
-def _as_numbers(items: Items) -> tuple[TableFeatures | None, Matrix]:
+def _as_numbers(items: Items, *, private: bool) -> tuple[TableFeatures | None, Matrix]:
     if items.layout["kind"] != "table":
         return None, items.values
-    step = TableFeatures().fit(items, None if notes.is_unlabelled(items) else items.labels)
+    step = TableFeatures(min_count=privacy.FEWEST) if private else TableFeatures()
+    step.fit(items, None if notes.is_unlabelled(items) else items.labels)
     return step, step.transform(items.values)
 
 
@@ -195,7 +246,6 @@ def _request(features: Features, choices: Choices) -> Request:
         beta=choices.beta,
         epochs=choices.epochs,
         symmetry=features.picked.get("symmetry", "none"),
-        store_items=choices.store_items,
         seed=choices.seed,
     )
 
@@ -207,8 +257,6 @@ def _assembled(features: Features, learned: Learned, table: Table, choices: Choi
     table = table | {"point": embedding.transform(rows)}
     if choices.store_items:
         table["features"] = stored_features([features.step], rows)
-    else:
-        table = private(table, items.are_images)
     table, sketcher = with_sketches(table, embedding)
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0)

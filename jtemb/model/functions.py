@@ -159,7 +159,7 @@ def _embedding(step: TEmbedding) -> list[Function]:
     rough = np.ldexp(fraction.astype(np.float32).astype(float), exponent)
     standardize = _Standardize((rough, step.mean_ - rough), step.scale_, tuple(step.item_shape_))
     params, joining = _on_device((step.params_, step.joining_))
-    return [standardize, _Map(params, joining, step.map_to_apply(), step.is_spherical)]
+    return [standardize, _Map(params, joining, step.map_to_apply(), step.spherical_)]
 
 
 def _probabilities(model: object) -> _Probabilities:

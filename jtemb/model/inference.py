@@ -21,8 +21,8 @@ from jtemb.run.console import progress_bars
 class Embedded(NamedTuple):
     """Items as a model sees them. Only a table's items keep their `values`.
 
-    `table` has the columns that the model would store. `hidden` is over 1 for a row whose oddness
-    is hidden by filling its gaps and clipping its wild values.
+    `table` has the columns that the model would store and, beside their sketches, rows' `outline`.
+    `hidden` is over 1 for a row whose oddness is hidden by filling gaps and clipping wild values.
     """
 
     items: Items
@@ -42,8 +42,8 @@ def columns_of(items: Items) -> Table:
         "group": items.groups,
         "thumbnail": items.thumbnails,
     }
-    place = {"source": np.zeros(len(items), int), "place": np.arange(len(items))}
-    return place | {name: column for name, column in given.items() if column is not None}
+    source = {"source": np.zeros(len(items), int)}
+    return source | {name: column for name, column in given.items() if column is not None}
 
 
 def _layout(model: Model, data: Any) -> Layout | None:
@@ -66,11 +66,15 @@ def _embed_batch(model: Model, items: Items, with_features: bool, with_sketches:
         if step is not model.embedding:
             values = step.transform(values)
     columns = {"hidden": hidden, "point": np.asarray(model.embedding.transform(values))}
+    if not (with_features or with_sketches):
+        return columns
+    features, familiarity = model.embedding.numbers(values), model.neighbors.familiarity_
     if with_features:
-        columns["features"] = model.embedding.numbers(values)
-    familiarity = model.neighbors.familiarity_
+        columns["features"] = features
     if with_sketches and familiarity and familiarity.sketcher:
-        columns["sketch"] = familiarity.sketcher.sketch(model.embedding.numbers(values))
+        columns["sketch"] = familiarity.sketcher.sketch(features)
+    if with_sketches and not items.are_images:
+        columns["outline"] = model.outline(features)
     return columns
 
 
@@ -85,7 +89,7 @@ def embed_items(
 ) -> Embedded:
     """Read `data` as the model's own was read, and embed it a batch at a time."""
     reading = Reading(**{"thumbnails": False, **flags})
-    refuse(reading, "ignore target image_size", "the model has fixed that")
+    refuse(reading, "ignore columns target image_size", "the model has fixed that")
     if (classes := model.neighbors.known_classes) is not None:
         reading = replace(reading, classes=list(label_texts(classes)))
     batches, parts = [], []

@@ -1,7 +1,6 @@
 """Learning a map from stored features, and calibrating the vote: what `fit` and `add` share."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -19,7 +18,7 @@ from jtemb.classify.stored import Table, as_y, blank, has_target, out_of_fold_po
 from jtemb.data.splits import N_FOLDS
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.recipes import recipe_of
-from jtemb.embedding.training_data import WildRows
+from jtemb.embedding.training_data import without_warning
 from jtemb.features.image_transformer import ImageTransformer
 from jtemb.model.budget import MEASURING, Budget
 from jtemb.model.duplicates import kept_together
@@ -73,7 +72,9 @@ def learn(
 ) -> Learned:
     """Compare the candidates out of fold, and fit the best one on all the items."""
     if not has_target(targets).any():
-        return Learned(_fitted(candidates[0], features.overall, None, budget, progress), [])
+        embedding = _fitted(candidates[0], features.overall, None, budget, progress)
+        points, in_turn = embedding.transform(features.overall), np.arange(len(targets)) % N_FOLDS
+        return Learned(embedding, cross_fit(None, Chosen(points), targets, in_turn))
     hooks = budget.hooks(progress, MEASURING)
     found = compare(candidates, features, targets, folds, margin=_MARGIN, hooks=hooks)
     fitted = _all_folds(found.best, features, targets, folds, found.folds, hooks)
@@ -94,7 +95,7 @@ def learn(
 def _fitted(
     embedding: TEmbedding, X: Matrix, y: np.ndarray | None, budget: Budget, progress: Progress
 ) -> TEmbedding:
-    with warnings.catch_warnings(action="ignore", category=WildRows):
+    with without_warning():
         return embedding.set_params(unlabeled=None).fit(X, y, hooks=budget.hooks(progress, 1))
 
 
@@ -118,9 +119,6 @@ def calibrate_on(neighbors: Neighbors, folds: Sequence[Fold], sketcher: Sketcher
     table = neighbors.items_
     if neighbors.has_labels:
         neighbors.calibrate(folds)
-    else:
-        in_turn = np.arange(len(table["point"])) % N_FOLDS
-        folds = cross_fit(None, Chosen(table["point"]), table["target"], in_turn)
     placed = Placed(table["point"], table.get("sketch"))
     neighbors.familiarity_ = fit_familiarity(folds, placed, sketcher)
 
@@ -151,6 +149,8 @@ def calibrate(
     `groups` stays in one fold, as near-duplicates do.
     """
     own = opened(model)
+    if own.is_private:
+        raise ValueError("This model stores only means, and jtemb.fit has calibrated it.")
     items, table, _ = embed_items(own, X, with_features=True)
     rows, points, targets = own.neighbors.labelled()
     if rows.max() >= len(items) or abs(table["point"][rows] - points).max() > 0.05 * points.std():
@@ -172,7 +172,7 @@ def calibrate(
 
 def with_answers(model: Model) -> Neighbors:
     """The last step or, if it has sketches but no out-of-fold answers, a copy that has both."""
-    if "fold" in model.stored or not model.neighbors.has_labels:
+    if "fold" in model.stored or model.is_private or not model.neighbors.has_labels:
         return model.neighbors
     sketcher = model.neighbors.familiarity_ and model.neighbors.familiarity_.sketcher
     if not sketcher or recipe_of(model.embedding).learns_features:

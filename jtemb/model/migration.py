@@ -8,7 +8,7 @@ from jtemb import core
 from jtemb.classify.calibration import fit_margins
 from jtemb.classify.familiarity import Familiarity, Sketcher
 from jtemb.classify.stored import has_target
-from jtemb.classify.voting import Vote
+from jtemb.classify.voting import Vote, distinct_rows
 from jtemb.core.vote import Kernel
 from jtemb.features.tables import TableFeatures
 from jtemb.reading.items import NO_LABEL
@@ -25,10 +25,14 @@ def upgrade(version: int, name: str, arguments: Parts, state: Parts) -> None:
         _to_format_5(name, arguments, state)
     if name == "TEmbedding" and "history_" in state:
         _embedding_to_6(state)
+        state["spherical_"] = arguments["objective"] == "supcon"
     elif "items_" in state:
         _neighbors_to_6(state)
     elif name == "Pipeline":
         _request_to_6(arguments["steps"])
+    for how in state.get("layout_", {}).get("columns", {}).values():
+        if how["kind"] == "date":
+            how["last_year"] = 2068
 
 
 def map_arguments(arguments: Parts) -> Parts:
@@ -53,8 +57,18 @@ def _familiarity(old: Parts) -> Familiarity:
     return Familiarity(sketcher, old["usual_"], weights)
 
 
+def _duplicates(table: Parts) -> np.ndarray:
+    """Images' copies were found as strictly as `audit` wants, and rows' were not."""
+    if "thumbnail" in table:
+        return np.asarray(table["copy"])
+    return distinct_rows(np.c_[table["copy"], table["point"]])[1]
+
+
 def _neighbors_to_6(state: Parts) -> None:
     table, kernel, old = state["items_"], state.pop("kernel_", None), state.get("familiarity_")
+    table.pop("place", None)
+    if "copy" in table:
+        table["duplicate"] = _duplicates(table)
     state["vote_"] = Vote(k=state["n_neighbors_"])
     if kernel is not None:
         *numbers, k = kernel

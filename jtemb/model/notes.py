@@ -8,12 +8,13 @@ from jtemb.classify.stored import Table
 from jtemb.features.outliers import wild_rows
 from jtemb.features.pixels import pixel_range
 from jtemb.features.tables import TableFeatures
+from jtemb.flags import KINDS
 from jtemb.reading.items import Items, label_texts, some
 from jtemb.reading.labels import look_alikes, seem_measured
 from jtemb.run.callbacks import note
 from jtemb.run.rows import Rows
 
-_MOST_CLASSES_NAMED = 40
+_MOST_CLASSES_NAMED = _MOST_COLUMNS_NAMED = 40
 
 
 def is_unlabelled(items: Items) -> bool:
@@ -54,7 +55,7 @@ def check_labels(items: Items) -> None:
 
 def name_clashes(items: Items) -> None:
     """Name an item that is there twice, under different labels."""
-    if items.ids is not None:
+    if items.ids is not None and items.are_images:
         labels = pd.Series(label_texts(items.labels))[items.labelled & (items.ids != "")]
         ids = items.ids[labels.index]
         if len(rows := labels.index[labels.groupby(ids).transform("nunique") > 1]):
@@ -77,19 +78,30 @@ def _copies_the_label(items: Items, name: str) -> bool:
     )
 
 
+def columns_like_the_label(items: Items) -> list[str]:
+    """The inputs of a table that give its labels away."""
+    if not isinstance(items.values, pd.DataFrame) or len(set(items.labels[items.labelled])) < 2:
+        return []
+    return [name for name in items.values if _copies_the_label(items, name)]
+
+
+def _kinds_table(step: TableFeatures) -> list[str]:
+    names = {kind: list[str]() for kind in KINDS}
+    for name, how in step.layout_["columns"].items():
+        names[how["kind"]].append(name)
+    lines = [f"  {kind:10}{some(own, _MOST_COLUMNS_NAMED)}" for kind, own in names.items() if own]
+    return ["Columns, by kind. --column NAME=KIND overrules one.", *lines]
+
+
 def _describe_columns(items: Items, step: TableFeatures) -> None:
     left_out = dict(step.left_out_)
     if id_column := items.layout.get("id"):
         left_out[id_column] = "the rows' id"
+    note(*_kinds_table(step))
     note(*(f"Column {name!r} is left out: it is {why}." for name, why in left_out.items()))
-    if worded := [name for name, how in step.columns_.items() if "categories" in how]:
-        note(f"Read as categories: {some(worded, 12)}.")
     note(*step.notes(items.values))
-    for name in step.layout_["columns"]:
-        if items.labelled.any() and _copies_the_label(items, name):
-            note(
-                f"Column {name!r} gives the label away. If new rows lack it, give --ignore {name}."
-            )
+    for name in set(columns_like_the_label(items)) - left_out.keys():
+        note(f"Column {name!r} gives the label away. If new rows lack it, give --ignore {name}.")
 
 
 def _name_wild_items(items: Items) -> None:
@@ -98,8 +110,8 @@ def _name_wild_items(items: Items) -> None:
         note(f"Too far from the others to set the scale: {some(items.names[wild])}.")
 
 
-def describe(whole: Items, items: Items, step: TableFeatures | None, table: Table) -> None:
-    """`items` are those of the `whole` that are learned from, and `step` reads their columns."""
+def describe(items: Items, step: TableFeatures | None, table: Table) -> None:
+    """`items` are those that are learned from, and `step` reads their columns."""
     if items.has_values:
         values = items.labels[items.labelled].astype(float)
         note(f"{len(values):,} values, from {values.min():g} to {values.max():g}.")
@@ -118,8 +130,3 @@ def describe(whole: Items, items: Items, step: TableFeatures | None, table: Tabl
         )
     if table["stretch"].max() + 1 < len(items):
         note("Each row is like the one before, as in a log, so stretches of rows stay in one fold.")
-    for kind, keys in (("a group with", whole.groups), ("their bytes with", whole.ids)):
-        if whole.tested is not None and keys is not None:
-            known = set(keys[~whole.tested]) - {""}
-            if shared := sum(key in known for key in keys[whole.tested]):
-                note(f"{shared:,} test items share {kind} training items, which flatters them.")

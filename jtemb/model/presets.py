@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
 from jtemb import core
 from jtemb.classify.neighbors import NeighborClassifier
 from jtemb.core.augmentation import SYMMETRIES
@@ -13,6 +11,7 @@ from jtemb.features.layered import LayeredFeatures
 from jtemb.features.patches import PatchFeatures
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
+from jtemb.model.pipeline import Pipeline
 
 PRESETS = ("paper", "best", "best-mirror", "conv", "pretrained", "table", "map")
 BEST_ATOMS = 2048
@@ -27,7 +26,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     "best-mirror" adds mirror images to it. "conv" trains a convolutional map on the images
     themselves, so its "features" pass them through. "pretrained" stands on a frozen network.
     "table" is five small networks on a table's columns. "map" takes rows to 2-D and uses no labels,
-    so it has no "neighbors". It takes the columns in their own units.
+    so it has no "neighbors". Each column counts by its range, whatever its unit.
 
     `symmetry` is "mirror" if left and right do not matter, or "turns" if there is no "up" either.
     """
@@ -38,7 +37,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
     if name in ("table", "map"):
         check_choice(f'the "{name}" preset\'s symmetry', symmetry, ["none"])
     if name == "map":
-        features = TEmbedding(50, objective="pca", standardize=False, **seed)
+        features = TEmbedding(50, objective="pca", standardize="range", **seed)
         network = core.mlp((128,) * 4, 2, activation="silu")
         embedding = TEmbedding(map=network, objective="tsne", standardize="together", **seed)
         embedding.set_params(perplexity=6, learn_alpha=False)

@@ -9,7 +9,8 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 from jtemb.classify.choosing import Chosen, choose, is_skewed
 from jtemb.classify.cross_fit import BestK, best_k, cross_fit, fold_numbers, thinned
-from jtemb.classify.stored import Table, has_target
+from jtemb.classify.neighbors import Neighbors
+from jtemb.classify.stored import Table, has_target, names_of
 from jtemb.classify.voting import knn_answers
 from jtemb.data.splits import N_FOLDS
 from jtemb.model.folds import comparable, groups_of, stored_answers
@@ -19,6 +20,7 @@ from jtemb.run.rows import Matrix, Rows, column_moments
 
 _MOST_HELD = 10_000
 _RAW_SIDE = 64
+_WORST_VALUES = 64
 _Z = float(ndtri(0.975))
 
 
@@ -52,6 +54,28 @@ def score_report(
     }
 
 
+def evaluation(
+    names: np.ndarray, said: np.ndarray, truth: np.ndarray, groups: np.ndarray | None
+) -> dict[str, Any]:
+    report = score_report(said, truth, groups)
+    if "r2" in report:
+        wrong = np.argsort(-abs(said - truth), kind="stable")[:_WORST_VALUES]
+        said = np.array([float(f"{value:.6g}") for value in said])
+    else:
+        wrong, classes = np.flatnonzero(said != truth), sorted({*said, *truth})
+        counts = pd.crosstab(truth, said).reindex(index=classes, columns=classes, fill_value=0)
+        report["per_class"] = {x: accuracy_report(said[truth == x] == x) for x in report["recall"]}
+        report |= {"classes": classes, "confusion": counts.to_numpy().tolist()}
+    columns = {"name": names[wrong], "label": truth[wrong], "predicted": said[wrong]}
+    return report | {"mistakes": pd.DataFrame(columns).to_dict("records")}
+
+
+def stored_evaluation(neighbors: Neighbors) -> dict[str, Any]:
+    """Of the stored items' out-of-fold answers."""
+    (rows, said, truth), stored = stored_answers(neighbors), neighbors.items_
+    return evaluation(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
+
+
 def _raw_rows(raw: Matrix) -> list[np.ndarray]:
     """For plain k-NN: thinned pixels, or rows with their numbers standardised and as they are."""
     if raw.ndim > 2:
@@ -78,22 +102,29 @@ def _plain_knn(table: Table, raw: Matrix) -> tuple[np.ndarray, BestK]:
     return forms[best], found[best]
 
 
-def _on_test_folder(model: Model, test: Items, raw: np.ndarray, k: int) -> dict[str, Any]:
-    neighbors, voters = model.neighbors, model.neighbors.labelled()
+def _test_score(neighbors: Neighbors, said: np.ndarray, test: Items) -> dict[str, Any]:
+    truth = test.labels.astype(float) if test.has_values else test.labels
+    return score_report(comparable(neighbors, said), truth)
+
+
+def _plain_on_test_folder(
+    neighbors: Neighbors, test: Items, raw: np.ndarray, k: int
+) -> dict[str, Any]:
+    voters = neighbors.labelled()
+    (said,) = knn_answers(_raw_rows(test.values)[0], raw[voters.rows], voters.targets, [k])
+    return _test_score(neighbors, said, test)
+
+
+def on_test_folder(model: Model, test: Items) -> dict[str, Any]:
     data: object = test
     if test.enlarge and model.pipeline[0].layout_["shape"] != test.layout["shape"]:
         data = test.enlarge(test.names)
-    said = neighbors.answers(model.pipeline[:-1].transform(data)).predicted
-    (plain,) = knn_answers(_raw_rows(test.values)[0], raw[voters.rows], voters.targets, [k])
-    truth = test.labels.astype(float) if test.has_values else test.labels
-    return {
-        "held_out": score_report(comparable(neighbors, said), truth),
-        "raw_knn": score_report(comparable(neighbors, plain), truth),
-    }
+    said = model.neighbors.answers(model.pipeline[:-1].transform(data)).predicted
+    return _test_score(model.neighbors, said, test)
 
 
-def fit_scores(model: Model, whole: Items, raw: Matrix) -> dict[str, Any]:
-    """The model's figures and the baselines': on the test folder, or else out of fold."""
+def fit_scores(model: Model, test: Items | None, raw: Matrix) -> dict[str, Any]:
+    """The model's figures and the baselines': on the `test` folder, or else out of fold."""
     neighbors, targets, groups = model.neighbors, model.stored["target"], groups_of(model.stored)
     rows, said, truth = stored_answers(neighbors)
     raw_rows, plain = _plain_knn(model.stored, raw)
@@ -102,9 +133,9 @@ def fit_scores(model: Model, whole: Items, raw: Matrix) -> dict[str, Any]:
         "held_out": score_report(said, truth, groups[rows]),
         "raw_knn": score_report(plain_said, plain_truth, groups[plain.rows]),
     }
-    if whole.tested is not None and (tested := whole.tested & whole.labelled).any():
-        test, scores["out_of_fold"] = whole.subset(tested), scores["held_out"]
-        scores |= _on_test_folder(model, test, raw_rows, plain.k)
+    if test is not None:
+        scores["out_of_fold"] = scores["held_out"]
+        scores["raw_knn"] = _plain_on_test_folder(neighbors, test, raw_rows, plain.k)
         truth = test.labels
     if model.has_values:
         return scores

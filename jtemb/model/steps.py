@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -11,9 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table
 from jtemb.embedding.estimator import TEmbedding
+from jtemb.features.table_changes import are_late
+from jtemb.features.tables import TableFeatures
 from jtemb.model.files import load
+from jtemb.model.likeness import sketch
+from jtemb.run.rows import Matrix, Rows
 
 ModelOrFile: TypeAlias = Pipeline | str | os.PathLike[str]
+_OUTLINE = 16
 
 
 class NotAModel(TypeError, ValueError):
@@ -36,6 +42,29 @@ class Model:
     @property
     def has_values(self) -> bool:
         return bool(is_regressor(self.neighbors))
+
+    @property
+    def is_private(self) -> bool:
+        """Whether means stand in for the items."""
+        return "count" in self.stored
+
+    @property
+    def n_items(self) -> int:
+        return int(self.stored["count"].sum() if self.is_private else len(self.stored["point"]))
+
+    @property
+    def table_step(self) -> TableFeatures | None:
+        """The step that makes a table's rows into the stored features, if there is one."""
+        last = self.embedding.table_ or (self.features[-1] if self.features else None)
+        return last if isinstance(last, TableFeatures) else None
+
+    def outline(self, features: Matrix) -> np.ndarray:
+        """A few numbers for each row of features, which only its equals share."""
+        scale = self.embedding.scale_
+        if self.table_step is not None:
+            # A row that was stored before its category had a column has no mark there.
+            scale = np.where(are_late(self.table_step), np.inf, scale)
+        return sketch(Rows.of(features, self.embedding.mean_, scale), _OUTLINE)
 
 
 def opened(model: ModelOrFile) -> Model:

@@ -13,18 +13,18 @@ from jtemb.classify.stored import names_of
 from jtemb.classify.voting import weights_of
 from jtemb.core.checks import check_count, check_number
 from jtemb.embedding.recipes import recipe_of
-from jtemb.model.folds import comparable, groups_of, stored_answers
+from jtemb.model.folds import comparable
 from jtemb.model.identity import known_rows
 from jtemb.model.inference import embed_items, strangeness
 from jtemb.model.learning import stored_features, with_answers
-from jtemb.model.scores import accuracy_report, score_report
+from jtemb.model.privacy import NO_ITEMS
+from jtemb.model.scores import evaluation, stored_evaluation
 from jtemb.model.steps import Model, ModelOrFile, opened
 from jtemb.reading.items import Items, label_texts
 from jtemb.run.callbacks import note
 from jtemb.run.neighbors import nearest_neighbors
 from jtemb.run.rows import Rows
 
-_WORST_VALUES = 64
 _KEEP = 0.8
 
 
@@ -96,6 +96,10 @@ class _Searched(NamedTuple):
     stored: np.ndarray
 
 
+def _has_sketches(model: Model) -> bool:
+    return "sketch" in model.stored and not np.isnan(model.stored["sketch"][:, 0]).any()
+
+
 def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) -> _Searched:
     """The items' points and the stored ones, each beside its features if `keep` is over 0."""
     check_number("keep", keep, positive=False, below=1 + 1e-9)
@@ -109,7 +113,7 @@ def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) 
         sides = stored_features(model.features, embedded.table["features"]), stored["features"]
         scaled = (Rows.of(side, embedding.mean_, embedding.scale_).read() for side in sides)
         new, known = (rows.reshape(len(rows), -1) for rows in scaled)
-    elif "sketch" in stored:
+    elif _has_sketches(model):
         embedded = embed_items(model, data, flags=flags, with_sketches=True)
         new, known = (x["sketch"][:, :-1].astype(np.float32) for x in (embedded.table, stored))
     else:
@@ -142,7 +146,7 @@ def search(
     check_count("k", k)
     own = opened(model)
     if keep is None:
-        on_fixed_features = "sketch" in own.stored and not recipe_of(own.embedding).learns_features
+        on_fixed_features = _has_sketches(own) and not recipe_of(own.embedding).learns_features
         keep = _KEEP if on_fixed_features and not own.has_values else 0
     items, queries, stored = _with_features(own, data, keep, flags)
     among = np.flatnonzero(own.stored.get("source", np.zeros(len(stored))) >= 0)
@@ -150,28 +154,13 @@ def search(
     return _matches(own, items, among[found], distance=distances)
 
 
-def _mistakes(
-    names: np.ndarray, said: np.ndarray, truth: np.ndarray, groups: np.ndarray | None
-) -> dict[str, Any]:
-    report = score_report(said, truth, groups)
-    if "r2" in report:
-        wrong = np.argsort(-abs(said - truth), kind="stable")[:_WORST_VALUES]
-        said = np.array([float(f"{value:.6g}") for value in said])
-    else:
-        wrong, classes = np.flatnonzero(said != truth), sorted({*said, *truth})
-        counts = pd.crosstab(truth, said).reindex(index=classes, columns=classes, fill_value=0)
-        report["per_class"] = {x: accuracy_report(said[truth == x] == x) for x in report["recall"]}
-        report |= {"classes": classes, "confusion": counts.to_numpy().tolist()}
-    columns = {"name": names[wrong], "label": truth[wrong], "predicted": said[wrong]}
-    return report | {"mistakes": pd.DataFrame(columns).to_dict("records")}
-
-
 def _evaluate_out_of_fold(model: Model) -> dict[str, Any]:
     model.neighbors.labelled()
-    neighbors = with_answers(model)
-    rows, said, truth = stored_answers(neighbors)
-    stored = neighbors.items_
-    return _mistakes(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
+    if not model.is_private:
+        return stored_evaluation(with_answers(model))
+    if "evaluation" not in model.neighbors.report_:
+        raise ValueError(f"{NO_ITEMS} It has changed since it was measured, so give it data.")
+    return dict(model.neighbors.report_["evaluation"])
 
 
 def evaluate(model: ModelOrFile, data: Any = None, y: Any = None, **flags: Any) -> dict[str, Any]:
@@ -187,13 +176,15 @@ def evaluate(model: ModelOrFile, data: Any = None, y: Any = None, **flags: Any) 
         return _evaluate_out_of_fold(own)
     neighbors = own.neighbors
     neighbors.labelled()
-    embedded = embed_items(own, data, y, flags=flags)
+    embedded = embed_items(own, data, y, flags=flags, with_sketches=True)
     items, rows = embedded.items, embedded.items.labelled
     if not rows.any():
         raise ValueError("The data has no labels to compare with. Use `jtemb predict`.")
     said = comparable(neighbors, neighbors.answers(embedded.points[rows]).predicted)
-    if n_given := int(np.sum(known_rows(neighbors, embedded)[rows] >= 0)):
+    if n_given := int(np.sum(known_rows(own, embedded)[rows] >= 0)):
         note(f"{n_given:,} of these items were given to fit, which flatters the accuracy.")
+    if own.is_private:
+        note("This model stores no items, so it cannot tell if these were given to fit.")
     if own.has_values:
         truth = items.labels[rows].astype(float)
     else:
@@ -202,4 +193,4 @@ def evaluate(model: ModelOrFile, data: Any = None, y: Any = None, **flags: Any) 
             note(
                 f"The model does not know {len(unknown)} of these classes, such as {unknown[0]!r}."
             )
-    return _mistakes(items.names[rows], said, truth, None) | {"given_to_fit": n_given}
+    return evaluation(items.names[rows], said, truth, None) | {"given_to_fit": n_given}

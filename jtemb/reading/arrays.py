@@ -68,6 +68,13 @@ def array_layout(values: Any) -> Layout:
     return {"kind": "images", "shape": [*shape[1:], 1][:3]}
 
 
+def white_of(pixels: Any) -> Layout:
+    """Files are read on 0..255, which must be brought to the scale of these pixels."""
+    if pixels.dtype == np.uint16:
+        return {"white": 65535}
+    return {"white": 1} if pixels.dtype.kind in "bf" and pixels.max() < 1.25 else {}
+
+
 def array_items(values: Any, layout: Layout | None, reading: Reading) -> Items:
     """Images get a model's shape, unless it was fitted on an array `as_given`."""
     n, own = values.shape[0], array_layout(values)
@@ -84,7 +91,7 @@ def array_items(values: Any, layout: Layout | None, reading: Reading) -> Items:
         small = [images.thumbnail(x, low, high) for x in pictures]
         items = replace(items, thumbnails=np.array(small, object))
     if layout and (layout["kind"] != "images" or layout.get("as_given")):
-        return items
+        return replace(items, layout=own | white_of(values))
     if layout:
         items.notes.extend(images.colour_notes(pictures, layout["shape"][2]))
         shape = layout["shape"][0], layout["shape"][1]
@@ -94,9 +101,10 @@ def array_items(values: Any, layout: Layout | None, reading: Reading) -> Items:
     items.notes.extend(images.unlike_notes(pictures.shape[1:3], shape))
     if pictures.dtype == np.uint16:
         pictures = pictures / np.float32(257)
+    scale = white_of(pictures)
     if pictures.shape[1:3] != tuple(shape):
         pictures = np.stack([images.resize(picture, shape) for picture in pictures])
-    return replace(items, values=pictures, layout=images.image_layout(pictures))
+    return replace(items, values=pictures, layout=images.image_layout(pictures) | scale)
 
 
 def read_arrays(path: Path, layout: Layout | None, reading: Reading) -> Items:

@@ -1,12 +1,12 @@
-"""Which files of a folder are items, and each one's name, label and group. No image is opened."""
+"""Which files of a folder are items, and each one's name, label and group."""
 
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from jtemb.flags import Reading
 from jtemb.reading.items import NO_LABEL, some, texts
 from jtemb.reading.label_files import labels_from_table
+from jtemb.reading.masks import without_masks
 
 _READABLE = (
     ".bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp .avif"
@@ -24,7 +25,6 @@ _JUNK = ("__MACOSX", ".git", "@eaDir", ".ipynb_checkpoints")
 _TRAINING = ("train", "training")
 _VALIDATION = ("val", "valid", "validation")
 _TEST = ("test", "testing")
-_MASK = re.compile(r"(?i)[-_. ](mask|seg|segmentation|gt|label|annotation)s?$")
 
 
 class Listing(NamedTuple):
@@ -105,27 +105,6 @@ def _class_depth(places: list[Path], classes: Sequence[str]) -> int:
     return depth
 
 
-def _mask_note(names: Sequence[str]) -> list[str]:
-    paths = [PurePosixPath(name) for name in names]
-    stems = Counter(path.parent / path.stem for path in paths)
-    masks = [
-        f"*{match[0]}.*"
-        for path in paths
-        if (match := _MASK.search(path.stem))
-        and match.start()
-        and path.parent / path.stem[: match.start()] in stems
-    ]
-    twins = [f"*{x.suffix}" for x in paths if stems[x.parent / x.stem] > 1 and x.suffix == ".png"]
-    apart = [f"*{part}/*" for x in paths for part in x.parts[:-1] if _MASK.match(f"_{part}")]
-    for patterns in (masks, twins, apart):
-        if len(patterns) >= max(1, len(paths) // 10):
-            return [
-                f"{len(patterns):,} images may be masks or copies of others, and count as items. "
-                f"--exclude '{Counter(patterns).most_common(1)[0][0]}' leaves them out."
-            ]
-    return []
-
-
 def _by_pattern(names: Sequence[str], pattern: str, notes: list[str], fitting: bool) -> np.ndarray:
     try:
         matches = [re.search(pattern, name) for name in names]
@@ -180,9 +159,10 @@ def list_images(path: Path, reading: Reading, *, fitting: bool) -> Listing:
         places = kept
     if not places:
         raise ValueError(f"{path} holds no images, in itself or in a subfolder.")
+    if not reading.keep_masks:
+        places = without_masks(root, places, notes)
     places, labels, tested = _laid_out(places, reading, fitting, notes)
     names, groups = [_text(place.as_posix()) for place in places], None
-    notes += _mask_note(names)
     if reading.labels:
         labels, groups = labels_from_table(names, reading, notes)
     if reading.group and groups is None:

@@ -45,7 +45,6 @@ def id_column(table: pd.DataFrame) -> str | None:
     """
     for name, cells in table.items():
         named = _NAMED_AS_ID.fullmatch(name) and not _ROW_NUMBER.fullmatch(name)
-        whole = not (pd.to_numeric(cells, errors="coerce") % 1).any()
-        if named and whole and cells.is_unique:
+        if named and cells.is_unique and not (pd.to_numeric(cells, errors="coerce") % 1).any():
             return str(name)
     return None

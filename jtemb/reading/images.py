@@ -143,6 +143,12 @@ def thumbnail(pixels: np.ndarray, low: float = 0, high: float = 255) -> bytes:
     return stream.getvalue()
 
 
+def from_thumbnails(thumbnails: np.ndarray) -> np.ndarray:
+    """(n, h, w) grey images, in the first one's shape."""
+    size = Image.open(io.BytesIO(thumbnails[0])).size
+    return np.array([Image.open(io.BytesIO(x)).convert("L").resize(size) for x in thumbnails])
+
+
 def with_channels(images: np.ndarray, n_channels: int) -> np.ndarray:
     """Turn colour images grey, or grey ones into colour, to suit a model."""
     have = images.shape[-1]
@@ -184,7 +190,7 @@ def _in_threads(read: Callable[[Path], Any], files: Sequence[Path]) -> list[Any]
         except ValueError as error:
             return error
 
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
+    with ThreadPoolExecutor(_THREADS) as threads:
         return list(threads.map(attempt, files))
 
 

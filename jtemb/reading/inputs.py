@@ -38,6 +38,18 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def check_aligned(index: object, **given: object) -> None:
+    """Refuse a Series that has the rows' own `index` in another order."""
+    for name, column in given.items():
+        if not (isinstance(index, pd.Index) and isinstance(column, pd.Series | pd.DataFrame)):
+            continue
+        if not index.equals(column.index) and index.isin(column.index).all():
+            raise ValueError(
+                f"{name} has the index of X, but not row for row. Give {name}.loc[X.index] to go "
+                f"by the index, or {name}.to_numpy() to go by position."
+            )
+
+
 def check_labels_given(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")

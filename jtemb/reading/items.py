@@ -22,7 +22,7 @@ class Layout(TypedDict, total=False):
         kind: "images", a "table" of named columns, or plain "rows" of numbers.
         target: "values" if the labels are measured numbers.
         group: the column, array or pattern that names each item's group.
-        shape, white: the images' (height, width, channels), and the value of a white pixel.
+        shape, white: the images' (height, width, channels), and a white pixel if it is not 255.
         as_given: whether images came as an array, and later arrays are not to be resized.
         exclude: the patterns of the files that are left out.
         width: the number of columns of plain rows.
@@ -52,7 +52,7 @@ class Items:
 
     Attributes:
         values: (n, h, w, c) images, (n, p) rows or a DataFrame.
-        names: text: each image's path below its folder, or each row's number.
+        names: text: each image's path below its folder, or each row's number or index.
         labels: "" where an item has none. A file's labels are text.
         groups: the name of each item's group, or "". None if there are no groups.
         ids: what an item is known by in any source: an image's bytes, or a row's identifier.

@@ -13,11 +13,12 @@ from PIL import Image
 from scipy import sparse
 
 from jtemb.flags import Reading, refuse
-from jtemb.reading.arrays import array_items, array_layout, read_arrays
+from jtemb.reading.arrays import array_items, array_layout, read_arrays, white_of
 from jtemb.reading.folders import is_image_name, list_given, list_images
+from jtemb.reading.ignoring import without_ignored
 from jtemb.reading.images import read_images, stream_images
-from jtemb.reading.inputs import check_labels_given
-from jtemb.reading.items import NO_LABEL, Items, Layout, joined, label_texts
+from jtemb.reading.inputs import check_aligned, check_labels_given
+from jtemb.reading.items import NO_LABEL, Items, Layout, joined, label_texts, texts
 from jtemb.reading.label_files import labels_from_table
 from jtemb.reading.sheets import SUFFIXES
 from jtemb.reading.tables import frame_items, read_table, value_labels
@@ -25,6 +26,8 @@ from jtemb.run.callbacks import Progress, note, silent
 from jtemb.run.console import progress_bars
 
 _KINDS = {"images": "images", "table": "a table", "rows": "rows of numbers"}
+_OF_FILES = "encoding sheet_name"
+_OF_TABLES = "ignore id show columns date_order"
 _FILE = str | os.PathLike | Image.Image
 
 
@@ -45,7 +48,7 @@ def _of_images(
         own = replace(reading, exclude=exclude, group=reading.group or group)
         listing = list_images(source, own, fitting=not layout)
     else:
-        refuse(reading, "exclude group labels", "it is for a folder of images")
+        refuse(reading, "exclude keep_masks group labels", "it is for a folder of images")
         listing = list_given([source] if isinstance(source, Image.Image) else source)
     if layout:
         yield from stream_images(listing, layout, reading, progress)
@@ -53,15 +56,26 @@ def _of_images(
         yield read_images(listing, reading, progress)
 
 
+def _read_already(items: Items, layout: Layout | None, reading: Reading) -> Items:
+    flags = "label group id ignore columns decimal date_order image_size"
+    refuse(reading, flags, "these items are read already, so give it to jtemb.read")
+    if not (layout and items.are_images):
+        return replace(items, notes=[])
+    values = array_items(items.values, layout, replace(reading, thumbnails=False)).values
+    if (white := layout.get("white", 255)) != (own := items.layout.get("white", 255)):
+        values = values * np.float32(white / own)
+    return replace(items, values=values, notes=[])
+
+
 def _of_rows(source: Any, layout: Layout | None, reading: Reading) -> Items:
-    refuse(reading, "exclude skip_unreadable", "it is for files of images")
+    refuse(reading, "exclude keep_masks skip_unreadable", "it is for files of images")
+    if not (isinstance(source, Path) or reading.labels):
+        refuse(reading, _OF_FILES, "it is for a file")
     if isinstance(source, Items):
-        if layout and source.are_images:
-            shaped = array_items(source.values, layout, replace(reading, thumbnails=False))
-            return replace(source, values=shaped.values, notes=[])
-        return replace(source, notes=[])
-    if isinstance(source, pd.DataFrame):
-        items = replace(frame_items(source, layout, reading), frame_index=source.index)
+        items = _read_already(source, layout, reading)
+    elif isinstance(source, pd.DataFrame):
+        items = frame_items(source, layout, reading)
+        items = replace(items, names=texts(source.index), frame_index=source.index)
     elif not isinstance(source, Path):
         refuse(reading, "group", "give each item's group as groups=")
         values = source.tocsr() if sparse.issparse(source) else np.asarray(source)
@@ -85,6 +99,8 @@ def _of_rows(source: Any, layout: Layout | None, reading: Reading) -> Items:
         return items
     # --labels names a table's rows by their keys or numbers, and --label is about the table itself.
     own = Reading(labels=reading.labels, classes=reading.classes)
+    if not isinstance(source, Path):
+        own = replace(own, encoding=reading.encoding, sheet_name=reading.sheet_name)
     labels = labels_from_table(items.names.tolist(), own, items.notes, items.keys())[0]
     return replace(items, labels=labels)
 
@@ -103,7 +119,9 @@ def read_batches(
         batches = iter([_of_rows(path or source, layout, reading)])
     for items in batches:
         if items.layout["kind"] != "table" and "columns" not in items.layout:
-            refuse(reading, "ignore id show" + " label" * (not reading.labels), "it is for a table")
+            refuse(reading, _OF_TABLES, "it is for a table")
+            if not reading.labels:
+                refuse(reading, f"label decimal {_OF_FILES}", "it is for a table")
         if not items.are_images:
             refuse(reading, "image_size", "it is for images")
         labels = np.where(pd.isna(items.labels), NO_LABEL, items.labels)
@@ -113,11 +131,13 @@ def read_batches(
                 cells = pd.Series(label_texts(labels), items.names)
                 labels = value_labels(reading.labels or path or "y", cells, reading, items.notes)
             known |= {"target": "values"}
-        yield replace(items, labels=labels, layout=known, source=path or items.source)
+        items = replace(items, labels=labels, layout=known, source=path or items.source)
+        yield without_ignored(items, layout or known, reading)
 
 
 def labelled_by(items: Items, y: Any = None, groups: Any = None) -> Items:
     """The items with these labels and groups in place of their own."""
+    check_aligned(items.frame_index, y=y, groups=groups)
     if y is not None:
         labels = check_labels_given(y, len(items)).astype(object).reshape(len(items))
         items = replace(items, labels=np.where(pd.isna(labels), NO_LABEL, labels))
@@ -157,9 +177,7 @@ def values_and_layout(X: Any, **flags: Any) -> tuple[Any, Layout]:
         X = np.asarray(X) if np.ndim(X[0]) > 1 else X
     if len(getattr(X, "shape", ())) < 3:
         return X, {"kind": "rows"}
-    # Files are read on 0..255, which must be brought to the scale of these pixels.
-    white = 65535 if X.dtype == np.uint16 else 1 if X.dtype.kind in "bf" and X.max() < 1.25 else 0
-    return X, array_layout(X) | {"as_given": True} | ({"white": white} if white else {})
+    return X, array_layout(X) | {"as_given": True} | white_of(X)
 
 
 def values_of(X: Any, layout: Layout) -> Any:

@@ -1,12 +1,15 @@
-"""A table's schema: each column's kind, unit and marks, learned once and then used for all tables.
+"""A table's schema: how each column is read, learned once and then used for all tables.
 
-A column is a dict with its `kind`: "number" (and its `unit`), "boolean", "date" (and the `order` of
-day and month, if that was seen), "duration" or "category". A column of text also keeps the `mark`
-of its decimals, and the `separator` of the file that it was in.
+| `kind` | Also keeps |
+| number, boolean | the `unit`; and of text, the decimal `mark` and the file's `separator` |
+| date | the `order` of day and month, the time `zone`, and the `last_year` of two digits |
+| duration | the `first_unit` of 12:30 |
+| category | |
+
+A kind that the user named is marked as `given`.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,105 +17,27 @@ import pandas as pd
 
 from jtemb.flags import Reading
 from jtemb.reading import cells
-from jtemb.reading.dates import parse_dates, parse_durations
-from jtemb.reading.items import texts
+from jtemb.reading.dates import Dates, in_zone, latest_short_year, parse_dates, parse_durations
+from jtemb.reading.kinds import Column, Text, kind_of_dtype
 
-Schema = dict[str, dict[str, Any]]
+Schema = dict[str, Column]
 
-_WITH_UNIT = r"^([+-]?[0-9][0-9., ]*?) ?([a-z\u03bc°][a-z/23]{0,5})$"
-_TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai", "verdadero"], 1.0)
-_TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "falsch", "faux", "falso"], 0.0)
-_DTYPES = {
-    "b": "boolean",
-    "i": "number",
-    "u": "number",
-    "f": "number",
-    "M": "date",
-    "m": "duration",
-}
+_NUMERIC = {"number", "boolean", "duration"}
 _MOST_UNREAD_WORDS = 3
-
-
-def _kind_of(column: pd.Series) -> str | None:
-    """What its dtype says, or None for text."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return "category"
-    # A float cannot tell such whole numbers apart, and no quantity needs their digits.
-    if column.dtype.kind in "iu" and (column.abs() > 2**53).any():
-        return "category"
-    return _DTYPES.get(column.dtype.kind)
-
-
-class _Text:
-    """Some columns' different cells, each parsed once in every way."""
-
-    def __init__(self, table: pd.DataFrame) -> None:
-        given = table.astype(object).where(table.notna(), "").to_numpy(object).ravel()
-        codes, different = pd.factorize(texts(given))
-        self.table, self.text = table, cells.folded(pd.Series(different))
-        self.codes = dict(zip(table.columns, codes.reshape(table.shape).T, strict=True))
-        self.missing = self.text.isin(cells.MISSING).to_numpy()
-        parts = (
-            self.text[~cells.looks_numeric(self.text)]
-            .str.extract(_WITH_UNIT)
-            .reindex(self.text.index)
-        )
-        self.bare = parts[0].fillna(self.text).astype(str)
-        self.by_mark = {x: cells.parse_numbers(self.bare, x).to_numpy() for x in cells.MARKS}
-        self.is_number = ~np.isnan(np.fmax(*self.by_mark.values()))
-        self.is_worded = parts[1].notna().to_numpy()
-        signs = self.text.str.extract("([$€£¥])")[0]
-        units = np.where(self.is_worded, parts[1], np.where(signs.notna(), signs, ""))
-        self.units = np.where(self.is_number, units, "")
-        self.is_code = self.text.str.fullmatch(r"0\d+|\d{16,}").to_numpy()
-        self.truths = self.text.map(_TRUTHS).to_numpy(float)
-
-    @cached_property
-    def dates(self) -> np.ndarray:
-        return np.asarray(parse_dates(self.text).to_numpy())
-
-    @cached_property
-    def seconds(self) -> np.ndarray:
-        return np.asarray(parse_durations(self.text).to_numpy(float))
-
-    def learn(self, name: str) -> dict[str, Any]:
-        at = self.codes[name][~self.missing[self.codes[name]]]
-        words, numbers = ~np.isnan(self.truths[at]), self.is_number[at]
-        if words.any() and (words | np.isin(self.by_mark["."][at], (0, 1))).all():
-            return {"kind": "boolean"}
-        # 03.2024 is a number too, and a month only if all are, and one has its zero.
-        dated = ~np.isnat(self.dates[at]).all(axis=1)
-        months = dated.all() and self.text.iloc[at].str.match("0").any()
-        if dated.any() and cells.mostly(at, dated) and (months or not numbers[dated].all()):
-            return {"kind": "date"}
-        if (
-            (timed := ~np.isnan(self.seconds[at])).any()
-            and cells.mostly(at, timed)
-            and not numbers[timed].all()
-        ):
-            return {"kind": "duration"}
-        units, counts = np.unique(self.units[at][self.units[at] != ""], return_counts=True)
-        unit = units[counts.argmax()] if 2 * counts.max(initial=0) >= max(1, numbers.sum()) else ""
-        readable = numbers & (~self.is_worded[at] | (self.units[at] == unit))
-        is_number = cells.mostly(at, readable) and not self.is_code[at].any()
-        return {"kind": "number", "unit": unit} if is_number else {"kind": "category"}
-
-    def place(self, name: str, marked: np.ndarray) -> str:
-        row = marked[self.codes[name]].argmax()
-        where = f"{self.table.index.name or 'row'} {self.table.index[row]}"
-        return f"{where}, column {name!r}: {self.table[name].iloc[row]!r}"
-
-    def any(self, name: str, marked: np.ndarray) -> bool:
-        return bool(marked[self.codes[name]].any())
+_YEARS_BETWEEN_CENTURIES = 10
 
 
 @dataclass
 class _Reader:
-    text: _Text
-    source: Any
+    text: Text
+    source: object
     reading: Reading
     separator: str
     notes: list[str]
+
+    def refuse(self, name: str, marked: np.ndarray, why: str) -> None:
+        if marked.any():
+            raise ValueError(f"{self.source}, {self.text.place(name, marked)} {why}")
 
     def mark(self, schema: Schema) -> str:
         """The decimal mark that is given, or that the cells prove, or that was there at `fit`."""
@@ -127,132 +52,146 @@ class _Reader:
             if how.get("mark") and how["separator"] == self.separator:
                 return str(how["mark"])
         # 1.234 has a point in a file of commas, and may be either in any other.
-        doubtful = (
-            text.is_number
-            & (point != comma)
-            & ((self.separator != ",") | (abs(point) > abs(comma)))
-        )
+        may_be_either = (self.separator != ",") | (abs(point) > abs(comma))
+        doubtful = text.is_number & (point != comma) & may_be_either
         for name in schema:
-            if text.any(name, doubtful):
-                raise ValueError(
-                    f"{self.source}, {text.place(name, doubtful)} may have a decimal mark or a "
-                    "thousands separator. Give the decimal mark with --decimal."
-                )
+            why = "may have a decimal mark or a thousands separator. Give the mark with --decimal."
+            self.refuse(name, doubtful[text.codes[name]], why)
         return ""
 
-    def numbers(self, name: str, how: dict[str, Any], mark: str) -> np.ndarray:
+    def numbers(self, name: str, how: Column, mark: str) -> np.ndarray:
         text, at, unit = self.text, self.text.codes[name], how.get("unit")
         values, units = text.by_mark[mark or "."][at], text.units[at]
-        if (wrong := text.is_number[at] & ~np.isfinite(values)).any():
-            place = self.text.place(name, np.isin(np.arange(len(text.text)), at[wrong]))
-            raise ValueError(
-                f"{self.source}, {place} is not a number like 1{mark or '.'}5. Mend the cell."
-            )
+        why = f"is not a number like 1{mark or '.'}5. Mend the cell."
+        self.refuse(name, text.is_number[at] & ~np.isfinite(values), why)
         if others := sorted(set(units) - {"", unit}):
-            place = text.place(name, text.units == others[0])
             if unit:
-                raise ValueError(
-                    f"{self.source}, {place} is in {others[0]}, but the column is in {unit}."
-                )
-            self.notes.append(f"{place} is read without its unit.")
-        return (
-            np.where(np.isnan(values), text.truths[at], values)
-            if how["kind"] == "boolean"
-            else values
-        )
+                why = f"is in {others[0]}, but the column is in {unit}."
+                self.refuse(name, units == others[0], why)
+            self.notes.append(f"{text.place(name, units == others[0])} is read without its unit.")
+        if how["kind"] == "boolean":
+            return np.where(np.isnan(values), text.truths[at], values)
+        return np.asarray(values)
 
-    def dates(self, name: str, how: dict[str, Any]) -> np.ndarray:
-        both = self.text.dates[self.text.codes[name]]
-        proven = np.isnat(both[:, ::-1]) & ~np.isnat(both)
-        order = self.reading.date_order or how.get("order")
-        if proven.any() and not self.reading.date_order:
-            order = ("dmy", "mdy")[proven.sum(axis=0).argmax()]
-        doubtful = ~np.isnat(self.text.dates).any(axis=1) & (
-            self.text.dates[:, 0] != self.text.dates[:, 1]
-        )
-        if not order and self.text.any(name, doubtful):
-            raise ValueError(
-                f"{self.source}, {self.text.place(name, doubtful)} may have its day or its month "
-                "first. Give --date-order dmy or mdy, or write dates as 2024-12-31."
-            )
-        how["order"] = order
-        return np.asarray(both[:, int(order == "mdy")])
+    def dates(self, name: str, how: Column, is_new: bool) -> np.ndarray:
+        different, places = self.text.different(name)
+        last_year = how.setdefault("last_year", latest_short_year())
+        dates = Dates(*(part[places] for part in parse_dates(different, last_year)))
+        how["order"] = self._order(name, dates, how.get("order"))
+        clock = dates.month_first if how["order"] == "mdy" else dates.day_first
+        if is_new:
+            self._check_century(name, clock, dates.short, last_year)
+            how["zone"] = _zone(dates.offset)
+        return in_zone(clock, dates.offset, how.get("zone"))
 
-    def checked(self, name: str, how: dict[str, Any], values: np.ndarray) -> np.ndarray:
-        at, unread = self.text.codes[name], np.zeros(len(self.text.text), bool)
-        unread[at[pd.isna(values) & ~self.text.missing[at]]] = True
-        if unread.sum() > _MOST_UNREAD_WORDS and pd.isna(values).all():
-            place = self.text.place(name, unread)
-            raise ValueError(
-                f"{self.source}, {place} is no {how['kind']}, and nor is any other cell."
-            )
+    def _order(self, name: str, dates: Dates, known: str | None) -> str | None:
+        """Of day and month: the one that is given, that the cells prove, or that `fit` saw."""
+        proofs = {
+            "dmy": dates.found & np.isnat(dates.month_first),
+            "mdy": dates.found & np.isnat(dates.day_first),
+        }
+        usual = max(proofs, key=lambda order: proofs[order].sum())
+        order = self.reading.date_order or (usual if proofs[usual].any() else known)
+        if order is None:
+            why = "may have its day or its month first. Give --date-order dmy or mdy."
+            self.refuse(name, dates.found & (dates.day_first != dates.month_first), why)
+            return None
+        why = f"is no date in the column's order, {order}. Mend the cell."
+        self.refuse(name, proofs["mdy" if order == "dmy" else "dmy"], why)
+        return order
+
+    def _check_century(self, name: str, clock: np.ndarray, short: np.ndarray, last: int) -> None:
+        """Years of two digits are in order only if none lies near where the century turns."""
+        years = np.where(short, clock.astype("datetime64[Y]").astype(int) + 1970, np.nan)
+        if short.any() and np.nanmax(years) - np.nanmin(years) > 100 - _YEARS_BETWEEN_CENTURIES:
+            why = f"may be in either century, as in {last} or {last - 100}. Write years in full."
+            self.refuse(name, years == np.nanmax(years), why)
+
+    def durations(self, name: str, how: Column) -> np.ndarray:
+        different, places = self.text.different(name)
+        return np.asarray(parse_durations(different, how.get("first_unit", "hours"))[places])
+
+    def checked(self, name: str, how: Column, values: np.ndarray, is_new: bool) -> np.ndarray:
+        at = self.text.codes[name]
+        unread = pd.isna(values) & ~self.text.missing[at]
+        is_much = is_new or len(set(at[unread])) > _MOST_UNREAD_WORDS
+        if is_much and pd.isna(values).all():
+            self.refuse(name, unread, f"is no {how['kind']}, and nor is any other cell.")
         if unread.any():
             self.notes.append(
-                f"{unread[at].sum():,} cell(s) are no {how['kind']}, and count as missing, such as "
+                f"{unread.sum():,} cell(s) are no {how['kind']}, and count as missing, such as "
                 f"{self.text.place(name, unread)}."
             )
         return values
 
 
-def _from_dtype(column: pd.Series, kind: str) -> Any:
-    if kind == "date":
-        return column.dt.tz_localize(None).to_numpy("datetime64[us]")
-    numbers = column.dt.total_seconds() if column.dtype.kind == "m" else column
-    values = numbers.to_numpy(float, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+def _zone(offsets: np.ndarray) -> float | None:
+    """The one farthest ahead, so that a winter's midnight stays on its day."""
+    return None if np.isnan(offsets).all() else float(np.nanmax(offsets))
+
+
+def _from_dtype(column: pd.Series, how: Column, is_new: bool) -> np.ndarray:
+    if how["kind"] != "date":
+        numbers = column.dt.total_seconds() if column.dtype.kind == "m" else column
+        values = numbers.to_numpy(float, na_value=np.nan)
+        return np.where(np.isfinite(values), values, np.nan)
+    clock = column.dt.tz_localize(None).to_numpy("datetime64[us]")
+    if column.dt.tz is None:
+        return np.asarray(clock)
+    offsets = (clock - column.dt.tz_convert(None).to_numpy()) / np.timedelta64(1, "m")
+    if is_new:
+        how["zone"] = _zone(offsets)
+    return in_zone(clock, offsets, how.get("zone"))
+
+
+def _is_typed(kind: str | None, of_dtype: str | None) -> bool:
+    """Whether a column needs no parsing to be of this kind."""
+    return kind is not None and (kind in (of_dtype, "category") or {kind, of_dtype} <= _NUMERIC)
 
 
 def read_columns(
     table: pd.DataFrame,
     schema: dict[str, Any],
-    source: Any = "The DataFrame",
+    source: object = "The DataFrame",
     reading: Reading = Reading(),
     separator: str = ",",
     notes: list[str] | None = None,
 ) -> tuple[pd.DataFrame, Schema]:
     """The `schema`'s columns as floats, dates and categories, and the schema that read them.
 
-    A column whose entry is None is learned from this table.
+    A column whose entry is None, or only the name of a kind, is learned from this table.
     """
     table = table[list(schema)].infer_objects()
-    found = {name: _kind_of(column) for name, column in table.items()}
-    given = {
-        name: how or ({"kind": found[name]} if found[name] else None)
-        for name, how in schema.items()
-    }
+    given = dict(table.items())
+    of_dtype = {name: kind_of_dtype(column) for name, column in given.items()}
+    new = {name for name, how in schema.items() if not isinstance(how, dict)}
+    kinds = {x: (how or of_dtype[x]) if x in new else how["kind"] for x, how in schema.items()}
+    text = Text(table[[x for x in schema if not _is_typed(kinds[x], of_dtype[x])]])
+    used: Schema = {}
+    for name, how in schema.items():
+        if name not in new:
+            used[name] = dict(how)
+            continue
+        used[name] = text.learn(name, how) if name in text.codes else {"kind": kinds[name]}
+        if how:
+            used[name]["given"] = True
 
-    def is_ready(name: str) -> bool:
-        kind, numeric = (given[name] or {}).get("kind"), ("number", "boolean", "duration")
-        return kind is not None and (
-            kind in (found[name], "category") or {kind, found[name]} <= set(numeric)
-        )
-
-    text = _Text(table[[name for name in schema if not is_ready(name)]])
-    used = {name: dict(how or text.learn(name)) for name, how in given.items()}
     reader = _Reader(text, source, reading, separator, [] if notes is None else notes)
-    numeric = {
-        name: used[name] for name in text.codes if used[name]["kind"] in ("number", "boolean")
-    }
+    numeric = {x: used[x] for x in text.codes if used[x]["kind"] in ("number", "boolean")}
     mark, columns = reader.mark(numeric), {}
     for name, how in used.items():
         if how["kind"] == "category":
-            columns[name] = table[name].astype("category")
-        elif name not in text.codes:
-            columns[name] = _from_dtype(table[name], how["kind"])
-        elif name in numeric:
-            columns[name] = reader.checked(name, how, reader.numbers(name, how, mark))
+            columns[name] = given[name].astype("category")
+            continue
+        if name not in text.codes:
+            columns[name] = _from_dtype(given[name], how, name in new)
+            continue
+        if name in numeric:
+            values = reader.numbers(name, how, mark)
             how |= {"mark": mark, "separator": separator}
+        elif how["kind"] == "date":
+            values = reader.dates(name, how, name in new)
         else:
-            values = (
-                reader.dates(name, how) if how["kind"] == "date" else text.seconds[text.codes[name]]
-            )
-            columns[name] = reader.checked(name, how, values)
+            values = reader.durations(name, how)
+        columns[name] = reader.checked(name, how, values, name in new)
     return pd.DataFrame(columns, table.index), used
-
-
-def rough_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """The columns that are half numbers or more, under whichever mark reads more of the cells."""
-    text = _Text(table)
-    values = min(text.by_mark.values(), key=lambda values: np.isnan(values).sum())
-    numbers = pd.DataFrame({name: values[at] for name, at in text.codes.items()}, table.index)
-    return numbers.loc[:, numbers.notna().mean() >= 0.5]

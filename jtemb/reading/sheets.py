@@ -53,13 +53,12 @@ def _text(path: Path, encoding: str | None, notes: list[str]) -> str:
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    line, limit = 1, csv.field_size_limit(MAX_BYTES)
-    try:
-        for record in reader:
-            yield line, record
-            line = reader.line_num + 1
-    finally:
-        csv.field_size_limit(limit)
+    # The limit is the process's own. Lowering it again would break another thread's reading.
+    csv.field_size_limit(max(MAX_BYTES, csv.field_size_limit()))
+    line = 1
+    for record in reader:
+        yield line, record
+        line = reader.line_num + 1
 
 
 def _separator(text: str) -> str:
@@ -135,9 +134,10 @@ def _from_parquet(path: Path) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
-def _stripped(cells: pd.Series) -> pd.Series:
-    text = cells.fillna("").astype(str).str.normalize("NFC")
-    return text.str.replace("[\ufeff\u200b\x1a]", "", regex=True).str.strip()
+def _stripped(cells: pd.DataFrame) -> pd.DataFrame:
+    text = pd.Series(cells.to_numpy(object).ravel()).fillna("").astype(str).str.normalize("NFC")
+    text = text.str.replace("[\ufeff\u200b\x1a]", "", regex=True).str.strip()
+    return pd.DataFrame(text.to_numpy(object).reshape(cells.shape), cells.index, dtype=object)
 
 
 def _header(cells: pd.DataFrame, wanted: Sequence[str]) -> int:
@@ -209,7 +209,7 @@ def read_sheet(
     ) as error:
         raise ValueError(f"Cannot read the table {path}: {error}.") from error
     lengths = cells.notna().sum(axis=1)
-    cells = cells.apply(_stripped)
+    cells = _stripped(cells)
     cells = cells[(cells != "").any(axis=1)]
     if cells.empty:
         raise ValueError(f"Cannot read the table {path}: it is empty.")

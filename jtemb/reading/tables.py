@@ -12,8 +12,9 @@ from jtemb.flags import Reading
 from jtemb.reading import cells
 from jtemb.reading.identifiers import id_column
 from jtemb.reading.items import NO_LABEL, Items, Layout, label_texts, texts
+from jtemb.reading.kinds import rough_numbers
 from jtemb.reading.labels import tidy_labels
-from jtemb.reading.schema import read_columns, rough_numbers
+from jtemb.reading.schema import read_columns
 from jtemb.reading.sheets import by_names, read_sheet, require_columns
 
 _SUMMARY = r"((grand|sub) ?)?(totals?|sums?|averages?|avg|means?|medians?|summe|gesamt)\W*"
@@ -62,12 +63,21 @@ def _not_items(table: pd.DataFrame, labels: pd.Series) -> dict[int, str]:
 
 def _roles(table: pd.DataFrame, layout: Layout | None, reading: Reading, source: Any) -> Layout:
     """Which columns hold the label, the group and the id, and which are ignored."""
-    named = [reading.label, reading.group, reading.id, *reading.ignore, *reading.show]
-    require_columns(source, table, [name for name in named if name])
+    taken = [x for x in (reading.label, reading.group, reading.id, *reading.ignore) if x]
+    require_columns(source, table, [*taken, *reading.show, *reading.kinds])
+    if clashes := [name for name in reading.kinds if name in taken]:
+        raise ValueError(f"--column cannot set {clashes[0]!r}, which another flag makes no input.")
     if layout:
+        if reading.label in layout["columns"]:
+            raise ValueError(
+                f"{reading.label!r} is one of this model's inputs, so it cannot be the label. Fit "
+                f"again, with --label {reading.label}."
+            )
         roles = layout.copy()
         if reading.label:
             roles["label"] = reading.label
+        if reading.group:
+            roles["group"] = reading.group
         if reading.id:
             roles["id"] = reading.id
         return roles
@@ -76,7 +86,7 @@ def _roles(table: pd.DataFrame, layout: Layout | None, reading: Reading, source:
         label=reading.label,
         group=reading.group,
         ignore=list(reading.ignore),
-        id=reading.id or id_column(table.drop(columns=list(filter(None, named)))),
+        id=reading.id or id_column(table.drop(columns=[*taken, *reading.kinds])),
         id_given=bool(reading.id),
     )
 
@@ -88,7 +98,9 @@ def _items(
     roles = _roles(table, layout, reading, source)
     label, of_values = roles.get("label"), (layout or vars(reading)).get("target") == "values"
     unused = [*filter(None, map(roles.get, ("label", "group", "id"))), *roles.get("ignore", ())]
-    schema = layout["columns"] if layout else dict.fromkeys(table.columns.drop(unused))
+    schema: dict[str, Any] = dict.fromkeys(table.columns.drop(unused, "ignore")) | reading.kinds
+    if layout:
+        schema = layout["columns"]
     require_columns(source, table, list(schema))
     # Measured values take their decimal mark from the whole table.
     measured: Any = {label: roles.get("measured")} if of_values and label in table else {}
@@ -105,8 +117,7 @@ def _items(
         label_texts(table[x]) if (x := roles.get(role)) in table else None
         for role in ("group", "id")
     )
-    hidden = {label, *roles.get("ignore", ())} - set(reading.show)
-    shown = table.drop(columns=list(hidden), errors="ignore")
+    shown = table.drop(columns=list({label} - set(reading.show)), errors="ignore")
     return Items(
         columns.reset_index(drop=True),
         texts(range(len(table))),
@@ -124,6 +135,7 @@ def _needed(layout: Layout | None, reading: Reading) -> tuple[list[str], str | N
         reading.group,
         reading.id,
         *reading.ignore,
+        *reading.kinds,
         *(layout or {}).get("columns", ()),
     ]
     return [name for name in named if name], (layout or {}).get("label")
@@ -139,7 +151,7 @@ def as_table(frame: pd.DataFrame, wanted: Any = (), optional: str | None = None)
 
 
 def frame_items(frame: pd.DataFrame, layout: Layout | None, reading: Reading) -> Items:
-    """Rows are counted from 0. For a model of plain rows, the frame is those rows."""
+    """For a model of plain rows, the frame is those rows."""
     if layout and "columns" not in layout:
         labels = frame[reading.label] if reading.label else [NO_LABEL] * len(frame)
         rows = frame.drop(columns=reading.label or [])
@@ -156,7 +168,10 @@ def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
         return name and unicodedata.normalize("NFC", name.strip())
 
     single = {x: spelled(getattr(reading, x)) for x in ("label", "group", "id")}
-    reading = replace(reading, **single, ignore=list(map(spelled, reading.ignore)))
+    many: dict[str, Any] = {
+        x: list(map(spelled, getattr(reading, x))) for x in ("ignore", "columns")
+    }
+    reading = replace(reading, **single, **many)
     (needed, label), notes = _needed(layout, reading), list[str]()
     table, separator = read_sheet(path, reading, needed, notes, optional=label)
     if (reading.training or not layout) and path.suffix.lower() != ".parquet":

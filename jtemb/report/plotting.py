@@ -1,7 +1,6 @@
 """`jtemb.plot`: items on a 2-D map, each with its answer, and how far the map can be trusted."""
 
 import os
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from jtemb.classify.stored import out_of_fold_points
 from jtemb.embedding.estimator import TEmbedding
-from jtemb.embedding.training_data import WildRows
+from jtemb.embedding.training_data import without_warning
 from jtemb.model.inference import embed_items, strangeness
 from jtemb.model.learning import with_answers
 from jtemb.model.presets import preset
@@ -83,6 +82,8 @@ class Page:
             cause = "were all trained on" if self.items["trained"].any() else "have no labels"
             return f"No score: these items {cause}"
         on = f"on {report['n']:,} items, each held out of training"
+        if "count" in self.neighbors.items_:
+            on = f"on {report['n']:,} items, which a private model cannot tell from its own"
         if "r2" in report:
             return (
                 f"Model R² {report['r2']:.3f}, mean error {report['mean_absolute_error']:.4g}, {on}"
@@ -143,9 +144,10 @@ def _plane(points: np.ndarray, straight: bool = False) -> Any:
     points = points[np.random.default_rng(0).permutation(len(points))[:_MOST_LAID_OUT]]
     if straight or points.shape[1] <= 2 or len(points) < _FEWEST_LAID_OUT:
         return TEmbedding(2, objective="pca", standardize=False, random_state=0).fit(points)
-    with warnings.catch_warnings(action="ignore", category=WildRows):
+    with without_warning():
         # With fewer neighbours, noise falls into clumps.
-        return preset("map", random_state=0).set_params(embedding__perplexity=50).fit(points)
+        settings = {"features__standardize": False, "embedding__perplexity": 50}
+        return preset("map", random_state=0).set_params(**settings).fit(points)
 
 
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:
@@ -160,11 +162,10 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     neighbors = model.neighbors
     with suppress(NotFittedError):
         neighbors = with_answers(model)
-    names = X.index if names is None and isinstance(X, pd.DataFrame) else names
     given = embedded.items if names is None else replace(embedded.items, names=texts(names))
     if len(given) != len(embedded.items):
         raise ValueError(f"X has {len(embedded.items)} rows, but there are {len(given)} names.")
-    items, points = answered(neighbors, embedded)
+    items, points = answered(replace(model, neighbors=neighbors), embedded)
     rows = neighbors.reference_rows()
     anchors = out_of_fold_points(neighbors.items_)[rows]
     absent = ~np.isin(rows, items["stored"])

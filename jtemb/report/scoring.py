@@ -12,6 +12,7 @@ from jtemb.classify.voting import knn_answers
 from jtemb.model.identity import known_rows
 from jtemb.model.inference import Embedded
 from jtemb.model.scores import score_report
+from jtemb.model.steps import Model
 from jtemb.reading.items import label_texts
 
 
@@ -20,9 +21,10 @@ def tolerance(errors: Any) -> float:
     return 2 * float(np.nan_to_num(pd.Series(errors).mean()))
 
 
-def answered(neighbors: Neighbors, embedded: Embedded) -> tuple[pd.DataFrame, np.ndarray]:
+def answered(model: Model, embedded: Embedded) -> tuple[pd.DataFrame, np.ndarray]:
     """Each item's answer and point. A stored one has those of the fold that held it out."""
-    items, stored, rows = embedded.items, neighbors.items_, known_rows(neighbors, embedded)
+    items, neighbors, stored = embedded.items, model.neighbors, model.stored
+    rows = known_rows(model, embedded)
     folds = np.where(rows < 0, -1, stored["fold"][rows] if "fold" in stored else -1)
     held, points = folds >= 0, embedded.points.copy()
     trained = (rows >= 0) & ~held & has_target(stored["target"][rows])

@@ -1,14 +1,17 @@
 """Writing a file so that a reader sees the old one or the new one, never a part."""
 
+import hashlib
 import io
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from filelock import FileLock
 
 
 def is_stream(path: Path) -> bool:
@@ -63,14 +66,19 @@ def version_of(path: str | os.PathLike[str]) -> tuple[int, ...]:
 
 @contextmanager
 def one_writer(path: Path) -> Iterator[None]:
-    """Lock the file's folder, where the system can. The file's own lock would be replaced too."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
-            fcntl.flock(folder, fcntl.LOCK_EX)
+    """Keep other writers waiting. The lock is a file beside this one, which is itself replaced."""
+    if is_stream(path):
         yield
+        return
+    path = Path(os.path.realpath(path))
+    name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+    with FileLock(lock := path.with_name(f".{name}.lock")):
+        try:
+            yield
+        finally:
+            # A waiting writer sees that its file is gone, and makes another.
+            with suppress(OSError):
+                lock.unlink()
 
 
 def cache_folder() -> Path:

@@ -88,7 +88,7 @@ def test_a_time_limit_leaves_a_working_private_model(command, folder, tmp_path):
         "fit", folder, "-o", path, *SMALL, "--time-limit", 0, "--no-store-items", "--json"
     )
     assert report["cut_short"] and not report["refitted_on_everything"]
-    assert command("search", path, folder, "--json")[0]["match"] == "item 1"
+    assert command("search", path, folder, "--json")[0]["match"] == "mean 1"
     assert b".png" not in path.read_bytes()
     assert not {"name", "thumbnail", "sketch", "features"} & jtemb.load(path)[-1].items_.keys()
 

@@ -14,6 +14,10 @@ from jtemb.model.duplicates import near_duplicates
 from jtemb.model.scores import accuracy_report, advice, score_report
 
 
+def copies(values, labels):
+    return near_duplicates(values, labels).copy
+
+
 def test_near_identical_items_with_random_labels_score_chance(command, rng, tmp_path):
     x = rng.normal(size=(50, 8)).repeat(6, axis=0) + rng.normal(size=(300, 8)) / 50
     table = pd.DataFrame(x).assign(y=rng.integers(3, size=50).repeat(6))
@@ -28,16 +32,16 @@ def test_near_identical_items_with_random_labels_score_chance(command, rng, tmp_
 def test_copies_are_joined_but_not_tight_classes_or_plain_neighbours(rng):
     shots = rng.random((40, 12, 12, 3)).repeat(6, axis=0) + rng.normal(size=(240, 12, 12, 3)) / 30
     shots[1] = shots[0] + 1e-4
-    groups = near_duplicates(shots, np.arange(240) // 6 % 4)
+    groups = copies(shots, np.arange(240) // 6 % 4)
     assert list(pd.factorize(groups)[0]) == list(np.arange(240) // 6)
-    assert len(set(near_duplicates(shots, np.arange(240) // 6))) == 239
-    assert len(set(near_duplicates(rng.normal(size=(240, 8)), np.arange(240) % 4))) > 230
+    assert len(set(copies(shots, np.arange(240) // 6))) == 239
+    assert len(set(copies(rng.normal(size=(240, 8)), np.arange(240) % 4))) > 230
 
 
 def test_coarse_rows_repeat_freely(rng):
     x, y = rng.integers(2, size=(200, 3)), rng.integers(2, size=200)
     mixed = np.column_stack([rng.integers(2, size=(200, 4)).repeat(3, axis=1), rng.random(200)])
-    assert len(set(near_duplicates(x, y))) == len(set(near_duplicates(mixed, y))) == 200
+    assert len(set(copies(x, y))) == len(set(copies(mixed, y))) == 200
 
 
 def test_a_test_folder_is_measured_on_and_never_stored(command, folder, tmp_path):

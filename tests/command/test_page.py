@@ -77,9 +77,7 @@ def test_a_mouse_points_zooms_to_pictures_drags_and_selects(reading, pictures):
         page.click("#fit")
         mouse.click(*reader.spot(item))
         assert page.locator("#detail .neighbours canvas").count() >= 5
-        points = np.c_[reader.items["x"], reader.items["y"]]
-        near = np.linalg.norm(points - points[item], axis=1).argsort()[:6]
-        inside = sum(np.abs(np.subtract(reader.spot(n), spot)).max() < 6 for n in near)
+        inside = np.sum(abs(np.transpose(reader.spot(slice(None))) - spot).max(axis=1) < 6)
         page.click("#lasso")
         mouse.move(spot[0] - 6, spot[1] - 6)
         mouse.down()

@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from PIL import Image
 
 from jtemb.flags import Reading
 from jtemb.reading.folders import list_images
@@ -66,10 +68,24 @@ def test_classes_that_look_alike_are_named():
     ("mask", "pattern"),
     [("{}_mask.png", "*_mask.*"), ("{}.png", "*.png"), ("masks/{}.png", "*masks/*")],
 )
-def test_masks_are_named_with_the_way_to_leave_them_out(listed, mask, pattern):
-    names = [f"{label}/{x.format(n)}" for label in "ab" for n in "12" for x in ("{}.jpg", mask)]
-    assert f"--exclude '{pattern}'" in listed(*names).notes
-    assert [name[-3:] for name in listed(exclude=[pattern]).names] == ["jpg"] * 4
+def test_masks_are_left_out_and_photographs_with_such_names_are_not(
+    listed, mask, pattern, rng, tmp_path
+):
+    photographs = [f"{label}/{n}.jpg" for label in "ab" for n in "12"]
+    masks = [f"{label}/{mask.format(n)}" for label in "ab" for n in "12"]
+    listed(*photographs, *masks)
+
+    def draw(names, levels):
+        for name in names:
+            pixels = rng.integers(levels, size=(16, 16)) * (255 // (levels - 1))
+            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "root" / name)
+
+    draw([*photographs, *masks], 256)
+    assert len(listed().names) == 8 and f"--exclude '{pattern}'" in listed().notes
+    assert listed(exclude=[pattern]).names.tolist() == photographs
+    draw(masks, 2)
+    assert listed().names.tolist() == photographs and "4 likely mask(s)" in listed().notes
+    assert len(listed(keep_masks=True).names) == 8
 
 
 @pytest.mark.parametrize(

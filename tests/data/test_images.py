@@ -166,7 +166,13 @@ def test_large_images_are_decoded_one_at_a_time(tmp_path, monkeypatch):
     assert len(read_items(tmp_path)) == 8 and counts == [1] * 8
 
 
-@pytest.mark.parametrize("factor", [2, 1 / 255])
-def test_pixels_on_another_scale_are_warned_of(digits, factor):
+@pytest.mark.parametrize("factor", [2, 1 / 16])
+def test_pixels_that_may_only_be_bright_or_dark_are_warned_of(digits, factor):
     with pytest.warns(UserWarning, match="at fit they ran from 0 to 16"):
+        check_scale(factor * digits[0].astype(float), np.array([0, 16]))
+
+
+@pytest.mark.parametrize("factor", [16, 1 / 255, -1])
+def test_pixels_on_another_scale_are_refused(digits, factor):
+    with pytest.raises(ValueError, match="at fit they ran from 0 to 16"):
         check_scale(factor * digits[0].astype(float), np.array([0, 16]))

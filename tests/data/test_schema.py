@@ -33,11 +33,95 @@ def column(*cells):
         ("12/31/24", "3/1/24"),
         ("31-Dec-2024", "March 1, 2024"),
         ("2024-12-31T00:00:00+01:00", "2024-03-01 00:00"),
+        ("Tuesday, 31 December 2024", "Fri, 01 Mar 2024 00:00:00 GMT"),
+        ("Dec 31st, 2024", "2024/3/1"),
+        ("31DEC2024", "1 Mar 24"),
+        ("31. 12. 2024", "01.03.24 00:00"),
+        ("31-12-2024 12:00 AM", "01-03-2024"),
     ],
 )
 def test_dates_in_any_spelling(read, cells):
     dates = read(column(*cells), label="kind").values["x"]
     assert dates.tolist() == [pd.Timestamp(2024, 12, 31), pd.Timestamp(2024, 3, 1)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("17-Mar-40", "17-Mar-55", "17-Mar-99", "17-Mar-05"),
+        ("Dec-99", "Jan-23", "Feb-23", "Jan-24"),
+        ("Q4 2023", "2024-Q1", "2024Q2"),
+        ("2024-10-27T02:30:00+02:00", "2024-10-27T02:10:00+01:00", "2024-10-27T01:20:00Z"),
+        ("2024-01-01 10:00:00.001", "2024-01-01 10:00:00.002"),
+        ("12:05 AM", "9 am", "11:59 a.m.", "12:00 PM", "1:30:15 pm", "21:00"),
+        ("28:10", "59:30", "1:02:10"),
+        ("0:59.9", "1:00.1", "3:45.25"),
+        ("45 min", "2 h", "2h 50m", "PT3H", "1 day, 2:00:00", "2d"),
+        ("05", "7", "10", "23"),
+        ("007", "12", "123", "999"),
+    ],
+)
+def test_cells_keep_their_order(read, cells):
+    values = read(column(*cells), label="kind").values["x"]
+    assert values.dtype != "category" and values.is_monotonic_increasing and values.is_unique
+
+
+def test_one_instant_in_two_zones_is_one_value_in_any_later_table(read):
+    first = read(column("2024-06-01T12:00:00+02:00", "2024-06-01T10:00:00Z"), label="kind")
+    typed = pd.DataFrame(
+        {"x": pd.to_datetime(["2024-06-01T06:00"]).tz_localize("America/New_York")}
+    )
+    later = [read(column("2024-06-01 19:00+09:00"), first.layout), read_items(typed, first.layout)]
+    assert {x for items in (first, *later) for x in items.values["x"]} == {
+        pd.Timestamp("2024-06-01 12:00")
+    }
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("F", "N", "T"),
+        ("AA", "Aa", "aa"),
+        ("01", "1", "A", "B"),
+        ("NA", "EU", ""),
+        ("10-20", "20-30", "1-5"),
+        ("1.2.3", "1.2.4", "2.0.0"),
+        ("may", "june", "april"),
+    ],
+)
+def test_codes_that_differ_stay_different(read, cells):
+    items = read(column(*cells * 4), label="kind")
+    assert items.layout["columns"]["x"]["kind"] == "category"
+    assert len(np.unique(TableFeatures().fit_transform(items), axis=0)) == len(cells)
+
+
+@pytest.mark.parametrize("odd", ["05", "n", "maybe", "12345678901234567890", "1:30"])
+@pytest.mark.parametrize(
+    "cells",
+    [("12", "57", "98"), ("true", "false", "true"), ("2024-01-31", "2023-05-01", "2024-12-01")],
+)
+def test_one_odd_cell_changes_no_kind(read, cells, odd):
+    kinds = [
+        read(column(*cells * 8, *x), label="kind").layout["columns"]["x"]["kind"]
+        for x in ([], [odd])
+    ]
+    assert kinds[0] == kinds[1] != "category"
+
+
+def test_a_century_or_an_order_in_doubt_is_an_error(read):
+    with pytest.raises(ValueError, match="either century"):
+        read(column(*(f"17-Mar-{year % 100:02}" for year in range(1925, 2025))), label="kind")
+    with pytest.raises(ValueError, match=r"'12/31/2024' is no date in the column's order, dmy"):
+        read(column("31/12/2024", "30/11/2024", "12/31/2024"), label="kind")
+
+
+def test_a_named_kind_is_obeyed_or_refused(read):
+    dates = read(column("20241231", "20240301"), label="kind", columns={"x": "date"}).values["x"]
+    assert dates.tolist() == [pd.Timestamp(2024, 12, 31), pd.Timestamp(2024, 3, 1)]
+    codes = column(*["007", "010"] * 3)
+    assert read(codes, label="kind", columns={"x": "number"}).values["x"].max() == 10
+    with pytest.raises(ValueError, match="'red' is no number"):
+        read(column("red", "blue"), label="kind", columns={"x": "number"})
 
 
 def test_months_and_durations_are_no_decimals_or_words(read):

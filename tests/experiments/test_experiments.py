@@ -135,6 +135,7 @@ def test_the_experiments_use_public_names():
         "atomic_write",
         "cache_folder",
         "drops_damaged_programs",
+        "fingerprint",
     }
 
 
@@ -193,6 +194,9 @@ def test_the_pages_show_each_figure_and_no_other():
         "numeric",
         "unlabelled.__main__",
         "own_data",
+        "duplicates",
+        "privacy",
+        "validation",
         "tables",
         "benchmarks.__main__",
         "device_check",

@@ -37,7 +37,7 @@ def test_any_size_and_channel_count(rng, shape):
     model = small(dictionary="random")
     features = model.fit_transform(rng.integers(256, size=(4, *shape), dtype=np.uint8))
     assert features.shape == (4, 64) and np.isfinite(features).all()
-    assert model.contrast_ == (len(shape) == 3)
+    assert model.contrast_
 
 
 def test_floats_and_bytes_give_the_same_features(digits):
@@ -53,7 +53,7 @@ def test_the_scale_is_fixed_at_fit_and_rows_do_not_depend_on_their_batch(fitted,
         fitted.transform(images[:1]), fitted.transform(images)[:1], atol=1e-5
     )
     assert pickle.dumps(fitted) == before
-    with pytest.warns(UserWarning, match="at fit they ran from 0 to 16"):
+    with pytest.raises(ValueError, match="at fit they ran from 0 to 16"):
         fitted.transform(images / 255)
 
 
@@ -107,3 +107,9 @@ def test_nan_pixels_and_oversized_jobs_are_refused(digits):
         small().fit(np.full((2, 8, 8), np.nan))
     with pytest.raises(MemoryError, match=r"GiB.*Lower n_atoms"):
         PatchFeatures(10**10, patch_size=4).fit(digits[0])
+
+
+def test_contrast_is_normalised_but_for_drawings_on_a_blank_ground(digits, rng):
+    features = PatchFeatures(8, patch_size=4, n_patches=500, n_rounds=1, random_state=0)
+    assert not features.fit(digits[0]).contrast_ and not features.fit(16 - digits[0]).contrast_
+    assert features.fit(rng.integers(255, size=(20, 8, 8))).contrast_

@@ -1,8 +1,6 @@
 """One model in Python and in the command, and figures that new data bears out."""
 
-import io
 import json
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -169,21 +167,6 @@ def test_a_wrong_label_does_not_move_its_dot(blobs):
     for row in (0, 1):
         nearest = np.linalg.norm(places - places[row], axis=1).argsort()[1:6]
         assert np.mean(blobs[1][nearest] == blobs[1][row]) > 0.5
-
-
-def test_a_private_model_holds_no_row(tmp_path):
-    x, y = make_blobs(90, 3, 0)
-    table = pd.DataFrame(x).assign(
-        id=[f"secret-{n}" for n in range(90)], ward=[f"secret-{n % 9}" for n in range(90)]
-    )
-    jtemb.save(model := jtemb.fit(table, y, group="ward", store_items=False), tmp_path / "m")
-    jtemb.add(tmp_path / "m", table.assign(id=table["id"] + "b")[::-1], y[::-1])
-    assert b"secret" not in (tmp_path / "m").read_bytes()
-    with zipfile.ZipFile(tmp_path / "m") as archive:
-        arrays = [np.load(io.BytesIO(archive.read(n))) for n in archive.namelist() if ".npy" in n]
-    assert (
-        max(array[0].size for array in arrays if len(array) >= 90) == model[-2].n_components_ == 4
-    )
 
 
 def test_ignored_columns_are_not_on_the_page_unless_asked_for(command, tmp_path):

@@ -9,23 +9,17 @@ import pandas as pd
 import pytest
 
 import jtemb
-from tests.model.conftest import SMALL, make_blobs, write_images
+from tests.model.conftest import SMALL, added, customers, make_blobs, write_images
 
 pytestmark = pytest.mark.slow
 
 
-def added(model, *data, **flags):
-    summary = jtemb.add(model, *data, **flags)[-1].report_["last_add"]
-    return summary["added"], summary["relabelled"], summary["already_stored"]
-
-
-def customers(seed, n=150):
-    rng = np.random.default_rng(seed)
-    plan, region = rng.choice(["basic", "plus", "max"], n), rng.choice(list("NESW"), n)
-    left = np.where(rng.random(n) < np.where(plan == "basic", 0.7, 0.3), "yes", "no")
-    return pd.DataFrame(
-        {"plan": plan, "region": region, "years": rng.integers(10, size=n), "left": left}
-    )
+def fitted(x, y, has_features, **flags):
+    """Without features, as the models of older files are."""
+    model = jtemb.fit(x, y, **flags)
+    if not has_features:
+        del model[-1].items_["features"]
+    return model
 
 
 def test_equal_values_do_not_make_two_records_one(tmp_path):
@@ -97,26 +91,27 @@ def test_of_two_adds_at_once_none_is_lost_and_a_copy_keeps_the_permissions(tmp_p
     assert stat.S_IMODE((tmp_path / "copy").stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("store_items", [True, False])
-def test_one_far_row_of_a_new_class_changes_nothing_for_the_others(store_items):
-    model, fresh = (
-        jtemb.fit(*make_blobs(300, 1.5, 0), store_items=store_items),
-        make_blobs(3000, 1.5, 1),
-    )
+@pytest.mark.parametrize("has_features", [True, False])
+def test_one_far_row_of_a_new_class_changes_nothing_for_the_others(has_features):
+    model, fresh = fitted(*make_blobs(300, 1.5, 0), has_features), make_blobs(3000, 1.5, 1)
     before = model.score(*fresh)
     jtemb.add(model, np.full((1, 8), 12.0), [3])
     assert model.score(*fresh) > before - 0.01 > 0.7 and model.classes_.tolist() == [0, 1, 2, 3]
 
 
-# With no stored items the networks cannot be fitted again, and see only the columns that they use.
+# With no features the networks cannot be fitted again, and see only the columns that they use.
 @pytest.mark.parametrize(
     ("flags", "column"),
-    [({}, 5), ({"store_items": False, "map": "linear"}, 5), ({"store_items": False}, 0)],
+    [
+        ({"has_features": True}, 5),
+        ({"has_features": False, "map": "linear"}, 5),
+        ({"has_features": False}, 0),
+    ],
 )
 def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flags, column):
     x, y = make_blobs(150, 3, 0)
     x[:15:3, column] += 8
-    model, names = jtemb.fit(x, y, **flags), np.array(["zebra", "b", "c", "new"])
+    model, names = fitted(x, y, **flags), np.array(["zebra", "b", "c", "new"])
     before = jtemb.evaluate(model)["accuracy"]
     assert added(model, x, names[y]) == (0, 150, 0)
     assert jtemb.evaluate(model)["accuracy"] == before > 0.9
@@ -129,7 +124,7 @@ def test_relabelled_rows_make_a_class_and_a_renamed_class_changes_no_figure(flag
 def test_a_new_class_is_heard_though_an_old_one_goes_in_the_same_add():
     x, y = make_blobs(150, 3, 0)
     x[:15:3, 0] += 8
-    model = jtemb.fit(x, y, store_items=False)
+    model = fitted(x, y, has_features=False)
     y = np.minimum(y, 1)
     y[:15:3] = 3
     assert jtemb.add(model, x, y).classes_.tolist() == [0, 1, 3]

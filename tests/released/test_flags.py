@@ -35,6 +35,7 @@ audit a -o audit.csv --sheet audit.png
 suggest t new.csv -n 2 --decimal , --output worth.json
 suggest t new.csv --number 2 --decimal , --json
 add t new.csv -o t2 --label y --decimal , --json
+remove t2 new.csv --decimal , --json
 --version
 """  # noqa: E501
 

@@ -11,6 +11,13 @@ from jax import Array
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS, products_in
 
+# Each built-in map's arguments for noise in training, with their defaults and what turns them off.
+_NOISE: dict[str, dict[str, tuple[object, ...]]] = {
+    "conv": {"shift": (1 / 16, 0), "distortion": ("auto", None, 0), "reorient": (False,)},
+    "mlp": {"dropout": (None, 0)},
+    "table": {"dropout": (0.15, 0)},
+}
+
 
 def squared_weights(params: Any) -> Any:
     """The sum of the squares of every matrix and kernel in a pytree. Biases go free."""
@@ -59,6 +66,17 @@ class Map:
     def __repr__(self) -> str:
         name, arguments = self.made_by or ("Map", {"init": self.init, "apply": self.apply})
         return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+    def check_without_noise(self) -> None:
+        """For a solver that calls only `apply`: refuse noise that a built-in map was asked for."""
+        name, arguments = self.made_by or ("", {})
+        for argument, harmless in _NOISE.get(name, {}).items():
+            value = arguments[argument]
+            if isinstance(value, jax.core.Tracer) or value not in harmless:
+                raise ValueError(
+                    f"{argument}={value!r} of core.{name} is for Adam, Muon or another optax "
+                    "optimiser. L-BFGS and CG need a loss without noise."
+                )
 
     def with_precision(self, precision: str) -> "Map":
         """This map with its products in "highest", "bfloat16" or "auto" precision."""

@@ -3,6 +3,7 @@
 `encode_image` is the whole of it, step by step. `strips.py` gives the same in bounded memory.
 """
 
+from functools import reduce
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -36,8 +37,8 @@ def _patch_means(image: Array, size: int) -> Array:
     """(positions, 1), by a box filter along each axis."""
     plane = image.mean(axis=2)
     height, width = (side - size + 1 for side in plane.shape)
-    columns = sum(plane[at : at + height] for at in range(size))
-    sums = sum(columns[:, at : at + width] for at in range(size))
+    columns = reduce(jnp.add, (plane[at : at + height] for at in range(size)))
+    sums = reduce(jnp.add, (columns[:, at : at + width] for at in range(size)))
     return jnp.reshape(sums, (-1, 1)) / size**2
 
 

@@ -1,7 +1,9 @@
 """jaxopt's L-BFGS and conjugate gradients, made independent of the loss's scale, and guarded."""
 
+import threading
 import warnings
 from collections.abc import Callable
+from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -16,11 +18,14 @@ from jtemb.core.solvers.line_search import search_line
 _FIRST_STEP = 0.1
 # jaxopt's CG turns into steepest descent once the gradient's norm is under 0.001.
 _CG_GRADIENT_NORM = 1e4
+# Two threads that each put the warnings' filters back would leave one's changes there.
+_IMPORTING = threading.Lock()
 
 
+@cache
 def import_jaxopt() -> ModuleType:
     """jaxopt is slow to import, and only a fit needs it."""
-    with warnings.catch_warnings():
+    with _IMPORTING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "JAXopt is no longer maintained", DeprecationWarning)
         import jaxopt
 
