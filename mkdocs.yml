@@ -22,7 +22,7 @@ extra_javascript: [https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-
 nav:
   - Get started: [README.md, command.md, choosing.md]
   - How to:
-      [tables.md, no-labels.md, values.md, pretrained.md, conv.md, page.md, confidence.md,
+      [tables.md, no-labels.md, values.md, pretrained.md, conv.md, page.md, confidence.md, items.md,
        extending.md, experiments.md, scaling.md]
   - Results: [results-2012.md, results-2010.md, results-beyond.md, performance.md]
   - Reference:
