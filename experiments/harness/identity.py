@@ -23,6 +23,7 @@ PUBLISHED_DATA = {
     "textures": "c6bfa473a3bd",
     "faces": "e4ccc80a29e2",
     "objects": "bfba5d84a554",
+    "cars": "84df977e410e",
 }
 
 
