@@ -321,6 +321,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             data = self._read(X, as_y(targets), None, folds, afresh=True)
         return self._prepare(data, hooks, shared_rows)
 
+    def prepared_fit(self, X: Any, y: Any, hooks: Hooks) -> Fit:
+        """As `begin_fit`, for whatever `fit` takes."""
+        return self._prepare(self._read(X, y, None, None, afresh=True), hooks)
+
     def members(self) -> dict[int, Self]:
         """After a fit with `n_members`: for each fold, the one map that never trained on it."""
         check_is_fitted(self, "weights_")
