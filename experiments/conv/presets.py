@@ -50,8 +50,7 @@ def _row_sets(run: Run, cell: Cell, data: Dataset) -> list[np.ndarray]:
 
 def _model(run: Run, cell: Cell, seed: int) -> Pipeline:
     model = sized_preset(run, "conv", cell.symmetry).set_params(neighbors__random_state=seed)
-    folder = str(run.cache.root / "checkpoints")
-    model["embedding"].set_params(checkpoint_dir=folder, random_state=seed)
+    model["embedding"].set_params(checkpoint_dir=run.cache.checkpoints, random_state=seed)
     if run.args.preset == "full":
         model["embedding"].set_params(max_epochs=cell.epochs)
     return model

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,8 @@ import jax
 import numpy as np
 
 import jtemb
+from experiments.harness.sources import code_digest
 from jtemb.run.files import atomic_write
-
-# Raise this when a change to the code alters what the same settings compute.
-VERSION = 5
 
 Settings = dict[str, Any]
 
@@ -30,7 +28,7 @@ def hash_arrays(*arrays: np.ndarray) -> str:
 
 
 def hash_settings(settings: Settings) -> str:
-    text = json.dumps([VERSION, jax.config.values["jax_enable_x64"], settings], sort_keys=True)
+    text = json.dumps([jax.config.values["jax_enable_x64"], settings], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -46,10 +44,21 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Cache:
+    """`code` is a digest of the source that does the work. Other code's entries are never read."""
+
     root: Path
+    code: str
+
+    def of_code(self, files: set[Path]) -> "Cache":
+        """For work that only these files decide. Experiments share it, and it outlives the rest."""
+        return replace(self, code=code_digest(files))
+
+    @property
+    def checkpoints(self) -> str:
+        return str(self.root / "checkpoints" / self.code)
 
     def path(self, kind: str, settings: Settings, suffix: str) -> Path:
-        return self.root / kind / f"{hash_settings(settings)}{suffix}"
+        return self.root / kind / self.code / f"{hash_settings(settings)}{suffix}"
 
     def seconds(self, kind: str, settings: Settings, work: Callable[[], Any]) -> float:
         """Do `work`, which writes files, unless it has been done. Returns the time that it took."""

@@ -53,7 +53,7 @@ def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) 
             step.set_params(random_state=seed)
         is_long = isinstance(step, TEmbedding) and (step.hidden_layers or step.map)
         if is_long or (isinstance(step, TEmbedding) and x.size > _CHECKPOINTED_NUMBERS):
-            step.set_params(checkpoint_dir=str(run.cache.root / "checkpoints"))
+            step.set_params(checkpoint_dir=run.cache.checkpoints)
     return model.fit(x, y, **more)
 
 

@@ -15,6 +15,7 @@ import jax
 
 from experiments.harness.cache import Cache
 from experiments.harness.run import FIGURES, PRESETS, RESULTS, Run, Size
+from experiments.harness.sources import code_digest, files_behind
 from jtemb.run.files import cache_folder, drops_damaged_programs
 
 _SIZE_HELP = {
@@ -103,7 +104,10 @@ class Experiment:
         folders = (RESULTS, FIGURES) if args.publish else (output, output)
         size = replace(self.size, **{**PRESETS[args.preset], **sizes})
         departures = "".join(f",{name}={value}" for name, value in given.items())
-        return Run(self.name, args, size, Cache(args.cache_dir.expanduser()), *folders, departures)
+        cache = Cache(
+            args.cache_dir.expanduser(), code_digest(files_behind(self.cells, Experiment))
+        )
+        return Run(self.name, args, size, cache, *folders, departures)
 
     def __call__(self, argv: Sequence[str] | None = None) -> None:
         args = self.parse(argv)

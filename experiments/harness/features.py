@@ -1,14 +1,16 @@
 """Cached features of a data set, from any of jtemb's image transformers."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from experiments.harness.cache import hash_arrays, write_array
+from experiments.harness.cache import Cache, hash_arrays, write_array
 from experiments.harness.identity import describe
 from experiments.harness.run import Run
+from experiments.harness.sources import files_behind
 from experiments.harness.splits import Split
 from jtemb import PatchFeatures
 from jtemb.data import Dataset
@@ -29,19 +31,26 @@ def paper_features(run: Run, **changes: Any) -> PatchFeatures:
     return PatchFeatures(size.atoms, **sizes, random_state=0).set_params(**changes)  # type: ignore[arg-type]
 
 
+def _cache(run: Run, transformer: BaseEstimator) -> Cache:
+    """Features take the longest, so only a change to their own code has them made again."""
+    stages = transformer.get_params().values()
+    return run.cache.of_code(files_behind(transformer, *stages) | {Path(__file__)})
+
+
 def dictionary(run: Run, transformer: Any, sources: Sources) -> tuple[Any, float]:
     """The transformer after `fit_dictionary`, and the seconds that took."""
     first, *others = sources.values()
     settings = {"transformer": describe(transformer), "images": hash_arrays(first, *others)}
-    return run.cache.model(
+    return _cache(run, transformer).model(
         "dictionaries", settings, lambda: clone(transformer).fit_dictionary(first, others)
     )
 
 
 def _frozen(run: Run, images: Split, network: Any) -> Split:
     settings = {**images.settings, "transformer": describe(network), "weights": network.sha256_}
-    x, seconds = run.cache.array("features", settings, lambda: network.transform(images.x))
-    test_x, more = run.cache.array("test", settings, lambda: network.transform(images.test_x))
+    cache = _cache(run, network)
+    x, seconds = cache.array("features", settings, lambda: network.transform(images.x))
+    test_x, more = cache.array("test", settings, lambda: network.transform(images.test_x))
     cost = {"encoding": round(seconds + more, 1)}
     return replace(images, x=x, test_x=test_x, settings=settings, seconds=cost)
 
@@ -60,14 +69,15 @@ def featured(run: Run, images: Split, transformer: Any, sources: Sources | None 
         "dictionary_data": hash_arrays(*sources.values()),
     }
     model, learning = dictionary(run, transformer, sources)
-    path = run.cache.path("features", settings, ".npy")
+    cache = _cache(run, transformer)
+    path = cache.path("features", settings, ".npy")
 
     def standardized() -> Any:
         write_array(path, model.fit_standardizer(images.x))
         return model
 
-    model, encoding = run.cache.model("features", settings, standardized)
-    test_x, more = run.cache.array("test", settings, lambda: model.transform(images.test_x))
+    model, encoding = cache.model("features", settings, standardized)
+    test_x, more = cache.array("test", settings, lambda: model.transform(images.test_x))
     seconds = {"dictionary": round(learning, 1), "encoding": round(encoding + more, 1)}
     x = np.load(path, mmap_mode="r")
     return replace(images, x=x, test_x=test_x, settings=settings, seconds=seconds)

@@ -1,6 +1,7 @@
 """Four image sets as people have them, with features that are made once for all their splits."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import jtemb
 from experiments.harness.cache import hash_arrays
 from experiments.harness.run import Run
 from experiments.harness.small_sets import SETS, few_shot_split, small_set
+from experiments.harness.sources import files_behind
 
 NAMES = {"cifar10": "CIFAR-10, 2,000 images", **SETS}
 BACKBONES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
@@ -62,7 +64,8 @@ def backbone_features(run: Run, images: np.ndarray, backbone: str) -> tuple[np.n
     """The features, and the seconds that they took for each image."""
     settings = {"backbone": BACKBONES[backbone], "images": hash_arrays(images), "crop": False}
     extract = jtemb.PretrainedFeatures(BACKBONES[backbone]).fit_transform
-    features, seconds = run.cache.array("pretrained", settings, lambda: extract(images))
+    cache = run.cache.of_code(files_behind(jtemb.PretrainedFeatures) | {Path(__file__)})
+    features, seconds = cache.array("pretrained", settings, lambda: extract(images))
     return np.array(features), seconds / len(images)
 
 

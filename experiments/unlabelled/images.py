@@ -40,7 +40,7 @@ def views(run: Run, seed: int) -> Record:
     model = jtemb.TEmbedding(map=network, target="views", learn_alpha=False, random_state=seed)
     model.set_params(max_epochs=24 if full else 1, batch_size=256)
     started = time.process_time()
-    model.set_params(checkpoint_dir=str(run.cache.root / "checkpoints")).fit(train)
+    model.set_params(checkpoint_dir=run.cache.checkpoints).fit(train)
     cost = {
         "fit_cpu_seconds": round(time.process_time() - started, 1),
         "petaflop": round(training_petaflop(model, 2 * len(train)), 4),
@@ -92,7 +92,7 @@ def omniglot(run: Run, seed: int) -> Record:
     # Turned drawings are new characters, and a heavy tail costs accuracy on new classes.
     network = core.conv(**model.map.made_by[1] | {"reorient": True})
     model.set_params(map=network, alpha=1000, normalization="row", random_state=seed)
-    model.set_params(checkpoint_dir=str(run.cache.root / "checkpoints")).fit(images, labels)
+    model.set_params(checkpoint_dir=run.cache.checkpoints).fit(images, labels)
     seconds = round(time.process_time() - started, 1)
     images, labels, alphabets = _omniglot(run, "test")
     points = model.transform(images)
