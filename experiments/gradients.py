@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from experiments.harness import hosts
 from experiments.harness.experiment import Experiment
 from experiments.harness.provenance import timed
 from experiments.harness.run import Run
 from experiments.slides.margin import Margin, targets_of
-from jtemb import check_gradients, core, figures
+from jtemb import check_gradients, core
 from jtemb.objectives import NORMALIZATIONS, OBJECTIVES
 
 
@@ -37,6 +38,7 @@ def cases() -> dict[str, dict[str, Any]]:
 
 
 def cells(run: Run) -> None:
+    hosts.require_one("A check of gradients")
     failed = []
     for name, case in ((x, case) for x, case in cases().items() if run.wants(x)):
         record = timed(lambda case=case: check_gradients(**case))  # type: ignore[misc]
@@ -44,7 +46,7 @@ def cells(run: Run) -> None:
         run.record(
             name, {}, [record | {"result": {"passed": check.passed, "errors": check.errors}}]
         )
-        figures.save_figure(check.figure, run.figure(name))
+        run.draw(name, check.figure)
         failed += [f"{name}: {check}"] * (not check.passed)
     if failed:
         raise SystemExit("\n".join(failed))

@@ -23,6 +23,7 @@ from sklearn.svm import SVC
 
 import jtemb
 from experiments.benchmarks.page import photograph
+from experiments.harness import hosts
 from experiments.harness.experiment import Experiment, count
 from experiments.harness.identity import data_digest
 from experiments.harness.provenance import timed
@@ -182,6 +183,7 @@ def objectives(run: Run, name: str) -> Record:
 
 
 def cells(run: Run) -> None:
+    hosts.require_one("Measuring the command")
     works: dict[str, Callable[[Run], Record]] = {
         "cifar10-folder": folder,
         **{f"table-{name}": partial(table, name=name) for name in TABLES},

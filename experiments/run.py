@@ -26,13 +26,13 @@ from sklearn.preprocessing import FunctionTransformer
 
 import jtemb
 from experiments.harness import figures, presets
+from experiments.harness.cache import write_text
 from experiments.harness.cells import cell, fit_and_vote, mean_and_deviation, paired_interval
 from experiments.harness.experiment import SIZE_FLAGS, Experiment, count
 from experiments.harness.run import Record, Run
 from experiments.harness.splits import Split, stratified
 from experiments.report.records import markdown
 from jtemb.data import Dataset
-from jtemb.figures import save_figure
 
 _SEEDS_TO_COMPARE = 5
 _CACHED = jtemb.PatchFeatures | jtemb.LayeredFeatures | jtemb.PretrainedFeatures
@@ -117,10 +117,10 @@ def compare(run: Run, runs: dict[str, list[Record]], data: Dataset) -> None:
     axes.set_yticks(range(len(runs)), runs, parse_math=False)
     axes.set(ylim=(len(runs) - 0.5, -0.5), xlabel="points of accuracy over the first recipe")
     axes.set_title(f"{data.name}: each seed, and the mean with its 95% interval", parse_math=False)
-    save_figure(axes.figure, run.figure(f"{data.name}-comparison"))  # type: ignore[arg-type]
+    run.draw(f"{data.name}-comparison", axes.figure)  # type: ignore[arg-type]
     header = ["Recipe", "Accuracy, %", "Fit, s", "Gap", "95% interval", "Verdict"]
     print(table := markdown(header, rows))
-    run.figure(f"{data.name}-comparison").with_suffix(".md").write_text(table, encoding="utf-8")
+    write_text(run.figure(f"{data.name}-comparison").with_suffix(".md"), table)
 
 
 def cells(run: Run) -> None:

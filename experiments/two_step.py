@@ -21,7 +21,6 @@ from experiments.harness.protocol import paper_embedding
 from experiments.harness.reduced import REDUCED, reduced_images, validation_cell
 from experiments.harness.run import Run
 from experiments.stl10 import load_stl10
-from jtemb import figures
 
 _NEIGHBORS = 5
 _GAMMA = 1.0
@@ -67,7 +66,7 @@ def swiss_roll(run: Run) -> None:
         title = f"{name}: rank correlation {results[name]:.2f} with the roll"
         axes.set(title=title, xticks=[], yticks=[])
         axes.set_aspect("equal", adjustable="datalim")
-    figures.save_figure(figure, run.figure("swiss-roll"))
+    run.draw("swiss-roll", figure)
     run.repeated("swiss-roll", settings, lambda seed: results, 1)
 
 

@@ -13,11 +13,13 @@ from typing import Any
 
 import psutil
 
+from experiments.harness import hosts
 from experiments.harness.run import ROOT, Record
 
 
 def python(*arguments: Any, **variables: str) -> float:
     """The seconds that a new Python takes. It has no compilation cache but by the `variables`."""
+    hosts.require_one("Timing a new process")
     unset = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
     environment = {k: v for k, v in os.environ.items() if k not in unset} | variables
     command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
@@ -26,6 +28,7 @@ def python(*arguments: Any, **variables: str) -> float:
 
 
 def in_fresh_process(work: Callable[..., Record], *arguments: Any) -> Record:
+    hosts.require_one("Timing a new process")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
 
 import jtemb
+from experiments.harness import hosts
 from experiments.harness.sources import code_digest
 from jtemb.run.files import atomic_write
 
@@ -32,14 +33,24 @@ def hash_settings(settings: Settings) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def _write(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    """Every host calls this. The first writes, and the others may read the file once it returns."""
+    if hosts.is_first():
+        with atomic_write(path) as stream:
+            fill(stream)
+    hosts.wait_for_all()
+
+
+def write_text(path: Path, text: str) -> None:
+    _write(path, lambda stream: stream.write(text.encode()))
+
+
 def write_json(path: Path, content: Any) -> None:
-    with atomic_write(path) as stream:
-        stream.write(json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")
+    write_text(path, json.dumps(content, indent=1, sort_keys=True) + "\n")
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
-    with atomic_write(path) as stream:
-        np.save(stream, array)
+    _write(path, lambda stream: np.save(stream, array))
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class Cache:
     def seconds(self, kind: str, settings: Settings, work: Callable[[], Any]) -> float:
         """Do `work`, which writes files, unless it has been done. Returns the time that it took."""
         path = self.path(kind, settings, ".json")
-        if not path.exists():
+        if not hosts.exists(path):
             started = time.perf_counter()
             work()
             write_json(path, time.perf_counter() - started)

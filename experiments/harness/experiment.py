@@ -3,16 +3,19 @@
 import argparse
 import difflib
 import fnmatch
+import io
 import json
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from experiments.harness import hosts
 from experiments.harness.cache import Cache
 from experiments.harness.run import FIGURES, PRESETS, RESULTS, Run, Size
 from experiments.harness.sources import code_digest, files_behind
@@ -33,6 +36,7 @@ _SIZE_HELP = {
     "seeds": "repeats of each cell that draws a subset",
     "neighbors": "use this k, where there is nothing else to choose on a validation part",
 }
+_PLACES = ("data_dir", "cache_dir", "output")
 Flags = dict[str, dict[str, Any]]
 
 
@@ -90,6 +94,7 @@ class Experiment:
             action="store_true",
             help="write the checkout's records, figures and tables",
         )
+        add("--alone", action="store_true", help="do not join the other hosts of a cluster")
         for name, options in (self.flags | self.options).items():
             add("--" + name.replace("_", "-"), **options)
         args = parser.parse_args(argv)
@@ -125,32 +130,57 @@ def _recorded_cost(run: Run, cell: str) -> str:
     return f"{own / 60:6.1f} min {peak:5.1f} GiB on {runs[0]['host']}{features}"
 
 
-def launch(args: argparse.Namespace, jobs: Sequence[tuple[Experiment, argparse.Namespace]]) -> None:
-    """Check every name before any work, and then list or run the cells."""
-    runs = [(experiment, experiment.open(own)) for experiment, own in jobs]
-    cells: list[tuple[Run, str]] = []
-    for experiment, run in runs:
-        experiment.cells(naming := replace(run, names=[]))
-        cells += [(run, name) for name in dict.fromkeys(naming.names or ())]
-    names = [name for _, name in cells]
-    for pattern in (x for x in args.only if not fnmatch.filter(names, x)):
+def _named_cells(experiment: Experiment, run: Run) -> list[str]:
+    experiment.cells(naming := replace(run, names=[]))
+    return list(dict.fromkeys(naming.names or ()))
+
+
+def _check_only(patterns: Sequence[str], names: Sequence[str]) -> None:
+    for pattern in (x for x in patterns if not fnmatch.filter(names, x)):
         nearest = " or ".join(difflib.get_close_matches(pattern, dict.fromkeys(names), 2, 0))
         raise SystemExit(f"No cell matches --only {pattern}. Did you mean {nearest}? See --list.")
-    if args.list:
-        for run, name in (x for x in cells if x[0].wants(x[1])):
-            print(f"{run.name + ' ' + name + run.suffix:48} {_recorded_cost(run, name)}")
-        return
+
+
+def _keep_compiled_programs(folder: Path) -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update(
-            "jax_compilation_cache_dir", str(compiled := runs[0][1].cache.root / "compiled")
-        )
-        warnings.showwarning = drops_damaged_programs(warnings.showwarning, compiled)
-    for experiment, run in runs:
-        if any(run.wants(name) for own, name in cells if own is run):
-            print(f"{run.name}: {args.preset} size", file=sys.stderr)
-            experiment.cells(run)
-            print(f"Wrote records to {run.results / run.name}, and any figures to {run.figures}")
-    if args.publish:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        warnings.showwarning = drops_damaged_programs(warnings.showwarning, folder)
+
+
+def _run_cells(experiment: Experiment, run: Run) -> None:
+    if hosts.is_first():
+        print(f"{run.name}: {run.args.preset} size", file=sys.stderr)
+    with redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
+        experiment.cells(run)
+        print(f"Wrote records to {run.results / run.name}, and any figures to {run.figures}")
+
+
+def launch(args: argparse.Namespace, jobs: Sequence[tuple[Experiment, argparse.Namespace]]) -> None:
+    """Check every name before any work, and then list or run the cells."""
+    if not (args.list or args.alone):
+        # This must come before any array is made, and naming the cells may make one.
+        hosts.join_cluster()
+    runs = [(experiment, experiment.open(own)) for experiment, own in jobs]
+    names = [_named_cells(experiment, run) for experiment, run in runs]
+    _check_only(args.only, [name for own in names for name in own])
+    wanted = [list(filter(run.wants, own)) for (_, run), own in zip(runs, names, strict=True)]
+    if args.list:
+        for (_, run), own in zip(runs, wanted, strict=True):
+            for name in own:
+                print(f"{run.name + ' ' + name + run.suffix:48} {_recorded_cost(run, name)}")
+        return
+    cache = runs[0][1].cache
+    _keep_compiled_programs(cache.root / "compiled")
+    hosts.check_alike(repr([wanted, cache.code, _flags_of_the_work(args)]), cache.root)
+    for (experiment, run), own in zip(runs, wanted, strict=True):
+        if own:
+            _run_cells(experiment, run)
+    if args.publish and hosts.is_first():
         from experiments.report import update_docs
 
         update_docs()
+
+
+def _flags_of_the_work(args: argparse.Namespace) -> dict[str, object]:
+    """Each host may have its folders in other places."""
+    return {name: value for name, value in vars(args).items() if name not in _PLACES}

@@ -1,7 +1,6 @@
 """The figures that go with the 2012 paper's tables."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,10 +21,10 @@ def is_pooled(record: Record) -> bool:
     return bool(schedule["group_size"]) if isinstance(schedule, dict) else schedule == "pooled"
 
 
-def atoms(patches: PatchFeatures, data: str, path: Path) -> None:
+def atoms(run: Run, patches: PatchFeatures, data: str) -> None:
     learned = np.asarray(patches.atoms_)
     title = f"{data}: the first of {len(learned):,} atoms, in whitened space"
-    figures.save_figure(figures.atoms_figure(learned, patches.patch_size, title), path)
+    run.draw("atoms", figures.atoms_figure(learned, patches.patch_size, title))
 
 
 def tsne(run: Run, split: Split, test_points: np.ndarray, method: str, name: str = "tsne") -> None:
@@ -39,7 +38,7 @@ def tsne(run: Run, split: Split, test_points: np.ndarray, method: str, name: str
     shown = f"t-SNE of {len(chosen):,} test points in {embedded.shape[1]} dimensions"
     title = f"{split.name}, {method}\n{shown}"
     figure = figures.map_figure(points, split.test_y[chosen], split.class_names, title)
-    figures.save_figure(figure, run.figure(name))
+    run.draw(name, figure)
 
 
 def training_curves(run: Run) -> None:
@@ -69,4 +68,4 @@ def training_curves(run: Run) -> None:
             axes.legend(fontsize=8)
     figure.supylabel("loss with penalty (dashed: validation objective)", fontsize=9)
     if any(axes.lines for axes in figure.axes):
-        figures.save_figure(figure, run.figure("curves"))
+        run.draw("curves", figure)

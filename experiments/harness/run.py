@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from experiments.harness import hosts
 from experiments.harness.cache import Cache, Settings, write_json
 from experiments.harness.identity import PUBLISHED_DATA, data_digest
 from experiments.harness.provenance import timed
 from jtemb.data import Dataset, default_data_dir, load_dataset
+from jtemb.figures import save_figure
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
@@ -104,7 +107,8 @@ class Run:
     def load(self, name: str, side: int | None = None) -> Dataset:
         """Data that cannot be had is one line. Any other failure keeps its traceback."""
         try:
-            return load_dataset(name, self.args.data_dir, side=side)
+            with hosts.first_before_others():
+                return load_dataset(name, self.args.data_dir, side=side)
         except (OSError, ValueError) as error:
             raise SystemExit(f"{self.name}: {error}") from error
 
@@ -125,7 +129,7 @@ class Run:
     def measured(self, settings: Settings, compute: Callable[[], Record]) -> Record:
         """What `compute` returns, with its cost and origin, from the cache if it has finished."""
         path = self.cache.path("runs", settings, ".json")
-        if not path.exists():
+        if not hosts.exists(path):
             write_json(path, timed(compute))
         record: Record = json.loads(path.read_text(encoding="utf-8"))
         return record
@@ -152,3 +156,7 @@ class Run:
 
     def figure(self, name: str) -> Path:
         return self.figures / f"{self.name}-{name}{self.suffix}.png"
+
+    def draw(self, name: str, figure: Figure) -> None:
+        if hosts.is_first():
+            save_figure(figure, self.figure(name))

@@ -36,7 +36,7 @@ def dictionaries(
             run, dictionary="random" if name == "RP" else "omp", contrast=contrast
         )
         if name == "P":
-            figures.atoms(dictionary(run, patches, sources)[0], data.name, run.figure("atoms"))
+            figures.atoms(run, dictionary(run, patches, sources)[0], data.name)
         return featured(run, Split.of(data), patches, sources)
 
     return features_of

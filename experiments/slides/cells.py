@@ -35,7 +35,7 @@ def method_cell(run: Run, splits: Splits, method: str, d: int, suffix: str = "")
         title = f"{TITLES[method]}\n{first.name.upper()} test points, {error:.2f}% 5-NN error"
         figure = figures.map_figure(points, first.test_y, first.class_names, title)
         figure.set_size_inches(4.6, 4.4)
-        figures.save_figure(figure, run.figure(name))
+        run.draw(name, figure)
 
 
 def slides_table(run: Run, splits: Splits) -> None:
