@@ -14,12 +14,16 @@ _NUMBERS_AT_ONCE = 2**22
 
 
 class Retrieval(NamedTuple):
-    recall: Float[Array, " ks"]
-    map_at_r: Float[Array, ""]
+    recall: Float[Array, "*points ks"]
+    map_at_r: Float[Array, "*points"]
 
 
 def retrieval(
-    z: Real[AnyArray, "n d"], labels: Shaped[AnyArray, " n"], *, ks: Sequence[int] = (1, 2, 4, 8)
+    z: Real[AnyArray, "n d"],
+    labels: Shaped[AnyArray, " n"],
+    *,
+    ks: Sequence[int] = (1, 2, 4, 8),
+    by_point: bool = False,
 ) -> Retrieval:
     """Each point searches all the others, by exact distance. Both figures are on 0..1.
 
@@ -27,6 +31,7 @@ def retrieval(
     `map_at_r` (Musgrave et al., 2020) is the mean over points of the sum of the precision at each
     hit among the R nearest, over R, the number of others in the class. A point that is alone in
     its class is found by others, and does not search. Of equally near points, a miss comes first.
+    With `by_point`, each point has its own figures, which are NaN if it does not search.
 
     >>> z, labels = jnp.array([[0.0], [2], [3], [9]]), jnp.array([0, 0, 1, 1])
     >>> found = core.retrieval(z, labels, ks=[1, 2])
@@ -48,4 +53,7 @@ def retrieval(
 
     at_once = min(len(z), max(1, _NUMBERS_AT_ONCE // z.size))
     found, precision, asks = lax.map(search, rows, batch_size=at_once)
+    if by_point:
+        recall = jnp.where(asks[:, None], found, jnp.nan)
+        return Retrieval(recall, jnp.where(asks, precision, jnp.nan))
     return Retrieval(found.mean(axis=0, where=asks[:, None]), precision.mean(where=asks))
