@@ -1,0 +1,1 @@
+"""The usual losses of deep metric learning, to compare with."""
