@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from experiments import semi_supervised
-from experiments.harness.cells import paired_interval
 from experiments.harness.figures import is_pooled
+from experiments.harness.verdicts import gap_of_accuracies
 from experiments.report.records import Rows, mean, number, read, spread, table, values
 from experiments.slides.cells import GRID
 from experiments.slides.methods import TITLES
@@ -69,6 +69,12 @@ SLIDES: dict[str, dict[str, tuple[float | None, float | None]]] = {
 }
 _DICTIONARIES = ("P", "RP", "D")
 _DATA = {"cifar10": "CIFAR-10, accuracy", "stl10": "STL-10, accuracy", "mnist": "MNIST, error"}
+_OF_A_CLAIM = {
+    "better": "held",
+    "worse": "did not hold",
+    "unresolved": "not resolved",
+    "needs more seeds": "one seed only",
+}
 _VARIANTS = {
     "optimisers": {
         "base": "L-BFGS, 10 iterations, minibatches of 1,500, 5 epochs",
@@ -216,9 +222,8 @@ def claims() -> Rows:
     def verdict(data: str, n_items: int, *cells: str) -> str:
         runs: Any = zip(*(values(f"{data}/{cell}") for cell in cells), strict=False)
         ours, theirs = zip(*runs, strict=True)
-        lead, reach = paired_interval(ours, theirs, n_items)
-        word = "not resolved" if abs(lead) <= reach else "held" if lead > 0 else "did not hold"
-        return f"{word}: {lead:.2f} ({lead - reach:.2f} to {lead + reach:.2f})"
+        gap = gap_of_accuracies(ours, theirs, n_items)
+        return f"{_OF_A_CLAIM[gap.verdict]}: {gap.lead:+.2f} ({gap.interval()})"
 
     yield ["The slides' claim", "USPS", "MNIST"]
     for claim, cells in {

@@ -10,7 +10,17 @@ from experiments.harness.small_sets import SETS
 from experiments.numeric import TABLES as NUMERIC
 from experiments.pretrained.__main__ import CELLS
 from experiments.pretrained.sets import NAMES
-from experiments.report.records import Rows, gap, mean, number, read, spread, table, values
+from experiments.report.records import (
+    Rows,
+    accuracy_gap,
+    gap,
+    mean,
+    number,
+    read,
+    spread,
+    table,
+    values,
+)
 from experiments.tables import ABLATED, METHODS, TUNED_ON, UNSEEN, WITH_GAPS
 from experiments.unlabelled.maps import PEERS
 
@@ -36,6 +46,9 @@ _OBJECTIVES = {
     "centres": "t-MCML with class centres",
 }
 FEATURES = {"resnet18": "ResNet-18", "dinov2": "DINOv2", "patches": "patches"}
+# How many images each set scores: after five a class are taken to fit, and after half are.
+N_SCORED = {"cifar10": 1000, "textures": 760, "faces": 90, "objects": 1340}
+_N_SCORED_OF_HALF = {"cifar10": 1000, "textures": 410, "objects": 720}
 _BOOSTERS = ["Boosting", "CatBoost"]
 _HALVES = {"tuned on": TUNED_ON, "unseen": UNSEEN, "all": (*TUNED_ON, *UNSEEN)}
 
@@ -165,18 +178,30 @@ def _of_task(task: str) -> Iterator[tuple[list[str], str]]:
             yield [NAMES[name], FEATURES[features]], f"pretrained/{task}-{features}-{name}"
 
 
-def _task(task: str, columns: dict[str, tuple[str, int]], *compared: str) -> Rows:
-    """The mean of each column's key, and the gap between two `compared` keys."""
-    yield ["Set", "Features", *columns, *["Gap"] * bool(compared)]
+def _task(
+    task: str,
+    columns: dict[str, tuple[str, int]],
+    compared: tuple[str, str] | None = None,
+    n_scored: dict[str, int] | None = None,
+) -> Rows:
+    """The mean of each column's key, and the gap between two `compared` keys.
+
+    If those are accuracies, `n_scored` holds each set's number of test items.
+    """
+    yield ["Set", "Features", *columns, *(["Gap"] if compared else [])]
     for titles, name in _of_task(task):
-        gaps = [gap(values(name, compared[0]), values(name, compared[1]))] if compared else []
-        yield [*titles, *(mean(name, *column) for column in columns.values()), *gaps]
+        row = [*titles, *(mean(name, *column) for column in columns.values())]
+        if compared and n_scored:
+            row.append(accuracy_gap(name, *compared, n_scored[name.rpartition("-")[2]]))
+        elif compared:
+            row.append(gap(values(name, compared[0]), values(name, compared[1])))
+        yield row
 
 
 @table
 def backbones() -> Rows:
     columns = {"jtemb, %": ("jtemb", 1), "Regression, %": ("regression", 1)}
-    return _task("accuracy", columns, "jtemb", "regression")
+    return _task("accuracy", columns, ("jtemb", "regression"), N_SCORED)
 
 
 @table
@@ -186,7 +211,7 @@ def tuning() -> Rows:
         "Tuned, %": ("tuned", 1),
         "Its fit, s": ("tuned_seconds", 0),
     }
-    return _task("tuning", columns, "tuned", "jtemb")
+    return _task("tuning", columns, ("tuned", "jtemb"), N_SCORED)
 
 
 @table
@@ -202,7 +227,7 @@ def unfamiliar() -> Rows:
 
 @table
 def audit() -> Rows:
-    return _task("audit", {x: (x, 1) for x in ("jtemb", "cleanlab")}, "jtemb", "cleanlab")
+    return _task("audit", {x: (x, 1) for x in ("jtemb", "cleanlab")}, ("jtemb", "cleanlab"))
 
 
 @table
@@ -212,9 +237,8 @@ def suggest() -> Rows:
         "As many at random": "random",
         "Half as many more": "random_with_more",
     }
-    return _task(
-        "suggest", {title: (x, 1) for title, x in keys.items()}, "jtemb", "random_with_more"
-    )
+    columns = {title: (key, 1) for title, key in keys.items()}
+    return _task("suggest", columns, ("jtemb", "random_with_more"), _N_SCORED_OF_HALF)
 
 
 @table

@@ -9,6 +9,7 @@ import numpy as np
 
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.run import RESULTS, Record
+from experiments.harness.verdicts import gap_of_accuracies
 
 NOT_RUN = "not run"
 Rows = Iterable[Sequence[Any]]
@@ -61,6 +62,14 @@ def gap(ours: np.ndarray, theirs: np.ndarray, decimals: int = 1) -> str:
     if len(gaps := ours - theirs) < 2:
         return ""
     return f"{gaps.mean():+.{decimals}f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.{decimals}f}"
+
+
+def accuracy_gap(name: str, ours: str, theirs: str, n_items: int) -> str:
+    """The lead of one of a record's accuracies over another, with its 95% interval."""
+    if not len(values(name, ours)):
+        return ""
+    found = gap_of_accuracies(values(name, ours).tolist(), values(name, theirs).tolist(), n_items)
+    return f"{found.lead:+.1f} ({found.interval(1)})"
 
 
 def markdown(header: Sequence[str], rows: Rows) -> str:

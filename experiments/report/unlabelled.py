@@ -1,8 +1,8 @@
 """The tables of data with no labels, and of unseen classes."""
 
 from experiments.pretrained.sets import NAMES
-from experiments.report.practice import FEATURES
-from experiments.report.records import Rows, gap, mean, number, spread, table, values
+from experiments.report.practice import FEATURES, N_SCORED
+from experiments.report.records import Rows, accuracy_gap, mean, number, spread, table, values
 from experiments.unlabelled.maps import PEERS, SETS
 from experiments.unlabelled.search import KEPT, UNSEEN
 
@@ -34,8 +34,8 @@ def first_labels() -> Rows:
         "random": ["30 at random", "jtemb, with them"],
         "regression": ["100 at random", "tuned logistic regression"],
     }.items():
-        lead = gap(values(name, key), values(name, "regression")) * (key != "regression")
-        yield [*titles, spread(name, key, 1), lead]
+        lead = accuracy_gap(name, key, "regression", N_SCORED["cifar10"])
+        yield [*titles, spread(name, key, 1), "" if key == "regression" else lead]
 
 
 @table

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 from scipy.spatial.distance import cdist
-from scipy.stats import ttest_rel
 
 from experiments import deep_mnist, deep_usps, semi_supervised
-from experiments.harness.cells import paired_interval
 from experiments.harness.run import Size
 from experiments.slides import margin, splits
 
@@ -72,18 +70,6 @@ def test_the_margin_loss_equals_its_loops(rng):
     ]
     value = jax.jit(margin.Margin(0.3))(z, targets, None, mask=np.arange(15) < 12)
     assert value == pytest.approx(np.mean(expected), rel=1e-4)
-
-
-def test_the_paired_interval_is_the_t_tests_and_bounds_one_splits():
-    ours, theirs = [2.0, 2.5, 3.1], [2.4, 2.6, 3.9]
-    lead, reach = paired_interval(ours, theirs, 3000)
-    assert (lead - reach, lead + reach) == pytest.approx(
-        ttest_rel(ours, theirs).confidence_interval()
-    )
-    apart = np.repeat([100.0, -100.0, 0.0], [162, 140, 9698])
-    assert paired_interval([98.6], [98.38], 10_000)[1] == pytest.approx(
-        1.96 * apart.std() / 100, 1e-3
-    )
 
 
 def test_the_energy_equals_its_loops(rng):
