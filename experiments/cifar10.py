@@ -4,7 +4,7 @@ Cells are named DICTIONARY-OBJECTIVE-SHARE, such as P-mcml-100 or D-cmm-1, and P
 Dictionary D also needs STL-10, whose images it sees at CIFAR-10's size.
 """
 
-from experiments.harness.experiment import SIZE_FLAGS, Experiment
+from experiments.harness.experiment import SIZE_FLAGS, TSNE, Experiment
 from experiments.harness.run import Run
 from experiments.harness.tables import dictionaries, label_share_table
 
@@ -22,7 +22,7 @@ def cells(run: Run) -> None:
     )
 
 
-main = Experiment("cifar10", __doc__, cells, SIZE_FLAGS)
+main = Experiment("cifar10", __doc__, cells, SIZE_FLAGS, TSNE)
 
 if __name__ == "__main__":
     main()

@@ -3,7 +3,7 @@
 Cells are named DICTIONARY-OBJECTIVE-SHARE, such as P-mcml-100 or RP-cmm-1, and P-svm.
 """
 
-from experiments.harness.experiment import SIZE_FLAGS, Experiment
+from experiments.harness.experiment import SIZE_FLAGS, TSNE, Experiment
 from experiments.harness.run import Run
 from experiments.harness.tables import dictionaries, label_share_table
 
@@ -23,7 +23,7 @@ def cells(run: Run) -> None:
     )
 
 
-main = Experiment("mnist", __doc__, cells, SIZE_FLAGS)
+main = Experiment("mnist", __doc__, cells, SIZE_FLAGS, TSNE)
 
 if __name__ == "__main__":
     main()

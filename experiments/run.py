@@ -1,77 +1,34 @@
-"""Recipes on any data set, compared over seeds.
+"""Recipes and their settings on any data set, compared over seeds.
 
     python -m experiments.run --dataset pathmnist.npz --recipe paper --quick
     python -m experiments.run --dataset fashion_mnist --recipe best my_module:my_pipeline --seeds 5
+    python -m experiments.run --dataset mnist --set embedding__beta=0.01,0.1 --labels 1,10,100
+    python -m experiments.run --dataset cars/ --task retrieval --recipe conv triplet proxy-anchor
 
 A data set is a name of tensorflow-datasets, an .npz file, or a folder with a subfolder a class.
-A recipe is one of `jtemb.preset`'s, or MODULE:NAME for a pipeline or a function that makes one.
-A `TEmbedding` alone stands on the first recipe's features. The size flags change "paper".
-Each recipe is compared with the first, on the same seeds and labels.
+A recipe is one of `jtemb.preset`'s, another loss for the first recipe's map, or MODULE:NAME for a
+pipeline or a function that makes one. A `TEmbedding` alone stands on the first recipe's features.
+The size flags change "paper". Each recipe is compared with the first, on the same seeds and labels.
 """
 
-import difflib
-import hashlib
-import pkgutil
-import sys
+import argparse
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
-import jtemb
-from experiments.harness import figures, presets
-from experiments.harness.cache import write_text
-from experiments.harness.cells import cell, fit_and_vote, mean_and_deviation, paired_interval
-from experiments.harness.experiment import SIZE_FLAGS, Experiment, count
-from experiments.harness.run import Record, Run
+from experiments.harness import figures
+from experiments.harness.experiment import SIZE_FLAGS, TSNE, Experiment, Flags, count
+from experiments.harness.run import Run
 from experiments.harness.splits import Split, stratified
-from experiments.report.records import markdown
+from experiments.sweep import grid, recipes, summary
+from experiments.sweep.grid import Axis, Variant
+from experiments.sweep.jobs import Finished, Job, jobs_of, run_jobs, shard
+from experiments.sweep.tasks import TASKS, Task, check_searchable
 from jtemb.data import Dataset
 
 _SEEDS_TO_COMPARE = 5
-_CACHED = jtemb.PatchFeatures | jtemb.LayeredFeatures | jtemb.PretrainedFeatures
-
-
-def own_recipe(name: str) -> tuple[BaseEstimator, str]:
-    """The estimator, and a digest of its module, so that a change there is run again."""
-    if ":" not in name:
-        (nearest,) = difflib.get_close_matches(name, presets.NAMES, 1, 0)
-        raise SystemExit(f"--recipe {name} is no preset, nor MODULE:NAME. Did you mean {nearest}?")
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SystemExit(f"Cannot load --recipe {name}: {error}") from error
-    model = found() if callable(found) else found
-    if not isinstance(model, BaseEstimator):
-        raise SystemExit(f"--recipe {name} is a {type(model).__name__}, and not a pipeline.")
-    source = Path(sys.modules[name.partition(":")[0]].__file__ or "").read_bytes()
-    return clone(model), hashlib.sha256(source).hexdigest()[:16]
-
-
-def steps_of(run: Run, name: str, seed: int) -> tuple[Any, Any, Any]:
-    """The features, which are cached, what is fitted on them, and the classifier."""
-    if name in presets.NAMES:
-        model = presets.sized_preset(run, name, run.args.symmetry or "none", seed)
-        return model["features"], model["embedding"], "auto"
-    model = own_recipe(name)[0]
-    steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    vote = steps.pop() if is_classifier(steps[-1]) else "auto"
-    if isinstance(model, jtemb.TEmbedding) and name != run.args.recipe[0]:
-        return steps_of(run, run.args.recipe[0], seed)[0], model, vote
-    features = steps.pop(0) if steps and isinstance(steps[0], _CACHED | str) else "passthrough"
-    if getattr(features, "random_state", 0) is None:
-        features.set_params(random_state=seed)  # type: ignore[union-attr]
-    return (
-        features,
-        steps[0] if len(steps) == 1 else make_pipeline(*steps or [FunctionTransformer()]),
-        vote,
-    )
 
 
 def sampled(run: Run, data: Dataset) -> Dataset:
@@ -91,77 +48,152 @@ def sampled(run: Run, data: Dataset) -> Dataset:
     )
 
 
-def _split(run: Run, data: Dataset, name: str, seed: int) -> Split:
-    features, model, _ = steps_of(run, name, seed)
-    split = presets.preset_features(run, data, {"features": features})
-    if isinstance(model, jtemb.TEmbedding) and split.x.ndim > 2 and not model.map:
-        split = split.pixels()
-    if name not in presets.NAMES:
-        split = split.noting(module=own_recipe(name)[1])
-    return split.subset(stratified(split.y, (run.args.labels or 100) / 100, seed))
+def _data(run: Run, task: Task, scored_on: str) -> Dataset:
+    run.note_data(whole := run.load(run.args.dataset, run.args.side))
+    data = task.for_test(whole)
+    data = sampled(run, task.for_validation(data) if scored_on == "validation" else data)
+    if not task.classifies:
+        check_searchable(data)
+    parts = (data.train_labels, data.test_labels)
+    train, test = (f"{len(y):,} images of {len(np.unique(y)):,} classes" for y in parts)
+    print(f"{data.name}: training on {train}, and scoring on a {scored_on} part of {test}")
+    return data
 
 
-def compare(run: Run, runs: dict[str, list[Record]], data: Dataset) -> None:
-    scores = {name: [one["result"]["accuracy"] for one in own] for name, own in runs.items()}
-    first, rows = next(iter(runs)), []
-    axes = Figure(figsize=(7, 1.4 + 0.5 * len(runs)), layout="constrained").subplots()
-    for place, (name, own) in enumerate(scores.items()):
-        lead, reach = paired_interval(own, scores[first], len(data.test_labels))
-        verdict = "unresolved" if abs(lead) <= reach else "better" if lead > 0 else "worse"
-        gap = [f"{lead:+.2f}", f"{lead - reach:+.2f} to {lead + reach:+.2f}", verdict]
-        seconds = np.median([one["result"]["fit_seconds"] for one in runs[name]])
-        rows.append([name, mean_and_deviation(own), f"{seconds:.1f}", *gap * (name != first)])
-        axes.plot(np.subtract(own, scores[first]), [place] * len(own), "o", color="0.7")
-        axes.errorbar(lead, place, xerr=reach * (name != first), fmt="D", capsize=4, color="C0")
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(runs)), runs, parse_math=False)
-    axes.set(ylim=(len(runs) - 0.5, -0.5), xlabel="points of accuracy over the first recipe")
-    axes.set_title(f"{data.name}: each seed, and the mean with its 95% interval", parse_math=False)
-    run.draw(f"{data.name}-comparison", axes.figure)  # type: ignore[arg-type]
-    header = ["Recipe", "Accuracy, %", "Fit, s", "Gap", "95% interval", "Verdict"]
-    print(table := markdown(header, rows))
-    write_text(run.figure(f"{data.name}-comparison").with_suffix(".md"), table)
+def _with_patches_for(run: Run, data: Dataset) -> Run:
+    """The paper's patches are about a third of its images' side."""
+    third = max(2, min(data.train_images.shape[1:3]) // 3)
+    side = run.args.patch_size or min(run.size.patch_size, third)
+    return replace(run, size=replace(run.size, patch_size=side))
+
+
+def _seeds(args: argparse.Namespace, n_variants: int) -> Sequence[int]:
+    if args.seed is not None:
+        return [args.seed]
+    return range(args.seeds or (_SEEDS_TO_COMPARE if n_variants > 1 else 1))
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    if args.seed is not None and args.seeds:
+        raise SystemExit("--seed runs that one seed, and --seeds the first N. Give one of them.")
+    if args.shard and (args.tsne or args.publish):
+        raise SystemExit("--tsne and --publish are for the run without --shard, which gathers all.")
+    if args.neighbors and args.task == "retrieval":
+        raise SystemExit("--neighbors is for a classifier, and --task retrieval has none.")
+    if len(set(args.recipe)) < len(args.recipe):
+        raise SystemExit("--recipe names one recipe twice.")
+
+
+def _named_by(run: Run, axes: Sequence[Axis], scored_on: str) -> Run:
+    """What holds for all of the run's cells goes into all of its files' names."""
+    shared = {axis.name: axis.texts[0] for axis in axes if len(axis.texts) == 1}
+    if run.args.task != "classification":
+        shared["task"] = run.args.task
+    if scored_on != "test":
+        shared["score_on"] = scored_on
+    return replace(run, departures=run.departures + grid.described(shared))
+
+
+def _note_unused(axes: Sequence[Axis], variants: Sequence[Variant]) -> None:
+    for axis in axes:
+        having = {variant.recipe for variant in variants if axis.name in variant.settings}
+        for recipe in dict.fromkeys(x.recipe for x in variants if x.recipe not in having):
+            print(f"{recipe} has no {axis.name}, and runs without it.")
+
+
+def _finished(run: Run, task: Task, data: Dataset, jobs: Sequence[Job]) -> list[Finished]:
+    finished = []
+    for one in run_jobs(run, task, data, jobs):
+        finished.append(one)
+        if len(jobs) > 1 or run.args.shard:
+            score = f"{task.titles[task.main_figure]} {one.record['result'][task.main_figure]}"
+            progress = f"{len(finished)}/{len(jobs)}"
+            print(f"{progress} {one.job.variant.name}, seed {one.job.seed}: {score}", flush=True)
+    return finished
+
+
+def _record(run: Run, data: Dataset, variant: Variant, jobs: Sequence[Finished]) -> None:
+    title = f"{data.name}-{variant.name.replace(':', '.')}"
+    run.record(title, jobs[0].settings, [one.record for one in jobs])
+    if run.args.tsne:
+        figures.tsne(run, Split.of(data), np.load(jobs[0].points), variant.name, title)
 
 
 def cells(run: Run) -> None:
-    args, runs = run.args, {}
-    if args.labels is not None and not 0 < args.labels <= 100:
-        raise SystemExit("--labels must be above 0, and at most 100.")
-    for name in args.recipe:
-        steps_of(run, name, 0)
-    if not (names := list(filter(run.wants, args.recipe))):
+    _check_flags(args := run.args)
+    task, axes = TASKS[args.task], [*args.set, *filter(None, [args.labels])]
+    steps = {x: recipes.steps_of(run, x, 0, classifies=task.classifies) for x in args.recipe}
+    if not (variants := [x for x in grid.variants_of(steps, axes) if run.wants(x.name)]):
         return
-    run.note_data(whole := run.load(args.dataset, args.side))
-    data, seeds = sampled(run, whole), range(args.seeds or (_SEEDS_TO_COMPARE if names[1:] else 1))
-    # The paper's patches are about a third of its images' side.
-    patch = args.patch_size or min(
-        run.size.patch_size, max(2, min(data.train_images.shape[1:3]) // 3)
-    )
-    run = replace(run, size=replace(run.size, patch_size=patch))
-    for name in names:
-        splits, (_, model, vote) = (
-            [_split(run, data, name, x) for x in seeds],
-            steps_of(run, name, 0),
+    # A sweep is for choosing settings, which the test set must not see.
+    is_sweep = any(len(axis.texts) > 1 for axis in args.set)
+    scored_on = args.score_on or ("validation" if is_sweep else "test")
+    _note_unused(axes, variants)
+    data = _data(run, task, scored_on)
+    run = _named_by(_with_patches_for(run, data), axes, scored_on)
+    about = {"dataset": data.name, "task": args.task, "scored_on": scored_on}
+    jobs = jobs_of(run, task, variants, _seeds(args, len(variants)))
+
+    if args.shard:
+        name = f"{data.name}-shard-{args.shard.number}-of-{args.shard.total}"
+        if finished := _finished(run, task, data, args.shard.of(jobs)):
+            summary.write_tables(run, name, axes, about, finished)
+        print(
+            f"This shard did {len(finished)} of {len(jobs)} fits. Leave out --shard to gather all."
         )
-        title, trial = f"{whole.name}-{name.replace(':', '.')}", partial(fit_and_vote, k=vote)
-        runs[name], points = cell(run, title, model, splits, trial)
-        figures.tsne(run, splits[0], points, name, title)
-    if len(runs) > 1:
-        compare(run, runs, data)
+        return
+
+    finished = _finished(run, task, data, jobs)
+    results = {x: [one for one in finished if one.job.variant is x] for x in variants}
+    for variant, own in results.items():
+        _record(run, data, variant, own)
+    if args.publish:
+        # The docs' folder holds only the figures that a page shows.
+        run = replace(run, figures=Path("output", args.preset))
+    summary.compare(run, data.name, task, results)
+    summary.draw_losses(run, data.name, results)
+    summary.draw_scores(run, data.name, task, axes, results)
+    summary.write_tables(run, data.name, axes, about, [x for own in results.values() for x in own])
 
 
-_FLAGS: Any = SIZE_FLAGS | {
-    "labels": {"type": float, "metavar": "PERCENT", "help": "a share of the labels"},
+def _seed(text: str) -> int:
+    if not 0 <= int(text) < 2**32:
+        raise argparse.ArgumentTypeError("must be from 0 to 2**32 - 1")
+    return int(text)
+
+
+_FLAGS: Flags = SIZE_FLAGS | {
+    "seeds": count(f"run seeds 0 to N - 1 (default: {_SEEDS_TO_COMPARE} to compare, and else 1)"),
+    "seed": {"type": _seed, "metavar": "N", "help": "run this one seed"},
+    "neighbors": count("use this k, in recipes with no classifier of their own"),
     "symmetry": {"choices": ("none", "mirror", "turns"), "help": "for the presets"},
     "side": count("resample the images to this side"),
 }
-_OPTIONS: Any = {
+_OPTIONS: Flags = TSNE | {
     "dataset": {"required": True, "metavar": "NAME", "help": "a name, file or folder"},
     "recipe": {
         "nargs": "+",
         "default": ["paper"],
-        "help": f"{', '.join(presets.NAMES)} or MODULE:NAME",
+        "help": f"{', '.join(recipes.NAMES)} or MODULE:NAME",
     },
+    "task": {
+        "choices": tuple(TASKS),
+        "default": "classification",
+        "help": "retrieval trains on half of the classes, and searches among the others",
+    },
+    "set": {
+        "type": grid.setting,
+        "action": "append",
+        "default": [],
+        "metavar": "STEP__NAME=VALUE,...",
+        "help": "values of a setting, such as embedding__beta=0.01,0.1; repeat it for a grid",
+    },
+    "labels": {"type": grid.shares, "metavar": "PERCENT,...", "help": "shares of the labels"},
+    "score_on": {
+        "choices": ("validation", "test"),
+        "help": "default: validation if a --set has several values, and else test",
+    },
+    "shard": {"type": shard, "metavar": "I/N", "help": "do part I of N, from 0, of the fits"},
 }
 main = Experiment("run", __doc__, cells, _FLAGS, _OPTIONS)
 

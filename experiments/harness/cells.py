@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from experiments.harness.cache import write_array
+from experiments.harness.cache import Settings, write_array
 from experiments.harness.identity import describe, own_code
 from experiments.harness.run import Record, Run
 from experiments.harness.splits import NO_LABEL, Split
@@ -31,22 +30,8 @@ def mean_and_deviation(values: Sequence[float], decimals: int = 2) -> str:
     return text if len(values) == 1 else f"{text} ± {np.std(values, ddof=1):.{decimals}f}"
 
 
-def paired_interval(
-    ours: Sequence[float], theirs: Sequence[float], n_items: int
-) -> tuple[float, float]:
-    """The mean lead in points of accuracy, and the half-width of its 95% interval.
-
-    Several runs are paired by seed. One is paired by test item, where the interval is widest if no
-    item is missed by both.
-    """
-    leads = np.subtract(ours, theirs)
-    if len(leads) > 1:
-        return leads.mean(), stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads)
-    return leads[0], stats.norm.ppf(0.975) * np.sqrt(100 * (200 - ours[0] - theirs[0]) / n_items)
-
-
-def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) -> Any:
-    """A fitted copy. Steps with no seed of their own get this one, and long fits can resume."""
+def seeded(run: Run, model: Any, x: np.ndarray, seed: int) -> Any:
+    """A copy to fit to `x`. Steps with no seed of their own get this one, and long fits resume."""
     model = clone(model)
     for step in dict(getattr(model, "steps", [("", model)])).values():
         if getattr(step, "random_state", 0) is None:
@@ -54,7 +39,11 @@ def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) 
         is_long = isinstance(step, TEmbedding) and (step.hidden_layers or step.map)
         if is_long or (isinstance(step, TEmbedding) and x.size > _CHECKPOINTED_NUMBERS):
             step.set_params(checkpoint_dir=run.cache.checkpoints)
-    return model.fit(x, y, **more)
+    return model
+
+
+def fitted(run: Run, model: Any, x: np.ndarray, y: Any, seed: int, **more: Any) -> Any:
+    return seeded(run, model, x, seed).fit(x, y, **more)
 
 
 def training_facts(model: Any) -> Record:
@@ -75,23 +64,48 @@ def training_facts(model: Any) -> Record:
     return facts
 
 
+class Scored(NamedTuple):
+    """A model's figures, its embedded test rows, and each of those rows' score on 0..1."""
+
+    figures: Record
+    points: np.ndarray
+    by_item: np.ndarray
+
+
+def classified(model: BaseEstimator, classifier: BaseEstimator, split: Split) -> Scored:
+    """A copy of the classifier is fitted to the fitted model's points, and scored."""
+    x, y = split.train()
+    classifier, points = clone(classifier).fit(model.transform(x), y), model.transform(split.test_x)
+    right = classifier.predict(points) == split.test_y
+    k = getattr(classifier, "n_neighbors_", None)
+    return Scored({"accuracy": percent(right.mean()), "k": k}, points, right)
+
+
 def fit_and_vote(
-    run: Run, model: Any, split: Split, seed: int, k: Any = "auto", supervised: bool = True
+    run: Run, model: Any, split: Split, seed: int, k: int | str = "auto", supervised: bool = True
 ) -> tuple[Record, np.ndarray]:
-    """The plain trial. "auto" chooses k by five folds. A classifier may stand in for k."""
+    """The plain trial. "auto" chooses k by five folds."""
     (x, y), started = split.train(), time.perf_counter()
     model = fitted(run, model, x, y if supervised else None, seed)
     seconds = round(time.perf_counter() - started, 1)
-    own = hasattr(k, "fit")
-    neighbors = clone(k) if own else NeighborClassifier(k, unlabeled=NO_LABEL, random_state=seed)
-    points = model.transform(split.test_x)
-    accuracy = percent(neighbors.fit(model.transform(x), y).score(points, split.test_y))
-    scored = {
-        "accuracy": accuracy,
-        "k": getattr(neighbors, "n_neighbors_", None),
-        "fit_seconds": seconds,
+    scored = classified(model, NeighborClassifier(k, unlabeled=NO_LABEL, random_state=seed), split)
+    return {**scored.figures, "fit_seconds": seconds, **training_facts(model)}, scored.points
+
+
+def fit_settings(model: BaseEstimator, x: np.ndarray) -> Settings:
+    """What tells one model's fit to rows like `x` from another's."""
+    code = own_code(model, x)
+    return {"fit": describe(model), "code": code} if code else {"fit": describe(model)}
+
+
+def split_settings(split: Split) -> Settings:
+    """What a record says of the rows that its cell was fitted to."""
+    return {
+        "features": split.settings,
+        "feature_seconds": split.seconds,
+        "labelled_rows": split.n_labelled,
+        "length": split.x[0].size,
     }
-    return {**scored, **training_facts(model)}, points
 
 
 def cell(
@@ -101,9 +115,7 @@ def cell(
 
     Returns the runs, and the first one's embedded test rows.
     """
-    settings = {"fit": describe(model), "trial": describe(trial)}
-    if code := own_code(model, splits[0].x):
-        settings["code"] = code
+    settings = {**fit_settings(model, splits[0].x), "trial": describe(trial)}
     keys = [{**one.settings, **settings, "seed": seed} for seed, one in enumerate(splits)]
 
     def compute(seed: int) -> Record:
@@ -112,8 +124,5 @@ def cell(
         return {"seed": seed, **result}
 
     runs = [run.measured(key, partial(compute, seed)) for seed, key in enumerate(keys)]
-    first = splits[0]
-    data = {"features": first.settings, "feature_seconds": first.seconds}
-    sizes = {"labelled_rows": first.n_labelled, "length": first.x[0].size}
-    run.record(name, {**settings, **data, **sizes}, runs)
+    run.record(name, {**settings, **split_settings(splits[0])}, runs)
     return runs, np.load(run.cache.path("points", keys[0], ".npy"))

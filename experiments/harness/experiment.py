@@ -17,7 +17,7 @@ import jax
 
 from experiments.harness import hosts
 from experiments.harness.cache import Cache
-from experiments.harness.run import FIGURES, PRESETS, RESULTS, Run, Size
+from experiments.harness.run import FIGURES, PRESETS, Run, Size, published
 from experiments.harness.sources import code_digest, files_behind
 from jtemb.run.files import cache_folder, drops_damaged_programs
 
@@ -50,6 +50,7 @@ def count(text: str) -> dict[str, Any]:
     return {"type": positive, "metavar": "N", "help": text}
 
 
+TSNE: Flags = {"tsne": {"action": "store_true", "help": "draw a t-SNE map of the test points"}}
 SIZE_FLAGS: Flags = {x.name: count(_SIZE_HELP[x.name]) for x in fields(Size)} | {
     "schedule": {
         "choices": ("auto", "paper", "pooled"),
@@ -98,21 +99,23 @@ class Experiment:
         for name, options in (self.flags | self.options).items():
             add("--" + name.replace("_", "-"), **options)
         args = parser.parse_args(argv)
-        if args.publish and (args.output or args.preset != "full"):
-            parser.error("--publish rules out --output, --quick and --tiny")
+        if args.publish and (args.output or args.preset == "tiny"):
+            parser.error("--publish rules out --output and --tiny")
         return args
 
     def open(self, args: argparse.Namespace) -> Run:
-        given = {name: value for name in self.flags if (value := getattr(args, name))}
+        flags = {name: getattr(args, name) for name in self.flags}
+        given = {name: x for name, x in flags.items() if x is not None and x is not False}
         sizes = {name: value for name, value in given.items() if name in _SIZE_HELP}
         output = args.output or Path("output", args.preset)
-        folders = (RESULTS, FIGURES) if args.publish else (output, output)
+        results = published(args.preset) if args.publish else output
+        figures = FIGURES if args.publish and args.preset == "full" else output
         size = replace(self.size, **{**PRESETS[args.preset], **sizes})
         departures = "".join(f",{name}={value}" for name, value in given.items())
         cache = Cache(
             args.cache_dir.expanduser(), code_digest(files_behind(self.cells, Experiment))
         )
-        return Run(self.name, args, size, cache, *folders, departures)
+        return Run(self.name, args, size, cache, results, figures, departures)
 
     def __call__(self, argv: Sequence[str] | None = None) -> None:
         args = self.parse(argv)
@@ -120,7 +123,7 @@ class Experiment:
 
 
 def _recorded_cost(run: Run, cell: str) -> str:
-    path = RESULTS / run.name / f"{cell}{run.suffix}.json"
+    path = published(run.args.preset) / run.name / f"{cell}{run.suffix}.json"
     record = json.loads(path.read_bytes()) if path.exists() else {"runs": []}
     if not (runs := [one for one in record["runs"] if "seconds" in one]):
         return "no recorded time"
@@ -152,7 +155,7 @@ def _run_cells(experiment: Experiment, run: Run) -> None:
         print(f"{run.name}: {run.args.preset} size", file=sys.stderr)
     with redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
         experiment.cells(run)
-        print(f"Wrote records to {run.results / run.name}, and any figures to {run.figures}")
+        print(f"Any records are in {run.results / run.name}, and any figures in {run.figures}")
 
 
 def launch(args: argparse.Namespace, jobs: Sequence[tuple[Experiment, argparse.Namespace]]) -> None:

@@ -1,5 +1,6 @@
 """Cached features of a data set, from any of jtemb's image transformers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,19 @@ def _cache(run: Run, transformer: BaseEstimator) -> Cache:
     return run.cache.of_code(files_behind(transformer, *stages) | {Path(__file__)})
 
 
-def dictionary(run: Run, transformer: Any, sources: Sources) -> tuple[Any, float]:
-    """The transformer after `fit_dictionary`, and the seconds that took."""
+def dictionary(
+    run: Run, transformer: Any, sources: Sources, imports: Sequence[str] = ()
+) -> tuple[Any, float]:
+    """The transformer after `fit_dictionary`, and the seconds that took.
+
+    `imports` are the MODULE:NAMEs of any code of a user's that the transformer holds.
+    """
     first, *others = sources.values()
-    settings = {"transformer": describe(transformer), "images": hash_arrays(first, *others)}
+    settings = {
+        "transformer": describe(transformer),
+        "images": hash_arrays(first, *others),
+        "imports": imports,
+    }
     return _cache(run, transformer).model(
         "dictionaries", settings, lambda: clone(transformer).fit_dictionary(first, others)
     )
@@ -68,7 +78,7 @@ def featured(run: Run, images: Split, transformer: Any, sources: Sources | None 
         "dictionary_images": {name: list(source.shape) for name, source in sources.items()},
         "dictionary_data": hash_arrays(*sources.values()),
     }
-    model, learning = dictionary(run, transformer, sources)
+    model, learning = dictionary(run, transformer, sources, settings.get("imports", ()))
     cache = _cache(run, transformer)
     path = cache.path("features", settings, ".npy")
 

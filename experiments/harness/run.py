@@ -22,6 +22,7 @@ from jtemb.figures import save_figure
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
+_SCORES = ("accuracy", "recall_at_1", "map_at_r")
 
 Record = dict[str, Any]
 
@@ -59,6 +60,43 @@ PRESETS: dict[str, dict[str, Any]] = {
         "seeds": 1,
     },
 }
+
+
+def published(preset: str) -> Path:
+    """The committed records of this size."""
+    return RESULTS if preset == "full" else RESULTS / preset
+
+
+def mean_figures(runs: Sequence[Record]) -> Record:
+    """The mean of each number in the runs' results, and the first one's other single entries."""
+    return {
+        key: round(float(np.mean([run["result"].get(key) or 0 for run in runs])), 4)
+        if isinstance(value, int | float)
+        else value
+        for key, value in runs[0]["result"].items()
+        if not isinstance(value, list) and key != "seed"
+    }
+
+
+def _recorded_figures(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    means = mean_figures(json.loads(path.read_bytes())["runs"])
+    if scores := [f"{key} {means[key]:.1f}" for key in _SCORES if key in means]:
+        return " and ".join(scores)
+    return json.dumps({key: value for key, value in means.items() if "seconds" not in key})
+
+
+def _to_expect(record: Path) -> str:
+    """A small size scores far below the tables, which could be taken for a fault."""
+    quick, full = (_recorded_figures(published(size) / record) for size in ("quick", "full"))
+    if quick and full:
+        return f"Expect about {quick} at this size. The full size has {full}."
+    if quick:
+        return f"Expect about {quick} at this size."
+    if full:
+        return f"The full size has {full}. Expect worse at this size, which has no record."
+    return "No figure to expect: this cell has no record with these flags and data."
 
 
 @dataclass(frozen=True)
@@ -128,24 +166,27 @@ class Run:
 
     def measured(self, settings: Settings, compute: Callable[[], Record]) -> Record:
         """What `compute` returns, with its cost and origin, from the cache if it has finished."""
-        path = self.cache.path("runs", settings, ".json")
-        if not hosts.exists(path):
-            write_json(path, timed(compute))
-        record: Record = json.loads(path.read_text(encoding="utf-8"))
-        return record
+        return self.measured_together([settings], lambda _: [compute()])[0]
+
+    def measured_together(
+        self, settings: Sequence[Settings], compute: Callable[[list[int]], list[Record]]
+    ) -> list[Record]:
+        """As `measured`. `compute` gets the places of the unfinished ones, which share its time."""
+        paths = [self.cache.path("runs", one, ".json") for one in settings]
+        if unfinished := [place for place, path in enumerate(paths) if not hosts.exists(path)]:
+            whole = timed(partial(compute, unfinished))
+            times = {x: round(whole[x] / len(unfinished), 1) for x in ("seconds", "cpu_seconds")}
+            for place, result in zip(unfinished, whole["result"], strict=True):
+                write_json(paths[place], {**whole, **times, "result": result})
+        return [json.loads(path.read_text(encoding="utf-8")) for path in paths]
 
     def record(self, cell: str, settings: Settings, runs: Sequence[Record]) -> None:
         """Write one cell's record, and print the means of its figures."""
-        path = self.results / self.name / f"{cell}{self.suffix}.json"
-        write_json(path, {"settings": settings, "runs": list(runs)})
-        means = {
-            key: round(float(np.mean([run["result"].get(key) or 0 for run in runs])), 4)
-            if isinstance(value, int | float)
-            else value
-            for key, value in runs[0]["result"].items()
-            if not isinstance(value, list) and key != "seed"
-        }
-        print(f"{self.name} {cell}: {json.dumps(means)}", flush=True)
+        name = Path(self.name, f"{cell}{self.suffix}.json")
+        write_json(self.results / name, {"settings": settings, "runs": list(runs)})
+        print(f"{self.name} {cell}: {json.dumps(mean_figures(runs))}", flush=True)
+        if self.args.preset == "quick" and not self.args.publish:
+            print(f"  {_to_expect(name)}", flush=True)
 
     def repeated(
         self, cell: str, settings: Settings, compute: Callable[[int], Record], n: int | None = None

@@ -88,7 +88,7 @@ def _file_of(thing: object) -> Path | None:
     if path.suffix != ".py" or not path.is_file():
         return None
     is_ours = getattr(module, "__name__", "").partition(".")[0] in _OURS
-    return path if is_ours or not _is_installed(path) else None
+    return path if is_ours or module is thing or not _is_installed(path) else None
 
 
 def files_behind(*things: object) -> set[Path]:

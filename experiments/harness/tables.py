@@ -68,7 +68,11 @@ def label_share_table(
     pictured: str,
     svm_folds: int | None = None,
 ) -> None:
-    """Table 1 or 5 with its SVM, and the t-SNE map of the cell named `pictured`."""
+    """Table 1 or 5 with its SVM, and if it is asked for, the t-SNE map of the `pictured` cell."""
+    # The docs show that map, so to publish them is to ask for it.
+    draws_tsne = run.args.tsne or (run.args.publish and run.args.preset == "full")
+    if run.args.tsne and run.names is None and not run.wants(pictured):
+        print(f"{run.name}: --tsne draws {pictured} alone, which --only leaves out.")
     for letters in names:
         for share in LABEL_SHARES:
             for objective in OBJECTIVES:
@@ -77,7 +81,7 @@ def label_share_table(
                 splits = features_of(letters).shares(share / 100, run.size.seeds)
                 early = early_stopping_on_subsets and share < 100
                 points = embedding_cell(run, name, splits, objective, early_stopping=early)
-                if name == pictured:
+                if name == pictured and draws_tsne:
                     title = f"t-{objective.upper()}, {share}% of the labels"
                     figures.tsne(run, splits[0], points, title)
         if letters == "P" and run.wants("P-svm"):

@@ -39,7 +39,7 @@ def results(path):
 @pytest.mark.slow
 def test_every_experiment_runs_at_a_tiny_size(flags, tmp_path):
     cells = ["P-mcml-100", "P-svm", "RP-mcml-100", "D-mcml-100", "P-mcml", "base", "*-dictionary"]
-    reproduce.main([*flags(tmp_path), "--only", *cells, "swiss-roll"])
+    reproduce.main([*flags(tmp_path), "--tsne", "--only", *cells, "swiss-roll"])
     written = {path.parent.name for path in tmp_path.glob("*/*.json")}
     assert written == {experiment.name for experiment in reproduce.EXPERIMENTS}
     for path in tmp_path.glob("*/*.json"):
@@ -96,7 +96,31 @@ def test_a_file_that_is_sorted_by_class_does_as_well_as_a_mixed_one(flags, tmp_p
         any_data.main([*flags(tmp_path), "--dataset", str(path), "--patch-size", "4"])
         (record,) = (tmp_path / "run").glob(f"{name}-paper,*.json")
         accuracies.append(results(record)[0]["accuracy"])
-    assert accuracies[1] > accuracies[0] - 5 > 75 and list(tmp_path.glob("run-sorted-paper*.png"))
+    assert accuracies[1] > accuracies[0] - 5 > 75
+
+
+def test_tsne_is_drawn_only_when_it_is_asked_for(flags, tmp_path):
+    given = [*flags(tmp_path), "--dataset", "digits"]
+    any_data.main(given)
+    assert not (path := tmp_path / "run-digits-paper.png").exists()
+    any_data.main([*given, "--tsne"])
+    assert path.exists()
+
+
+def test_a_quick_run_prints_the_figure_to_expect(tmp_path, monkeypatch, capsys):
+    def recorded(accuracy, *arguments):
+        opened([f"--cache-dir={tmp_path}", *arguments]).record(
+            "cell", {}, [{"result": {"accuracy": accuracy}}]
+        )
+        return capsys.readouterr().out
+
+    monkeypatch.setattr("experiments.harness.run.RESULTS", tmp_path / "published")
+    quick = ["--quick", f"--output={tmp_path}"]
+    assert "No figure to expect" in recorded(50, *quick)
+    assert "xpect" not in recorded(80, "--publish")
+    assert "The full size has accuracy 80.0. Expect worse" in recorded(50, *quick)
+    recorded(55, "--publish", "--quick")
+    assert "accuracy 55.0 at this size. The full size has accuracy 80.0" in recorded(50, *quick)
 
 
 def test_cells_that_differ_in_an_optimiser_or_a_map_are_told_apart(blobs):
@@ -217,8 +241,13 @@ def test_listing_the_cells_needs_no_data_and_writes_nothing(name, tmp_path, caps
 def test_only_publishing_writes_into_the_checkout(capsys):
     assert opened([]).results == Path("output/full") == opened([]).figures
     assert opened(["--publish"]).results == ROOT / "experiments/results"
+    quick = opened(["--publish", "--quick"])
+    assert (quick.results, quick.figures) == (
+        ROOT / "experiments/results/quick",
+        Path("output/quick"),
+    )
     with pytest.raises(SystemExit):
-        opened(["--publish", "--quick"])
+        opened(["--publish", "--tiny"])
     assert "--publish rules out" in capsys.readouterr().err
 
 
@@ -232,7 +261,6 @@ def test_recipes_of_ones_own_are_compared_with_the_first(flags, tmp_path, monkey
         encoding="utf-8",
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("experiments.harness.figures.tsne", lambda *_: None)
     given = [*flags(tmp_path), "--dataset", "digits", "--seeds", "3", "--recipe", "paper"]
     any_data.main([*given, "my_recipes:line", "my_recipes:pixels"])
     printed = capsys.readouterr().out
@@ -240,10 +268,10 @@ def test_recipes_of_ones_own_are_compared_with_the_first(flags, tmp_path, monkey
         results(tmp_path / f"run/digits-{name},seeds=3.json")
         for name in ("paper", "my_recipes.line", "my_recipes.pixels")
     )
-    low, high = ttest_rel(
-        *([x["accuracy"] for x in runs] for runs in (line, paper))
-    ).confidence_interval()
-    assert f"{low:+.2f} to {high:+.2f} | worse" in printed and {x["k"] for x in pixels} == {3}
+    of_seeds = ttest_rel(*([x["accuracy"] for x in runs] for runs in (line, paper)))
+    low, high = map(float, re.search(r"line .* (\S+) to (\S+) \| worse", printed).groups())
+    assert low < of_seeds.confidence_interval().low < of_seeds.confidence_interval().high < high
+    assert {x["k"] for x in pixels} == {3}
     assert str(tmp_path / "run") in printed and len(list(tmp_path.glob("*comparison*"))) == 2
     for wrong, message in {"papr": "Did you mean paper", "my_recipes:x": "Cannot load"}.items():
         with pytest.raises(SystemExit, match=message):

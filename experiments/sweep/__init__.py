@@ -1,0 +1,1 @@
+"""The parts of `experiments.run`: recipes, their settings, the tasks, the fits and the summary."""
