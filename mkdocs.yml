@@ -13,8 +13,17 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            show_labels: false
+            heading_level: 3
+            members_order: source
+            show_if_no_docstring: true
+            separate_signature: true
+            show_signature_annotations: true
+            signature_crossrefs: true
+            filters: ["!^_", "^__call__$"]
+            merge_init_into_class: true
             docstring_options: {warnings: false}
-            extensions: ["docs/hooks.py:FenceExamples"]
+            extensions: ["docs/hooks.py:FenceExamples", "docs/hooks.py:LinkToSource"]
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.arithmatex: {generic: true}

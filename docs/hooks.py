@@ -6,16 +6,18 @@ from typing import Any
 
 import griffe
 import typer
-from mkdocs.structure.files import File, InclusionLevel
+from mkdocs.structure.files import File
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+from reference import reference
 from typer.cli import get_docs_for_click
 
-import jtemb
 from jtemb.cli import app
 
 _ROOT = Path(__file__).parents[1]
 _AT_THE_ROOT = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")
 _SOURCE_LINK = r"\]\(\.\./(jtemb/[\w/]+\.py)\)"
-_MODULES = ("core", "features", "embedding", "classify", "data", "figures")
 
 
 class FenceExamples(griffe.Extension):
@@ -26,13 +28,27 @@ class FenceExamples(griffe.Extension):
             text.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text.value)
 
 
-def _reference() -> str:
-    names = [name for name in jtemb.__all__ if name not in ("core", "objectives")]
-    lines = ["# Every argument", "## jtemb", *(f"::: jtemb.{name}" for name in names)]
-    for module in _MODULES:
-        own = [name for name in getattr(jtemb, module).__all__ if name not in names]
-        lines += [f"## jtemb.{module}", *(f"::: jtemb.{module}.{name}" for name in own)]
-    return "\n\n".join(lines)
+class LinkToSource(griffe.Extension):
+    """Each class, function and alias ends with a link to its line."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        is_field = obj.is_attribute and obj.parent and not obj.parent.is_module
+        if obj.is_module or is_field or obj.name == "__init__" or not obj.lineno:
+            return
+        link = f"[Source]({obj.relative_package_filepath.as_posix()}.html#L-{obj.lineno})"
+        if obj.docstring:
+            obj.docstring.value += f"\n\n{link}"
+        else:
+            obj.docstring = griffe.Docstring(link, parent=obj)
+
+
+def _source_page(name: str) -> str:
+    """Plain HTML with an anchor for each line, which the site's search leaves out."""
+    formatter = HtmlFormatter(
+        full=True, title=name, linenos="inline", lineanchors="L", encoding="utf-8"
+    )
+    source = (_ROOT / name).read_text(encoding="utf-8")
+    return highlight(source, PythonLexer(stripnl=False), formatter).decode()
 
 
 def _flags() -> str:
@@ -43,15 +59,13 @@ def _flags() -> str:
 
 def on_files(files: Any, config: Any) -> None:
     pages = {name: (_ROOT / name).read_text(encoding="utf-8") for name in _AT_THE_ROOT}
-    for name, text in (pages | {"reference.md": _reference(), "flags.md": _flags()}).items():
+    for name, text in (pages | {"reference.md": reference(_ROOT), "flags.md": _flags()}).items():
         files.append(File.generated(config, name, content=text.replace("](docs/", "](")))
-    for name in set(re.findall(_SOURCE_LINK, (_ROOT / "docs/method.md").read_text("utf-8"))):
-        source = (_ROOT / name).read_text(encoding="utf-8")
-        page = File.generated(config, f"{name}.md", content=f"# {name}\n\n````python\n{source}````")
-        page.inclusion = InclusionLevel.NOT_IN_NAV
-        files.append(page)
+    for path in (_ROOT / "jtemb").rglob("*.py"):
+        name = path.relative_to(_ROOT).as_posix()
+        files.append(File.generated(config, f"{name}.html", content=_source_page(name)))
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    markdown = re.sub(_SOURCE_LINK, r"](\1.md)", markdown)
+    markdown = re.sub(_SOURCE_LINK, r"](\1.html)", markdown)
     return re.sub(r"\]\(\.\./(?=[A-Z]+\.md)", "](", markdown)
