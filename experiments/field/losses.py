@@ -1,4 +1,4 @@
-"""Triplet, multi-similarity and proxy-anchor losses, with their papers' settings as defaults.
+"""Triplet, multi-similarity and proxy-anchor losses, as pytorch-metric-learning defines them.
 
 Each sees only the points' directions, so give the points a length of 1 before a search. Each
 setting is a leaf, which a sweep can vary within one program.
@@ -12,8 +12,8 @@ from jax import Array
 from jtemb import core
 
 _SHORTEST = 1e-12
-# Only a proxy's direction counts, so a short one turns quickly. That stands in for the paper's
-# larger learning rate for the proxies.
+# Only a proxy's direction counts, so a short one turns quickly. That stands in for a larger
+# learning rate of the proxies' own.
 _PROXY_SCALE = 0.01
 
 

@@ -1,6 +1,7 @@
 """Record pytorch-metric-learning's value and gradient of each loss on one batch, for the tests.
 
-It needs torch and pytorch-metric-learning, and neither jtemb nor JAX.
+It needs torch and pytorch-metric-learning 2.9.0, and neither jtemb nor JAX. Version 3 leaves the
+rows that have no hard pair out of the multi-similarity loss's mean, and the paper does not.
 """
 
 import argparse

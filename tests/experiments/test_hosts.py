@@ -121,12 +121,14 @@ def on_two_hosts(flags_by_host, folder):
 @pytest.mark.slow
 def test_two_hosts_share_a_run_and_the_first_writes(tmp_path):
     flags = [f"--cache-dir={tmp_path / 'cache'}", f"--output={tmp_path / 'output'}"]
+    flags += ["--set=embedding__beta=0.01,0.1", "--seeds=1", "--score-on=test"]
     statuses, printed, errors = on_two_hosts([flags, flags], tmp_path)
     assert statuses == [0, 0], errors
-    path = tmp_path / "output/run/digits-paper.json"
+    path = tmp_path / "output/run/digits-paper,embedding__beta=0.01,seeds=1.json"
     (run,) = json.loads(path.read_bytes())["runs"]
     assert run["device"] == "2 x cpu" and run["result"]["accuracy"] > 80
     assert f"wrote {path}" in errors[0] and f"wrote {tmp_path}" not in errors[1]
+    assert {".csv", ".md", ".png"} < {path.suffix for path in (tmp_path / "output").iterdir()}
     assert "accuracy" in printed[0] and "accuracy" not in printed[1]
 
 

@@ -26,7 +26,7 @@ def test_the_experiments_run_at_a_tiny_size(tmp_path):
     results = {cell: record["runs"][0]["result"] for cell, record in records.items()}
     assert len(results) == 7 and all(result["accuracy"] > 30 for result in results.values())
     assert results["lmnn-30d"]["energy_accuracy"] > 80 and list(
-        (tmp_path / "cache/checkpoints").glob("rbm-*")
+        (tmp_path / "cache/checkpoints").glob("*/rbm-*")
     )
     assert [path.name for path in tmp_path.glob("*.png")] == ["deep_usps-dt-mcml-2d.png"]
 

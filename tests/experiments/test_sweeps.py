@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import sys
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from experiments import run as any_data
+from experiments.harness import sources
 from experiments.harness.run import ROOT
 from experiments.sweep import grid, jobs, tasks
 from jtemb.data import load_dataset
@@ -144,6 +146,29 @@ def test_shares_of_the_labels_give_a_learning_curve(run, fits, capsys):
     assert [split.n_labelled for _, split in fits] == [32, 320] and list(output.glob("*scores*"))
     assert rows["labels"].tolist() == [10, 100] and rows["accuracy"].is_monotonic_increasing
     assert set(rows["scored_on"]) == {"test"} and "Verdict" not in capsys.readouterr().out
+
+
+def test_a_change_to_what_a_recipe_imports_is_fitted_again(run, fits, tmp_path, monkeypatch):
+    """The recipe's arguments stay the same, so only its code can tell."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "my_flat.py").write_text(
+        "from sklearn.preprocessing import FunctionTransformer\n"
+        "from my_columns import kept\n"
+        "flat = lambda: FunctionTransformer(kept)",
+        encoding="utf-8",
+    )
+
+    def accuracy(n_columns):
+        text = f"def kept(x):\n    return x.reshape(len(x), -1)[:, :{n_columns}]"
+        (tmp_path / "my_columns.py").write_text(text, encoding="utf-8")
+        sources._source.cache_clear()
+        try:
+            return run("--recipe=my_flat:flat")[0]["accuracy"][0]
+        finally:
+            del sys.modules["my_flat"], sys.modules["my_columns"]
+
+    assert accuracy(64) == accuracy(64) > accuracy(4) + 30 and len(fits) == 2
 
 
 def test_values_are_literals_names_or_imports():
