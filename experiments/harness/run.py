@@ -84,7 +84,8 @@ def _recorded_figures(path: Path) -> str | None:
     means = mean_figures(json.loads(path.read_bytes())["runs"])
     if scores := [f"{key} {means[key]:.1f}" for key in _SCORES if key in means]:
         return " and ".join(scores)
-    return json.dumps({key: value for key, value in means.items() if "seconds" not in key})
+    untimed = {key: value for key, value in means.items() if "seconds" not in key}
+    return json.dumps(untimed) if untimed else None
 
 
 def _to_expect(record: Path) -> str:
