@@ -85,8 +85,12 @@ def describe(value: Any) -> Any:
         }
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return value.item() if value.ndim == 0 else data_digest(np.asarray(value))
     if is_dataclass(value):
         return repr(value)
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
-    return value
+    return value if isinstance(value, str | int | float | None) else repr(value)

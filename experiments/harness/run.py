@@ -92,9 +92,9 @@ def _to_expect(record: Path) -> str:
     """A small size scores far below the tables, which could be taken for a fault."""
     quick, full = (_recorded_figures(published(size) / record) for size in ("quick", "full"))
     if quick and full:
-        return f"Expect about {quick} at this size. The full size has {full}."
+        return f"Expect {quick} at this size, or near it. The full size has {full}."
     if quick:
-        return f"Expect about {quick} at this size."
+        return f"Expect {quick} at this size, or near it."
     if full:
         return f"The full size has {full}. Expect worse at this size, which has no record."
     return "No figure to expect: this cell has no record with these flags and data."

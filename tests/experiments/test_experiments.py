@@ -74,6 +74,18 @@ def test_two_objectives_of_one_name_are_told_apart(blobs):
     assert weighted(1) == weighted(1) != weighted(100)
 
 
+def test_any_setting_can_be_recorded_and_is_told_from_another():
+    values = [
+        {"a": core.nca},
+        {"a": core.cmm},
+        np.zeros(5000),
+        np.eye(1, 5000, 2500),
+        np.float32(2),
+        {3},
+    ]
+    assert len({json.dumps(identity.describe(value)) for value in values}) == len(values)
+
+
 def test_only_that_matches_nothing_is_an_error_and_a_failure_keeps_its_traceback(flags, tmp_path):
     with pytest.raises(
         SystemExit, match=r"No cell matches --only P-mcl-100\. Did you mean P-mcml-100"
@@ -120,7 +132,9 @@ def test_a_quick_run_prints_the_figure_to_expect(tmp_path, monkeypatch, capsys):
     assert "xpect" not in recorded(80, "--publish")
     assert "The full size has accuracy 80.0. Expect worse" in recorded(50, *quick)
     recorded(55, "--publish", "--quick")
-    assert "accuracy 55.0 at this size. The full size has accuracy 80.0" in recorded(50, *quick)
+    assert re.search(
+        r"accuracy 55.0 at this size.*full size has accuracy 80.0", recorded(50, *quick)
+    )
 
 
 def test_cells_that_differ_in_an_optimiser_or_a_map_are_told_apart(blobs):
