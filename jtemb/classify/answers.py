@@ -10,6 +10,7 @@ from jtemb.classify.cross_fit import Fold
 from jtemb.classify.voting import Vote, are_classes, blocks, estimates, probabilities
 
 _ANSWERED_AT_ONCE = 8192
+_LARGEST_IN_16_BITS = 60_000
 
 
 class Answers(NamedTuple):
@@ -66,3 +67,22 @@ def aligned_points(fold: Fold, points: np.ndarray) -> np.ndarray:
     left, sizes, right = np.linalg.svd((source - start).T @ (goal - end), full_matrices=False)
     scale = sizes.sum() / (np.sum((source - start) ** 2) or 1)
     return np.asarray((fold.held_points - start) @ left @ right * scale + end)
+
+
+def fold_columns(folds: Sequence[Fold], n_items: int) -> dict[str, np.ndarray]:
+    """The stored columns from which each fold's vote can be taken again.
+
+    `fold_points` is (items, folds, dimensions), with NaN where an item neither voted nor was
+    answered. `answered_by` is the place along its second axis of the fold that answered, or -1.
+    """
+    width = max(fold.points.shape[1] for fold in folds)
+    fold_points = np.full((n_items, len(folds), width), np.nan, np.float16)
+    answered_by = np.full(n_items, -1, np.int8)
+    for place, fold in enumerate(folds):
+        rows = np.append(fold.train, fold.held)
+        # A shift or a scale leaves the vote as it is, so the points are made to fit 16 bits.
+        points = fold.points[rows] - np.median(fold.points[rows], axis=0)
+        points = points / max(1, abs(points).max() / _LARGEST_IN_16_BITS)
+        fold_points[rows, place] = np.pad(points, [(0, 0), (0, width - points.shape[1])])
+        answered_by[fold.held] = place
+    return {"fold_points": fold_points, "answered_by": answered_by}

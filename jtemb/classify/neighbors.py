@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jtemb.classify.answers import Answers, aligned_points, answer, answer_folds
+from jtemb.classify.answers import Answers, aligned_points, answer, answer_folds, fold_columns
 from jtemb.classify.calibration import Margins, at_scale_of, fit_kernel, fit_margins
 from jtemb.classify.choosing import Chosen, usable_ks
 from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held_rows, thinned
@@ -229,7 +229,7 @@ class Neighbors(BaseEstimator):
         if not is_regressor(self):
             table["probability"], table["doubt"] = np.full((2, len(table["point"])), np.nan)
             table["probability"][rows], table["doubt"][rows] = answers.probability, answers.doubt
-        self.items_ = table
+        self.items_ = table | fold_columns(folds, len(table["point"]))
 
     def named(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers as labels, or values as they are, with "" for none."""

@@ -9,6 +9,7 @@
 | fold | the fold that held it out, or -1 |
 | predicted, probability, doubt | that fold's answer, and the chance that the label is wrong |
 | unseen | that fold's point for it, turned to fit this map's |
+| fold_points, answered_by | its point under each fold's map, and which of those maps answered it |
 | sketch, features | for telling unfamiliar items, and for fitting the map again |
 | count | in a private model, how many items this is the mean of |
 
