@@ -14,14 +14,15 @@ from jtemb.classify.stored import names_of
 from jtemb.model.curation import one_of_each_kind
 from jtemb.reading.items import FINGERPRINT, NO_LABEL, Items, label_texts
 from jtemb.reading.labels import value_bins
+from jtemb.report.cells import shown_columns, telling_columns
 from jtemb.report.page.sprites import sprites
+from jtemb.report.reasons import Reasons, reasons
 from jtemb.report.scoring import tolerance
-from jtemb.run.neighbors import nearest_neighbors
 
 MOST_ITEMS = 200_000
 _KINDS = 30
-_FEWEST_NEIGHBORS, _MOST_NEIGHBORS = 5, 10
-_MOST_COLUMNS, _MOST_CELLS = 60, 2_000_000
+_WEIGHT_UNITS = 10_000
+_DOUBT_OF_MANY_CLASSES = 0.9
 
 
 def _numbers(values: Any, decimals: int = 3) -> list[float | None]:
@@ -46,7 +47,7 @@ def _of_classes(page: Any, labels: np.ndarray) -> tuple[list[str], dict[str, Any
         "label": codes(labels).tolist(),
         "predicted": codes(label_texts(items["prediction"])).tolist(),
         "probability": _numbers(items["probability"]),
-        "suspect": _numbers(items["doubt"]),
+        "suspect": _numbers(items["doubt"], 6),
     }
 
 
@@ -56,38 +57,51 @@ def _of_values(page: Any, labels: np.ndarray) -> tuple[list[str], dict[str, Any]
     ends = [f"{edge:.3g}" for edge in edges]
     middle = [f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
     values = np.array([float(label or "nan") for label in labels])
+    # An estimate has enough digits to give its error to three, however large the values are.
+    usual_error = tolerance(page.items["doubt"]) or np.ptp(said) / 10 or abs(said[0]) / 100 or 1
+    decimals = 2 - int(np.floor(np.log10(usual_error)))
     return [f"up to {ends[0]}", *middle, f"over {ends[-1]}"], {
         "value": labels.tolist(),
-        "estimate": [f"{value:.5g}" for value in said],
+        "estimate": [f"{value:.12g}" for value in said.round(decimals)],
         "label": np.where(np.isnan(values), -1, np.searchsorted(edges, values)).tolist(),
         "predicted": np.searchsorted(edges, said).tolist(),
         "suspect": [x and float(f"{x:.4g}") for x in _numbers(page.items["doubt"], 30)],
     }
 
 
-def _neighbors(page: Any) -> np.ndarray:
-    """Each item's nearest stored rows in the full embedding, other than its own."""
-    neighbors, own = page.neighbors, page.items["stored"].to_numpy()
-    count = int(np.clip(neighbors.n_neighbors_, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS))
-    rows, stored = neighbors.reference_rows(), neighbors.items_["point"]
-    count = min(count, len(rows) - 1)
-    found = rows[nearest_neighbors(page.points, stored[rows], count + 1)[1]]
-    others = np.argsort(found == own[:, None], axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(found, others, axis=1)
+def _least_suspect(page: Any) -> float:
+    """The doubt, or the error, past which a label is suspect.
+
+    A class is if it gets less than an even share of the probability, or under a tenth.
+    """
+    if is_regressor(page.neighbors):
+        return 2 * tolerance(page.items["doubt"])
+    return min(1 - 1 / max(len(page.neighbors.classes_), 2), _DOUBT_OF_MANY_CLASSES)
 
 
-def _columns(items: Items) -> list[dict[str, Any]]:
-    """Each cell as it was written and, in a column of numbers, as it was read."""
-    if (cells := items.cells) is None:
-        return []
-    columns, read = [], items.values if isinstance(items.values, pd.DataFrame) else pd.DataFrame()
-    for name, column in list(cells.items())[: min(_MOST_COLUMNS, _MOST_CELLS // len(cells))]:
-        text = ["" if pd.isna(cell) else str(cell) for cell in column.array]
-        column = read.get(name, column)
-        numeric = pd.api.types.is_numeric_dtype(column) and column.notna().any()
-        numbers = _numbers(column.to_numpy(float, na_value=np.nan), 30) if numeric else None
-        columns.append({"name": str(name), "text": text, "numbers": numbers})
-    return columns
+def page_reasons(page: Any) -> Reasons:
+    said, classes = page.items["prediction"].to_numpy(), page.neighbors.known_classes
+    if classes is not None:
+        said = pd.Index(label_texts(classes)).get_indexer(label_texts(said))
+    return reasons(page.neighbors, page.items["stored"].to_numpy(), page.points, said)
+
+
+def _why(page: Any, found: Reasons, place: np.ndarray, others: np.ndarray) -> dict[str, Any]:
+    """`place` is each stored row's among the page's items, which end with the `others`."""
+    rows = np.append(page.items["stored"], others)
+    stored_labels = np.where(rows >= 0, page.neighbors.labels()[rows], NO_LABEL)
+    # Whole numbers are shorter in the file than decimals. Only an item with no vote weighs 0.
+    return {
+        "voters": np.where(found.voters >= 0, place[found.voters], -1).tolist(),
+        "weights": np.ceil(_WEIGHT_UNITS * found.weights).astype(int).tolist(),
+        "classes": found.classes.tolist(),
+        "totals": np.rint(_WEIGHT_UNITS * found.totals).astype(int).tolist(),
+        "units": _WEIGHT_UNITS,
+        "exact": found.exact.astype(int).tolist(),
+        "stored": label_texts(stored_labels).tolist(),
+        "ranked": "columns" in page.neighbors.report_,
+        "columns": telling_columns(page.model, page.given, others),
+    }
 
 
 def _names(items: Items, columns: list[dict[str, Any]]) -> list[str]:
@@ -120,18 +134,20 @@ def page_report(page: Any) -> dict[str, Any]:
         raise ValueError(
             f"A page holds up to {MOST_ITEMS:,} items. Draw a .png, or a part of them."
         )
-    found, rows, stored = _neighbors(page), items["stored"].to_numpy(), neighbors.items_
-    # Neighbours that are not among the items are listed after them.
+    rows, stored = items["stored"].to_numpy(), neighbors.items_
+    found = page_reasons(page)
+    # Voters that are not among the items are listed after them.
     place = np.full(len(stored["point"]), -1)
     place[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-    others = np.unique(found[place[found] < 0])
+    voters = found.voters[found.voters >= 0]
+    others = np.unique(voters[place[voters] < 0])
     place[others] = len(items) + np.arange(len(others))
     describe = _of_values if is_regressor(neighbors) else _of_classes
     classes, facts = describe(page, label_texts([*given.labels, *neighbors.labels()[others]]))
     own = [None] * len(items) if given.thumbnails is None else given.thumbnails
     theirs = stored["thumbnail"][others] if "thumbnail" in stored else [None] * len(others)
-    names = [f"row {x}" if x.isdigit() else x for x in names_of(stored)[others]]
-    (key, keys), columns, unlearned = given.keys(), _columns(given), page.unlearned
+    names = [f"stored row {x}" if x.isdigit() else x for x in names_of(stored)[others]]
+    (key, keys), columns, unlearned = given.keys(), shown_columns(given), page.unlearned
     of_values = is_regressor(neighbors)
     return {
         "identity": page.identity,
@@ -144,7 +160,8 @@ def page_report(page: Any) -> dict[str, Any]:
         "remarks": page.remarks,
         "key": key,
         "sureness": "probability" if neighbors.vote_.kernel else "share of the vote",
-        "voting": f"Its nearest stored items, in all {page.points.shape[1]} dimensions.",
+        "leastSuspect": _least_suspect(page),
+        "why": _why(page, found, place, others),
         "classes": classes,
         "colours": _hex(figures.class_colours(len(classes))),
         "ramp": _hex(colormaps["viridis"](np.linspace(0, 0.95, 32))),
@@ -161,6 +178,5 @@ def page_report(page: Any) -> dict[str, Any]:
             "key": keys.tolist(),
             "row": given.names.tolist() if key == FINGERPRINT else None,
             "typical": _typical(page),
-            "neighbours": place[found].tolist(),
         },
     }

@@ -16,12 +16,13 @@ from sklearn.exceptions import NotFittedError
 from jtemb.classify.stored import out_of_fold_points
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.training_data import without_warning
+from jtemb.model.identity import known_rows
 from jtemb.model.inference import embed_items, strangeness
 from jtemb.model.learning import with_answers
 from jtemb.model.presets import preset
-from jtemb.model.steps import opened
-from jtemb.reading.items import digest, texts
-from jtemb.report.scoring import answered, scores_of
+from jtemb.model.steps import Model, opened
+from jtemb.reading.items import NO_LABEL, digest, label_texts, texts
+from jtemb.report.scoring import answered, scores_of, with_stored_labels
 from jtemb.run.files import atomic_write
 
 MOST_LOSS = 0.03
@@ -53,8 +54,13 @@ class Page:
     items: pd.DataFrame = field(repr=False)
     given: Any = field(repr=False)
     points: np.ndarray = field(repr=False)
-    neighbors: Any = field(repr=False)
+    model: Model = field(repr=False)
     sketches: Any = field(repr=False)
+    n_stored_labels: int = field(default=0, repr=False)
+
+    @property
+    def neighbors(self) -> Any:
+        return self.model.neighbors
 
     @cached_property
     def unlearned(self) -> np.ndarray | None:
@@ -68,11 +74,28 @@ class Page:
 
     @cached_property
     def identity(self) -> str:
-        """What the browser keeps these items' corrections under."""
+        """What the browser keeps the log under: the items' keys, contents and labels.
+
+        So a new model's page of the same data goes on with the log, and other data has its own.
+        Of an array's rows only the points are at hand, so there each model has its own too.
+        """
         given = self.given
-        return "jtemb:" + digest(
-            repr([list(given.keys()[1]), np.ravel(given.ids).tolist()]).encode()
-        )
+        if isinstance(given.values, pd.DataFrame):
+            contents = pd.util.hash_pandas_object(given.values, index=False).tolist()
+        elif given.ids is not None:
+            contents = given.ids.tolist()
+        else:
+            contents = self.points.round(3).tolist()
+        labels = label_texts(given.labels).tolist()
+        parts = [given.keys()[1].tolist(), contents, labels, self.model.has_values]
+        return "jtemb:" + digest(repr(parts).encode())
+
+    def _n_relabelled(self) -> int:
+        """How many of the stored items have another label here than in the model."""
+        rows = self.items["stored"].to_numpy()
+        theirs = label_texts(self.neighbors.labels()[rows[rows >= 0]])
+        ours = label_texts(self.given.labels[rows >= 0])
+        return int(np.sum((theirs != NO_LABEL) & (theirs != ours)))
 
     @property
     def headline(self) -> str:
@@ -107,6 +130,10 @@ class Page:
             lines.append(
                 f"{n_trained:,} items were trained on, so their places and predictions flatter."
             )
+        if self.n_stored_labels:
+            lines.append(f"{self.n_stored_labels:,} label(s) come from the model, not the data.")
+        if n_relabelled := self._n_relabelled():
+            lines.append(f"{n_relabelled:,} label(s) differ from the model's.")
         return lines
 
     @cached_property
@@ -153,8 +180,9 @@ def _plane(points: np.ndarray, straight: bool = False) -> Any:
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:
     """The model's report on `X`: its map, confusion matrix and items, linked.
 
-    A stored item is shown with its out-of-fold answer, and where that fold's map put it. `names`
-    are by default the files' names or the rows' numbers, and `show=` names ignored columns to show.
+    A stored item is shown with its out-of-fold answer, and where that fold's map put it. If `X`
+    has no label for it, it has the model's. `names` are by default the files' names or the rows'
+    numbers, and `show=` names ignored columns to show.
     """
     subject = Path(model).name if isinstance(model, str | os.PathLike) else "jtemb"
     model = opened(model)
@@ -165,7 +193,10 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     given = embedded.items if names is None else replace(embedded.items, names=texts(names))
     if len(given) != len(embedded.items):
         raise ValueError(f"X has {len(embedded.items)} rows, but there are {len(given)} names.")
-    items, points = answered(replace(model, neighbors=neighbors), embedded)
+    model = replace(model, neighbors=neighbors)
+    stored_rows, n_given_labels = known_rows(model, embedded), given.labelled.sum()
+    given = with_stored_labels(given, neighbors, stored_rows)
+    items, points = answered(neighbors, given, stored_rows, embedded.points)
     rows = neighbors.reference_rows()
     anchors = out_of_fold_points(neighbors.items_)[rows]
     absent = ~np.isin(rows, items["stored"])
@@ -176,4 +207,5 @@ def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) 
     items = places.join(items).assign(unfamiliar=strangeness(model, embedded) > 1)
     scores = scores_of(neighbors, items, plane.transform(anchors))
     sketches = embedded.table.get("sketch") if neighbors.has_labels else None
-    return Page(subject, scores, items, given, points, neighbors, sketches)
+    n_stored_labels = int(given.labelled.sum() - n_given_labels)
+    return Page(subject, scores, items, given, points, model, sketches, n_stored_labels)

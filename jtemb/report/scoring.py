@@ -1,19 +1,19 @@
 """Each shown item's answer, from a map that never saw it, and the scores of those answers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
+from jtemb.classify.answers import answer
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import has_target, out_of_fold_points
 from jtemb.classify.voting import knn_answers
-from jtemb.model.identity import known_rows
-from jtemb.model.inference import Embedded
 from jtemb.model.scores import score_report
-from jtemb.model.steps import Model
-from jtemb.reading.items import label_texts
+from jtemb.reading.items import Items, label_texts
+from jtemb.report.reasons import polls
 
 
 def tolerance(errors: Any) -> float:
@@ -21,12 +21,33 @@ def tolerance(errors: Any) -> float:
     return 2 * float(np.nan_to_num(pd.Series(errors).mean()))
 
 
-def answered(model: Model, embedded: Embedded) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each item's answer and point. A stored one has those of the fold that held it out."""
-    items, neighbors, stored = embedded.items, model.neighbors, model.stored
-    rows = known_rows(model, embedded)
+def with_stored_labels(items: Items, neighbors: Neighbors, rows: np.ndarray) -> Items:
+    """An item with no label takes the one that the model stores for it, in its row of `rows`."""
+    lacking = ~items.labelled & (rows >= 0)
+    return replace(items, labels=np.where(lacking, neighbors.labels()[rows], items.labels))
+
+
+def _doubts(
+    neighbors: Neighbors, rows: np.ndarray, points: np.ndarray, own: np.ndarray
+) -> np.ndarray:
+    """For stored items that now have other labels, `own`: their folds' doubt in those."""
+    doubts, targets = np.zeros(len(rows)), neighbors.items_["target"]
+    for poll in polls(neighbors, rows, points):
+        found = answer(poll.queries, poll.points, targets[poll.voters], poll.vote, own[poll.asked])
+        doubts[poll.asked] = found.doubt
+    return doubts
+
+
+def answered(
+    neighbors: Neighbors, items: Items, rows: np.ndarray, points: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each item's answer and point. A stored one has those of the fold that held it out.
+
+    `rows` are the items' rows among the stored ones, or -1.
+    """
+    stored = neighbors.items_
     folds = np.where(rows < 0, -1, stored["fold"][rows] if "fold" in stored else -1)
-    held, points = folds >= 0, embedded.points.copy()
+    held, points = folds >= 0, points.copy()
     trained = (rows >= 0) & ~held & has_target(stored["target"][rows])
     if of_values := is_regressor(neighbors):
         own = np.where(items.labelled, items.labels, np.nan).astype(float)
@@ -36,19 +57,19 @@ def answered(model: Model, embedded: Embedded) -> tuple[pd.DataFrame, np.ndarray
     if neighbors.has_labels:
         given = neighbors.answers(points, own)._asdict()
         answers = {name: given[name] for name in answers}
-        if neighbors.vote_.kernel is None:
-            answers["doubt"] = np.full(len(own), np.nan)
     for name in answers.keys() & stored.keys():
         answers[name][held] = stored[name][rows[held]]
     points[held], said = out_of_fold_points(stored)[rows[held]], answers.pop("predicted")
-    wrong, sure = items.labelled & (said != own), answers["probability"]
+    wrong = items.labelled & (said != own)
     if of_values:
         answers["doubt"] = abs(said - own)
         wrong &= answers["doubt"] > tolerance(answers["doubt"])
     else:
-        changed = held & (own != stored["target"][rows])
-        answers["doubt"][changed] = np.where(wrong, sure, 1 - sure)[changed]
-        answers["doubt"][trained | ~items.labelled] = np.nan
+        if (changed := held & (own != stored["target"][rows])).any():
+            doubts = _doubts(neighbors, rows[changed], points[changed], own[changed])
+            answers["doubt"][changed] = doubts
+        # A map that was trained on a label, and agrees with it, tells nothing of it.
+        answers["doubt"][(trained & ~wrong) | ~items.labelled] = np.nan
     labels = {
         "label": pd.Series(items.labels).where(items.labelled),
         "prediction": neighbors.named(said),

@@ -1,6 +1,6 @@
 // What the dots' colours mean, and the legend that says so.
 
-import { button, byId, make, refill } from "jtemb/dom.js";
+import { button, byId, make, refill, short } from "jtemb/dom.js";
 import {
   className,
   everything,
@@ -16,16 +16,19 @@ const GREY = "#9aa1ab";
 const choice = byId("colour");
 const ofClass = (code) =>
   code === NONE ? GREY : (report.colours[code] ?? `hsl(${(code * 137.5) % 360} 70% 45%)`);
-const short = (number) => String(Number(number.toPrecision(3)));
+
+export function swatch(code) {
+  const element = make("span", { className: "swatch" });
+  element.style.background = ofClass(code);
+  return element;
+}
 
 function byClass(key) {
   const present = inOrder(new Set(everything.map((i) => items[key][i])));
   const entry = (code) => {
     const chosen = filters[key] === code;
-    const swatch = make("span", { className: "swatch" });
-    swatch.style.background = ofClass(code);
     const toggle = () => filter({ [key]: chosen ? null : code });
-    return button(code, toggle, { ariaPressed: String(chosen) }, swatch, className(code));
+    return button(code, toggle, { ariaPressed: String(chosen) }, swatch(code), className(code));
   };
   return { key, colour: (i) => ofClass(items[key][i]), legend: () => present.map(entry) };
 }
@@ -50,7 +53,7 @@ const schemes = items.value
   ? [
       [report.target, () => byNumber(numbers(items.value))],
       ["prediction", () => byNumber(numbers(items.estimate))],
-      ["error", () => byNumber(items.suspect)],
+      ["size of the error", () => byNumber(items.suspect)],
     ]
   : [
       ["label", () => byClass("label")],

@@ -1,39 +1,46 @@
-// One item: its facts under the pointer, and in full with its neighbours and its label to mend.
+// One item: its facts under the pointer, and in full with its reasons and its label to mend.
 
+import { drawAnswers } from "jtemb/answers.js";
 import { button, byId, make, percent, refill } from "jtemb/dom.js";
-import { editor, knownClasses } from "jtemb/editor.js";
-import { listed, tile } from "jtemb/grid.js";
-import { correct, givenLabel } from "jtemb/labels.js";
+import { editor } from "jtemb/editor.js";
+import { givenLabel, spelled } from "jtemb/labels.js";
+import { decide } from "jtemb/log.js";
 import { picture } from "jtemb/pictures.js";
+import { goOnButton, progress } from "jtemb/review.js";
 import {
   corrections,
   errorOf,
   items,
+  kept,
   labelOf,
   open,
   opened,
   predictionOf,
   report,
 } from "jtemb/state.js";
+import { reasons } from "jtemb/why.js";
 
 const MOST_CELLS_IN_TOOLTIP = 8;
-const DIGITS = "1234567890";
 const [panel, tooltip] = [byId("detail"), byId("tooltip")];
 let opener = null;
-// The list as it was when the panel opened. A correction may take an item out of today's.
-let queue = [];
 
 const terms = (lines) =>
   make("dl", {}, ...lines.flatMap((x) => (x ? [make("dt", {}, x[0]), make("dd", {}, x[1])] : [])));
 const cells = (item, most) =>
   terms(report.columns.slice(0, most).map((x) => [x.name, x.text[item]]));
 
+function history(item) {
+  if (corrections.has(item)) return ` (was ${givenLabel(item) || "none"})`;
+  return kept.has(item) ? " (kept)" : "";
+}
+
 function facts(item) {
   const [label, said] = [labelOf(item), predictionOf(item)];
-  const was = corrections.has(item) ? ` (was ${givenLabel(item) || "none"})` : "";
+  const stored = report.why.stored[item];
   const ofClasses = said && !items.value;
   const lines = terms([
-    [report.target, (label || "none") + was],
+    [report.target, (label || "none") + history(item)],
+    stored && stored !== givenLabel(item) && ["in the model", stored],
     said && ["prediction", said + (items.wrong[item] ? " (a mistake)" : "")],
     items.value && label && ["error", errorOf(item)],
     ofClasses && [report.sureness, percent(items.probability[item])],
@@ -59,68 +66,51 @@ export function showTooltip(item, { clientX, clientY }) {
   tooltip.style.top = `${beside(clientY, tooltip.offsetHeight, innerHeight)}px`;
 }
 
-/** Each key's title and label. All go on to the next item, and null leaves the label as it is. */
-function answers(item) {
-  const [said, known] = [items.value ? "" : predictionOf(item), knownClasses()];
-  const numbered = known.length > DIGITS.length ? [] : known;
-  const areDigits = known.every((name) => /^\d$/.test(name));
-  return new Map([
-    ...(said ? [["y", [`It is ${said}`, said]]] : []),
-    ["n", ["Keep it", null]],
-    ...numbered.map((name, n) => [areDigits ? name : DIGITS[n], [name, name]]),
-  ]);
-}
-
-function answer(item, label) {
-  if (label !== null) correct([[item, label]]);
-  open(queue[queue.indexOf(item) + 1] ?? null);
+function setTyped(item, label) {
+  decide([[item, spelled(item, label)]]);
+  // The review's keys would otherwise go on into the field.
+  if (opened.inReview) panel.focus({ preventScroll: true });
 }
 
 export function fillDetail() {
-  const { item } = opened;
+  const { item, inReview } = opened;
   if (item === null) return;
-  const close = button("close", () => open(null), {}, "Close");
-  const quick = [...answers(item)].map(([key, [title, label]]) =>
-    button(`key ${key}`, () => answer(item, label), {}, make("kbd", {}, key), title),
-  );
-  const nearest = items.neighbours[item].map((other) => make("li", {}, tile(other)));
   const hadFocus = panel.contains(document.activeElement);
-  refill(panel, [
-    make("div", { className: "tools title" }, make("h2", {}, items.name[item]), close),
+  const mode = inReview ? make("b", {}, `Reviewing: ${progress()} done`) : goOnButton();
+  const close = button("close", () => open(null), {}, inReview ? "Pause" : "Close");
+  refill(byId("progress"), mode ? [mode] : []);
+  refill(byId("title"), [make("h2", {}, items.name[item]), close]);
+  refill(byId("about"), [
     facts(item),
-    editor("correction", "Correct to ", labelOf(item), (label) => correct([[item, label]])),
-    make("div", { className: "tools" }, ...quick),
+    editor("correction", "Correct to ", labelOf(item), (label) => setTyped(item, label)),
+    reasons(item),
     cells(item),
-    make("small", {}, report.voting),
-    make("ul", { className: "neighbours" }, ...nearest),
   ]);
+  drawAnswers();
   if (hadFocus && !panel.contains(document.activeElement)) panel.focus({ preventScroll: true });
 }
 
-export function drawDetail() {
-  const inside = panel.contains(document.activeElement);
-  hideTooltip();
-  if (opened.item === null) {
-    // The tile may have been drawn again since.
-    const tiles = [...byId("grid").querySelectorAll(".tile")];
-    const again = tiles.find((x) => x.dataset.key === opener?.dataset.key) ?? opener;
-    if (inside) again?.focus({ preventScroll: true });
-    panel.hidden = true;
-    return;
-  }
-  if (!inside && (panel.hidden || document.activeElement !== byId("map"))) {
-    [opener, queue] = [document.activeElement, listed()];
-  }
-  fillDetail();
-  panel.hidden = false;
-  panel.scrollTop = 0;
-  // The arrow keys should go on moving the map.
-  if (document.activeElement !== byId("map")) panel.focus({ preventScroll: true });
+function closeDetail() {
+  const hadFocus = panel.contains(document.activeElement);
+  panel.hidden = true;
+  // The tile may have been drawn again since.
+  const tiles = [...byId("grid").querySelectorAll(".tile")];
+  const again = tiles.find((x) => x.dataset.key === opener?.dataset.key) ?? opener;
+  if (hadFocus) again?.focus({ preventScroll: true });
 }
 
-addEventListener("keydown", (event) => {
-  const typing = event.target.matches("input:not([type=checkbox]), select");
-  const taken = typing || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey;
-  const chosen = opened.item !== null && !taken && answers(opened.item).get(event.key);
-  if (chosen) answer(opened.item, chosen[1]);
-});
+export function drawDetail() {
+  const focused = document.activeElement;
+  hideTooltip();
+  document.body.classList.toggle("reviewing", opened.inReview);
+  if (opened.item === null) {
+    closeDetail();
+    return;
+  }
+  if (!panel.contains(focused)) opener = focused;
+  fillDetail();
+  panel.hidden = false;
+  byId("about").scrollTop = 0;
+  // Outside a review, the map's keys go on moving the map, and a search goes on being typed.
+  if (opened.inReview || !focused.matches("#map, #search")) panel.focus({ preventScroll: true });
+}

@@ -25,4 +25,7 @@ export function refill(container, children) {
 }
 
 export const counted = (number) => number.toLocaleString("en");
+export const some = (number, one, many = `${one}s`) =>
+  `${counted(number)} ${number === 1 ? one : many}`;
+export const short = (number) => String(Number(number.toPrecision(3)));
 export const percent = (share) => `${Math.round(100 * share)}%`;

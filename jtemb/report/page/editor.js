@@ -1,16 +1,12 @@
 // A field for a label. Only Enter or its button sets one, and a new class is asked about first.
 
 import { button, make } from "jtemb/dom.js";
-import { classes, folded, inOrder, items } from "jtemb/state.js";
-
-const NUMBER = /^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)?$/i;
-
-export const knownClasses = () =>
-  items.value ? [] : inOrder(classes.keys()).map((code) => classes[code]);
+import { isNumber, knownClasses } from "jtemb/labels.js";
+import { folded, items } from "jtemb/state.js";
 
 /** `set(label)` is called with the answer. */
 export function editor(id, title, start, set) {
-  const field = make("input", { id, value: start, autocomplete: "off" });
+  const field = make("input", { id, defaultValue: start, autocomplete: "off" });
   const [list, question] = [make("datalist", { id: `${id}s` }), make("div", { role: "alert" })];
   question.className = "tools question";
   field.setAttribute("list", list.id);
@@ -24,7 +20,7 @@ export function editor(id, title, start, set) {
 
   function enter() {
     const [label, known] = [field.value.trim(), knownClasses()];
-    if (items.value ? NUMBER.test(label) : label === "" || known.includes(label)) {
+    if (label === "" || (items.value ? isNumber(label) : known.includes(label))) {
       settle(label);
       return;
     }

@@ -2,7 +2,7 @@
 
 import { hideTooltip, showTooltip } from "jtemb/detail.js";
 import { byId } from "jtemb/dom.js";
-import { findDots, fitShown, itemAt, lasso, redraw, withinLasso } from "jtemb/map.js";
+import { fitShown, itemAt, lasso, redraw, withinLasso, zoomToDots } from "jtemb/map.js";
 import { filter, open } from "jtemb/state.js";
 import { pan, view, zoom } from "jtemb/view.js";
 
@@ -26,6 +26,7 @@ function placeOf({ clientX, clientY }) {
 
 element.addEventListener("pointerdown", (event) => {
   element.setPointerCapture(event.pointerId);
+  element.focus({ preventScroll: true });
   travelled = pointers.size ? Number.POSITIVE_INFINITY : 0;
   pointers.set(event.pointerId, placeOf(event));
   lasso.length = 0;
@@ -80,6 +81,7 @@ element.addEventListener(
     // Lines are some 16 pixels, and a touchpad's pinch comes as a small turn with Ctrl.
     const pixels = event.deltaY * (event.deltaMode ? 16 : 1) * (event.ctrlKey ? 4 : 1);
     zoom(Math.exp(-pixels / 400), ...placeOf(event));
+    view.isAimed = true;
   },
   { passive: false },
 );
@@ -92,31 +94,24 @@ function selectView() {
   select(false);
 }
 
-function zoomIn() {
-  zoom(ZOOM_STEP);
-  findDots();
+export function pressOnMap() {
+  isSelecting() ? selectView() : open(itemAt(view.width / 2, view.height / 2, Infinity));
 }
 
-const KEYS = {
-  ArrowLeft: () => pan(STEP, 0),
-  ArrowRight: () => pan(-STEP, 0),
-  ArrowUp: () => pan(0, STEP),
-  ArrowDown: () => pan(0, -STEP),
-  "+": zoomIn,
-  "=": zoomIn,
-  "-": () => zoom(1 / ZOOM_STEP),
-  0: fitShown,
-  Enter: () =>
-    isSelecting() ? selectView() : open(itemAt(view.width / 2, view.height / 2, Infinity)),
-};
-element.addEventListener("keydown", (event) => {
-  if (Object.hasOwn(KEYS, event.key) && !(event.ctrlKey || event.metaKey || event.altKey)) {
-    event.preventDefault();
-    KEYS[event.key]();
-  }
-});
+export const MOVES = new Map([
+  ["ArrowLeft", () => pan(STEP, 0)],
+  ["ArrowRight", () => pan(-STEP, 0)],
+  ["ArrowUp", () => pan(0, STEP)],
+  ["ArrowDown", () => pan(0, -STEP)],
+]);
+export const ZOOMS = new Map([
+  ["+", () => zoomToDots(ZOOM_STEP)],
+  ["=", () => zoomToDots(ZOOM_STEP)],
+  ["-", () => zoom(1 / ZOOM_STEP)],
+  ["0", fitShown],
+]);
 
 selector.onclick = () => select(!isSelecting());
-byId("zoom-in").onclick = KEYS["+"];
-byId("zoom-out").onclick = KEYS["-"];
+byId("zoom-in").onclick = ZOOMS.get("+");
+byId("zoom-out").onclick = ZOOMS.get("-");
 byId("fit").onclick = fitShown;

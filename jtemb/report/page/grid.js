@@ -1,9 +1,11 @@
 // The items as pictures or rows, the most telling first, and what is done with the ticked ones.
 
-import { button, byId, counted, make, refill } from "jtemb/dom.js";
+import { button, byId, counted, make, refill, some } from "jtemb/dom.js";
 import { editor } from "jtemb/editor.js";
-import { correct, givenLabel } from "jtemb/labels.js";
+import { givenLabel, spelled } from "jtemb/labels.js";
+import { decide } from "jtemb/log.js";
 import { picture } from "jtemb/pictures.js";
+import { startReview } from "jtemb/review.js";
 import {
   corrections,
   errorOf,
@@ -11,6 +13,7 @@ import {
   isDoubted,
   isExact,
   items,
+  kept,
   labelOf,
   open,
   predictionOf,
@@ -34,25 +37,22 @@ const orders = new Map([
 choice.append(...[...orders.keys()].map((name) => make("option", {}, name)));
 let length = PAGE;
 
-/** A neighbour that is not on the map cannot be opened. */
-export function tile(item) {
-  const [label, onMap] = [labelOf(item), item < items.x.length];
+function tile(item) {
+  const [label, said] = [labelOf(item), predictionOf(item)];
   const line = (text, className = "") => make("span", { className }, text);
-  const values = onMap ? report.columns.slice(0, MOST_VALUES).map(({ text }) => text[item]) : [];
-  const [said, tint] = [onMap && predictionOf(item), items.wrong[item] ? "wrong" : ""];
+  const values = report.columns.slice(0, MOST_VALUES).map(({ text }) => text[item]);
+  const tint = items.wrong[item] ? "wrong" : "";
   const verb = !items.value && isDoubted(item) ? "suggested" : "said";
   const parts = [
     picture(item) ?? line(items.name[item], "name"),
     line(items.value && label ? `${report.target} ${label}` : label || "(no label)"),
     corrections.has(item) && line(`was ${givenLabel(item) || "none"}`, "was"),
+    kept.has(item) && line("kept", "was"),
     said && (items.value || tint || !label) && line(`${verb} ${said}`, tint),
     said && items.value && label && line(`error ${errorOf(item)}`, tint),
     values.length > 0 && line(values.join(" · "), "cells"),
   ].filter(Boolean);
-  const properties = { className: "tile", title: items.name[item] };
-  return onMap
-    ? button(item, () => open(item), properties, ...parts)
-    : make("div", properties, ...parts);
+  return button(item, () => open(item), { className: "tile", title: items.name[item] }, ...parts);
 }
 
 function box(item) {
@@ -68,7 +68,7 @@ export function ordered(chosen) {
   const exact = new Set(filters.search ? chosen.filter((i) => isExact(i, filters.search)) : []);
   return chosen.sort((a, b) => exact.has(b) - exact.has(a) || key(a) - key(b));
 }
-export const listed = () => ordered(shown());
+const listed = () => ordered(shown());
 
 export function drawGrid() {
   const chosen = listed();
@@ -84,7 +84,8 @@ export function drawGrid() {
 }
 
 function labelTicked(label) {
-  correct([...ticks].map((item) => [item, label]));
+  const decisions = [...ticks].map((item) => [item, spelled(item, label)]);
+  decide(decisions, `${some(ticks.size, "ticked item")} → “${label}”`);
   tick([...ticks], false);
 }
 
@@ -94,7 +95,7 @@ byId("ticked").append(
   button("untick", () => tick([...ticks], false), {}, "Untick all"),
 );
 byId("tick-all").onclick = () => tick(shown(), true);
-byId("review").onclick = () => open(listed()[0]);
+byId("review").onclick = () => startReview(listed());
 choice.onchange = drawGrid;
 byId("more").onclick = () => {
   length += PAGE;

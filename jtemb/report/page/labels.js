@@ -1,23 +1,33 @@
-// Correcting labels: what follows from a correction, undoing it, and keeping it for the next visit.
+// What follows from the log's decisions: each item's label, the classes, and their keys.
 
 import {
   classes,
   corrections,
-  emit,
   everything,
+  inOrder,
   items,
+  kept,
   labelOf,
   NONE,
   report,
 } from "jtemb/state.js";
 
+const DIGITS = [..."1234567890"];
+const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 const given = everything.map(labelOf);
 const [wasWrong, wasSuspect] = [[...items.wrong], [...items.suspect]];
-const history = [];
+const givenCodes = [...classes.keys()];
+
 export const givenLabel = (item) => given[item];
-export const canUndo = () => history.length > 0;
-/** Whether the browser holds the corrections, so that closing the page loses nothing. */
-export const storage = { works: false };
+/** 1e999 has the form of a number, but no value. */
+export const isNumber = (text) => NUMBER.test(text) && Number.isFinite(Number(text));
+
+/** A value that the item has or had keeps its spelling, so that 5.0 for 5 is no correction. */
+export function spelled(item, label) {
+  if (!items.value || label === "") return label;
+  const isEqual = (text) => text !== "" && Number(text) === Number(label);
+  return [given[item], labelOf(item)].find(isEqual) ?? label;
+}
 
 function codeOf(label) {
   if (label === "") return NONE;
@@ -25,77 +35,54 @@ function codeOf(label) {
   return classes.includes(label) ? classes.indexOf(label) : classes.push(label) - 1;
 }
 
+/** Whether the prediction is a mistake under this label, and the error or the doubt, if known. */
 function judge(item, label) {
+  if (label === given[item]) return [wasWrong[item], wasSuspect[item]];
   if (label === "" || items.predicted[item] === NONE) return [false, null];
   if (items.value) {
     const error = Math.abs(items.estimate[item] - label);
     return [error > report.tolerance, error];
   }
-  const [wrong, sure] = [items.label[item] !== items.predicted[item], items.probability[item]];
-  return [wrong, wrong ? sure : 1 - sure];
+  const wrong = items.label[item] !== items.predicted[item];
+  return [wrong, wrong ? null : 1 - items.probability[item]];
 }
 
-function apply(changes) {
-  for (const [item, label] of changes) {
-    items.label[item] = codeOf(label);
-    if (items.value) items.value[item] = label;
-    const asGiven = label === given[item];
-    asGiven ? corrections.delete(item) : corrections.set(item, label);
-    const [wrong, suspect] = asGiven ? [wasWrong[item], wasSuspect[item]] : judge(item, label);
-    [items.wrong[item], items.suspect[item]] = [Number(wrong), suspect];
+function setLabel(item, label) {
+  items.label[item] = codeOf(label);
+  if (items.value) items.value[item] = label;
+  const [wrong, suspect] = judge(item, label);
+  [items.wrong[item], items.suspect[item]] = [Number(wrong), suspect];
+}
+
+/** Begin again from the given labels. So a class whose step was undone is gone. */
+export function applyDecisions(decisions) {
+  for (const item of corrections.keys()) setLabel(item, given[item]);
+  corrections.clear();
+  kept.clear();
+  classes.length = givenCodes.length;
+  for (const [item, label] of decisions) setLabel(item, label);
+  for (const [item, label] of new Map(decisions)) {
+    label === given[item] ? kept.add(item) : corrections.set(item, label);
   }
 }
 
-const isFramed = parent !== window && origin === "null";
+/** The page's own classes, and those of the reader's that some item still has. */
+export function codesInUse() {
+  const used = new Set([...corrections.keys()].map((item) => items.label[item]));
+  return inOrder(classes.keys()).filter((code) => code < givenCodes.length || used.has(code));
+}
+export const knownClasses = () => (items.value ? [] : codesInUse().map((code) => classes[code]));
 
-function keep() {
-  const text = JSON.stringify([...corrections].map(([i, label]) => [i, given[i], label]));
-  try {
-    // A notebook's frame may store nothing, so the notebook does that for it.
-    isFramed ? parent.postMessage(text, "*") : localStorage.setItem(report.identity, text);
-    storage.works = !isFramed;
-  } catch {
-    storage.works = false;
+/** Pairs of a digit and its class. Added classes take what is left, so no other's key moves. */
+export function classKeys() {
+  if (items.value || givenCodes.length > DIGITS.length) return [];
+  const names = inOrder(givenCodes).map((code) => classes[code]);
+  const areDigits = names.every((name) => DIGITS.includes(name));
+  const keys = new Map(names.map((name, n) => [areDigits ? name : DIGITS[n], name]));
+  for (const name of classes.slice(givenCodes.length)) {
+    const free = DIGITS.filter((digit) => !keys.has(digit));
+    if (free.length) keys.set(free.includes(name) ? name : free[0], name);
   }
-  emit("correct");
-}
-
-/** Take the corrections that are stored, apart from those whose label has changed since. */
-function restore(text) {
-  const kept = JSON.parse(text ?? "[]").filter(([item, was]) => given[item] === was);
-  const undone = [...corrections.keys()].map((item) => [item, given[item]]);
-  apply([...undone, ...kept.map(([item, , label]) => [item, label])]);
-  storage.works = true;
-  emit("correct");
-}
-
-/** `changes` are pairs of an item and its label. One undo takes them all back. */
-export function correct(changes) {
-  const real = changes.filter(([item, label]) => label !== labelOf(item));
-  if (!real.length) return;
-  history.push(real.map(([item]) => [item, labelOf(item)]));
-  apply(real);
-  keep();
-}
-
-export function undo() {
-  apply(history.pop() ?? []);
-  keep();
-}
-
-if (isFramed) {
-  addEventListener("message", ({ source, data }) => {
-    if (source !== parent || data?.identity !== report.identity) return;
-    if ("kept" in data) restore(data.kept);
-    storage.works = true;
-    emit("correct");
-  });
-} else {
-  // Another tab's corrections must not be written over.
-  addEventListener("storage", ({ key, newValue }) => key === report.identity && restore(newValue));
-  try {
-    restore(localStorage.getItem(report.identity));
-  } catch {
-    storage.works = false;
-  }
+  const known = knownClasses();
+  return [...keys].filter(([, name]) => known.includes(name));
 }

@@ -1,16 +1,18 @@
 // The header and the filters, and which view is drawn again after what.
 
-import "jtemb/gestures.js";
+import "jtemb/keys.js";
+import "jtemb/loading.js";
 import { drawLegend, forgetColours } from "jtemb/colours.js";
 import { drawDetail, fillDetail } from "jtemb/detail.js";
-import { button, byId, counted, make, refill } from "jtemb/dom.js";
+import { button, byId, counted, make, refill, short } from "jtemb/dom.js";
 import { drawGrid } from "jtemb/grid.js";
-import { undo } from "jtemb/labels.js";
+import { codesInUse, givenLabel } from "jtemb/labels.js";
 import { drawMap, fitShown, reveal, showMap } from "jtemb/map.js";
 import { cellName, drawMatrix } from "jtemb/matrix.js";
-import { noteCorrections } from "jtemb/saving.js";
+import { pauseReview } from "jtemb/review.js";
 import {
   className,
+  corrections,
   count,
   everything,
   filter,
@@ -18,13 +20,13 @@ import {
   folded,
   isFiltered,
   items,
+  NONE,
   on,
-  open,
-  opened,
   report,
   showAll,
   shown,
 } from "jtemb/state.js";
+import { drawStatus } from "jtemb/status.js";
 
 const CHIPS = {
   label: (code) => `Label: ${className(code)}`,
@@ -36,6 +38,7 @@ const SWITCHES = {
   wrong: "Mistakes",
   doubted: items.value ? "Suspect values" : "Suspect labels",
   corrected: "Corrected",
+  kept: "Kept",
   ticked: "Ticked",
   unseen: "Not trained on",
 };
@@ -60,15 +63,33 @@ function drawFilters() {
   byId("count").value = `${counted(shown().length)} of ${counted(everything.length)} items`;
 }
 
+/** The second figure is of the headline's own items, and of none that the reader labelled. */
 function drawHeadline() {
-  const scored = everything.filter((i) => items.label[i] >= 0 && !items.trained[i]);
+  const isScored = (i) => givenLabel(i) !== "" && items.label[i] !== NONE && !items.trained[i];
+  byId("headline").textContent = report.headline;
+  if (items.value || items.typical || ![...corrections.keys()].some(isScored)) return;
+  const scored = everything.filter(isScored);
   const right = scored.filter((i) => !items.wrong[i]).length / scored.length;
-  const changed = count("corrected") && scored.length && !(items.value || items.typical);
-  const now = changed ? `; ${(100 * right).toFixed(1)}% with your corrections` : "";
-  byId("headline").textContent = report.headline + now;
+  const figure = `${(100 * right).toFixed(1)}% with your corrections`;
+  byId("headline").append(make("small", {}, ` ${figure}. Taking the model's answers flatters it.`));
 }
 
-byId("remarks").append(...report.remarks.map((remark) => make("li", {}, remark)));
+/** A filter must not outlast a class that was undone. */
+function dropGoneClasses() {
+  const isGone = (code) => code !== NONE && !codesInUse().includes(code);
+  if (filters.label !== null && isGone(filters.label)) filters.label = null;
+  if (filters.cell?.some(isGone)) filters.cell = null;
+}
+
+const remarks = [...report.remarks];
+if (items.value && report.tolerance > 0) {
+  remarks.push(
+    "An error is the prediction less the value. " +
+      `A mistake is off by over ${short(report.tolerance)}, which is twice the mean error, ` +
+      `and a suspect value by over ${short(report.leastSuspect)}.`,
+  );
+}
+byId("remarks").append(...remarks.map((remark) => make("li", {}, remark)));
 search.oninput = () => filter({ search: folded(search.value) });
 byId("show-all").onclick = () => {
   showAll();
@@ -87,17 +108,13 @@ byId("view").onchange = ({ target }) => {
   fitShown();
 };
 
-addEventListener("keydown", ({ key, ctrlKey, metaKey, target }) => {
-  if (key === "Escape") (opened.item === null ? showAll : () => open(null))();
-  if (key === "z" && (ctrlKey || metaKey) && !target.matches("input:not([type=checkbox])")) undo();
-});
-
 const views = [drawFilters, drawLegend, drawMatrix, drawGrid, drawMap];
-const ofLabels = [forgetColours, ...views, drawHeadline, noteCorrections, fillDetail];
-for (const draw of [...views, fitShown]) on("filter", draw);
+const ofLabels = [dropGoneClasses, forgetColours, ...views, drawHeadline, drawStatus, fillDetail];
+for (const draw of [pauseReview, ...views, fitShown]) on("filter", draw);
 for (const draw of ofLabels) on("correct", draw);
 for (const draw of [drawFilters, drawGrid]) on("tick", draw);
-for (const draw of [drawDetail, reveal]) on("open", draw);
+for (const draw of [drawDetail, drawStatus, reveal]) on("open", draw);
+on("store", drawStatus);
 for (const draw of [...ofLabels, fitShown]) draw();
 
 await showMap();

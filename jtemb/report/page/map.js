@@ -5,13 +5,15 @@ import { byId, make } from "jtemb/dom.js";
 import { nameClasses, placeNames } from "jtemb/names.js";
 import { drawPicture, hasPicture } from "jtemb/pictures.js";
 import { items, opened, shown } from "jtemb/state.js";
-import { centre, fit, inView, projector, toPlane, view } from "jtemb/view.js";
+import { centre, fit, inView, projector, toPlane, view, zoom } from "jtemb/view.js";
 
 const PICTURE = 44;
 const PICTURE_ZOOM = 3;
 // While the map moves, only a sample of this many dots is drawn.
 const MOVING_DOTS = 3000;
 const REST_MS = 180;
+// A zoom tries this many dots as its middle, and goes to one that shows this many times the dots.
+const [MOST_TARGETS, WORTH_A_MOVE] = [200, 1.25];
 
 const [element, overlay] = [byId("map"), byId("overlay")];
 const plot = Bokeh.Plotting.figure({
@@ -38,8 +40,10 @@ const [allDots, fewDots] = [layer(), layer()];
 fewDots.visible = false;
 
 let visible = [];
+let sample = [];
 let pictured = [];
 let resting = 0;
+let isMoving = false;
 let waiting = false;
 export const lasso = [];
 
@@ -99,12 +103,12 @@ function drawOverlay() {
   }
   context.stroke();
   context.stroke(outline());
-  placeNames(toPixels);
+  placeNames(toPixels, sample, isMoving);
   const [[x0, y1], [x1, y0]] = [toPlane(0, 0), toPlane(view.width, view.height)];
   plot.x_range.setv({ start: x0, end: x1 });
   plot.y_range.setv({ start: y0, end: y1 });
   const facts = { shown: visible.length, pictures: pictured.length, view: [x0, x1, y0, y1] };
-  Object.assign(element.dataset, facts);
+  Object.assign(element.dataset, facts, { moving: isMoving });
 }
 
 export function redraw() {
@@ -146,16 +150,39 @@ export function drawMap() {
   const rank = (i) => 2 * items.wrong[i] + !items.trained[i];
   visible = shown().sort((a, b) => rank(a) - rank(b));
   const step = Math.ceil(visible.length / MOVING_DOTS);
+  sample = visible.filter((_, n) => n % step === 0);
   allDots.data_source.data = dots(visible);
-  fewDots.data_source.data = dots(step > 1 ? visible.filter((_, n) => n % step === 0) : []);
+  fewDots.data_source.data = dots(step > 1 ? sample : []);
   nameClasses(visible, items[scheme().key ?? "label"]);
   redraw();
 }
 
 export const fitShown = () => fit(visible);
 
-/** After a zoom into a gap between the dots, go to the nearest. */
-export function findDots() {
+/** The item with most of the others round it after a zoom, if that beats the view's middle. */
+function thickest(chosen, factor) {
+  const toPixels = projector();
+  const places = chosen.map((i) => toPixels(items.x[i], items.y[i]));
+  const [across, down] = [view.width / factor / 2, view.height / factor / 2];
+  const around = ([left, top]) =>
+    places.filter(([x, y]) => Math.abs(x - left) < across && Math.abs(y - top) < down).length;
+  const step = Math.ceil(chosen.length / MOST_TARGETS);
+  const counts = places.map((place, n) => (n % step === 0 ? around(place) : 0));
+  const most = Math.max(...counts);
+  const inMiddle = around([view.width / 2, view.height / 2]);
+  return most > inMiddle * WORTH_A_MOVE ? chosen[counts.indexOf(most)] : null;
+}
+
+/** Zoom in on the open item, or else where the reader has aimed, or else where the dots are. */
+export function zoomToDots(factor) {
+  const { item } = opened;
+  if (item !== null && isInView(item)) {
+    zoom(factor, ...projector()(items.x[item], items.y[item]));
+    return;
+  }
+  const target = view.isAimed ? null : thickest(sample.filter(isInView), factor);
+  zoom(factor);
+  if (target !== null) centre(target);
   const nearest = itemAt(view.width / 2, view.height / 2, Number.POSITIVE_INFINITY);
   if (nearest !== null && !visible.some(isInView)) centre(nearest);
 }
@@ -165,7 +192,7 @@ export function reveal() {
   const { item } = opened;
   if (item !== null && !isInView(item)) centre(item);
   const sheet = byId("detail");
-  if (item !== null && getComputedStyle(sheet).position === "fixed") {
+  if (item !== null && !opened.inReview && getComputedStyle(sheet).position === "fixed") {
     const { top, bottom } = element.getBoundingClientRect();
     const dot = top + projector()(items.x[item], items.y[item])[1];
     const covered = dot + PICTURE - sheet.getBoundingClientRect().top;
@@ -174,15 +201,17 @@ export function reveal() {
   redraw();
 }
 
-function moving(isMoving) {
-  [allDots.visible, fewDots.visible] = [!isMoving, isMoving];
+function setMoving(wanted) {
+  isMoving = wanted;
+  fewDots.visible = isMoving && visible.length > MOVING_DOTS;
+  allDots.visible = !fewDots.visible;
+  redraw();
 }
 
 view.onchange = () => {
   clearTimeout(resting);
-  moving(visible.length > MOVING_DOTS);
-  resting = setTimeout(moving, REST_MS, false);
-  redraw();
+  setMoving(true);
+  resting = setTimeout(setMoving, REST_MS, false);
 };
 
 export const showMap = () => Bokeh.Plotting.show(plot, byId("dots"));

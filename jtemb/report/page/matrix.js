@@ -1,7 +1,8 @@
 // The confusion matrix. With too many classes for one, the commonest confusions as a list.
 
-import { button, byId, counted, make, refill } from "jtemb/dom.js";
-import { classes, filter, filters, inOrder, items, NONE, shown } from "jtemb/state.js";
+import { button, byId, counted, make, refill, some } from "jtemb/dom.js";
+import { codesInUse } from "jtemb/labels.js";
+import { classes, filter, filters, items, NONE, shown } from "jtemb/state.js";
 
 const mostClasses = () => (byId("matrix").clientWidth < 420 ? 12 : 20);
 const MOST_LISTED = 30;
@@ -21,7 +22,7 @@ function cellButton(cell, count, text, strength) {
 }
 
 function table(counts) {
-  const codes = inOrder(classes.keys());
+  const codes = codesInUse();
   const row = (label) => {
     const own = codes.map((predicted) => counts.get(code(label, predicted)) ?? 0);
     const total = own.reduce((sum, count) => sum + count);
@@ -34,21 +35,35 @@ function table(counts) {
   return make("table", {}, head, make("tbody", {}, ...codes.map(row)));
 }
 
-function list(counts) {
+/** Each cell off the diagonal with its count, the largest first. */
+function mistakes(counts) {
   const cells = [...counts].map(([n, count]) => [
     [Math.floor(n / classes.length), n % classes.length],
     count,
   ]);
   const wrong = cells.filter(([[label, predicted]]) => label !== predicted);
-  wrong.sort((a, b) => b[1] - a[1]);
+  return wrong.sort((a, b) => b[1] - a[1]);
+}
+
+/** The two classes that are most often taken for each other, either way round. */
+function mostConfused(counts) {
+  const times = ([label, predicted]) => counts.get(code(label, predicted)) ?? 0;
+  const bothWays = ([a, b]) => times([a, b]) + times([b, a]);
+  const [pair] = mistakes(counts)
+    .map(([cell]) => cell)
+    .sort((one, other) => bothWays(other) - bothWays(one));
+  if (!pair) return "";
+  const [a, b] = pair.map((code) => `“${classes[code]}”`);
+  const [there, back] = [times(pair), times(pair.toReversed())];
+  const reverse = back ? `, and ${b} for ${a} ${some(back, "time")}` : "";
+  return `Most confused: ${a} is taken for ${b} ${some(there, "time")}${reverse}.`;
+}
+
+function list(counts) {
+  const wrong = mistakes(counts);
   const entry = ([cell, n]) => cellButton(cell, n, `${cellName(cell)}: ${n}`, n / wrong[0][1]);
   if (!wrong.length) return "No mistake is shown.";
-  return make(
-    "div",
-    { className: "tools" },
-    "Most confused:",
-    ...wrong.slice(0, MOST_LISTED).map(entry),
-  );
+  return make("div", { className: "tools" }, ...wrong.slice(0, MOST_LISTED).map(entry));
 }
 
 export function drawMatrix() {
@@ -59,6 +74,7 @@ export function drawMatrix() {
     const cell = code(items.label[i], items.predicted[i]);
     counts.set(cell, (counts.get(cell) ?? 0) + 1);
   }
+  byId("confused").textContent = mostConfused(counts);
   const drawn = classes.length > mostClasses() ? list : table;
   refill(byId("matrix"), [counts.size ? drawn(counts) : "No labelled item is shown."]);
 }

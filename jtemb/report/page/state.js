@@ -13,6 +13,7 @@ export const filters = {
   wrong: false,
   doubted: false,
   corrected: false,
+  kept: false,
   ticked: false,
   unseen: false,
   label: null,
@@ -21,11 +22,13 @@ export const filters = {
   area: null,
 };
 const unfiltered = { ...filters };
-export const corrections = new Map();
+/** As the log has them: the items with a new label, and those whose label was found right. */
+export const [corrections, kept] = [new Map(), new Set()];
+export const isDecided = (i) => corrections.has(i) || kept.has(i);
 export const ticks = new Set();
-export const opened = { item: null };
+export const opened = { item: null, inReview: false };
 
-const listeners = { filter: [], open: [], correct: [], tick: [] };
+const listeners = { filter: [], open: [], correct: [], tick: [], store: [] };
 export const on = (event, listener) => listeners[event].push(listener);
 export function emit(event) {
   for (const listener of listeners[event]) listener();
@@ -38,8 +41,9 @@ export function filter(changes) {
 export const showAll = () => filter(unfiltered);
 export const isFiltered = () => Object.keys(filters).some((k) => filters[k] !== unfiltered[k]);
 
-export function open(item) {
-  opened.item = item;
+/** Opening an item in any other way than as the review's next one leaves the review. */
+export function open(item, inReview = false) {
+  Object.assign(opened, { item, inReview });
   emit("open");
 }
 
@@ -54,9 +58,7 @@ export const labelOf = (i) => items.value?.[i] ?? classes[items.label[i]] ?? "";
 export const predictionOf = (i) => items.estimate?.[i] ?? classes[items.predicted[i]] ?? "";
 export const errorOf = (i) => Number((items.estimate[i] - items.value[i]).toPrecision(4));
 export const isDoubted = (i) =>
-  Boolean(items.wrong[i]) &&
-  !corrections.has(i) &&
-  (items.value ? items.suspect[i] > 2 * report.tolerance : items.probability[i] >= 0.5);
+  Boolean(items.wrong[i]) && !isDecided(i) && items.suspect[i] >= report.leastSuspect;
 
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 /** "object 2" comes before "object 10", and ranges of values stay as they are. */
@@ -83,6 +85,7 @@ const passes = {
   wrong: (i) => items.wrong[i],
   doubted: isDoubted,
   corrected: (i) => corrections.has(i),
+  kept: (i) => kept.has(i),
   ticked: (i) => ticks.has(i),
   unseen: (i) => !items.trained[i],
   label: (i, code) => items.label[i] === code,

@@ -7,7 +7,8 @@ const MARGIN = 0.92;
 const [LEAST_ZOOM, MOST_FITTED_ZOOM, MOST_ZOOM] = [0.25, 8, 1e5];
 const element = byId("map");
 
-export const view = { x: 0, y: 0, zoom: 1, width: 1, height: 1, onchange: () => {} };
+/** `isAimed` is whether the reader has moved the map since it was last fitted. */
+export const view = { x: 0, y: 0, zoom: 1, width: 1, height: 1, isAimed: false, onchange() {} };
 
 /** Pixels for a unit of the plane, in which the points lie between -1 and 1. */
 const scale = () =>
@@ -44,12 +45,12 @@ export function fit(chosen) {
   const { middle, size } = extent(chosen);
   const room = ([across, down]) => Math.min(view.width / across, view.height / down);
   const zoom = Math.min(MOST_FITTED_ZOOM, (2 * room(size)) / room(items.reach));
-  change({ x: middle[0], y: middle[1], zoom });
+  change({ x: middle[0], y: middle[1], zoom, isAimed: false });
 }
 
 export const centre = (item) => change({ x: items.x[item], y: items.y[item] });
 export const pan = (right, down) =>
-  change({ x: view.x - right / scale(), y: view.y + down / scale() });
+  change({ x: view.x - right / scale(), y: view.y + down / scale(), isAimed: true });
 
 /** The point under (left, top) stays there. */
 export function zoom(factor, left = view.width / 2, top = view.height / 2) {
