@@ -24,6 +24,7 @@ class Reader:
         self.page.evaluate(
             "new Promise(r => requestAnimationFrame(() => requestAnimationFrame(r)))"
         )
+        self.page.wait_for_selector("#map[data-moving=false]", state="attached")
         return np.array(self.map.get_attribute(f"data-{name}").split(","), float).squeeze()
 
     def width(self):
@@ -58,9 +59,37 @@ class Reader:
         self.page.fill(field, text)
         self.page.keyboard.press(key)
 
-    def corrected(self, n):
+    def corrected(self, n, kept=None):
         button = self.page.locator("#save-labels")
-        expect(button).to_contain_text(f"({n} corrected)") if n else expect(button).to_be_hidden()
+        if n or kept:
+            counts = f"({n} corrected," + ("" if kept is None else f" {kept} kept)")
+            expect(button).to_contain_text(counts)
+        else:
+            expect(button).to_be_hidden()
+
+    def listed(self):
+        """The names on the tiles."""
+        return self.page.locator("#grid .tile").evaluate_all("x => x.map(tile => tile.title)")
+
+    def review_suspects(self):
+        """Begin the review, and return the names that it will go through."""
+        self.page.check("#only-doubted")
+        names = self.listed()
+        self.page.click("#review")
+        self.has_open(names[0])
+        return names
+
+    def has_open(self, name):
+        expect(self.page.locator("#detail")).to_be_visible()
+        expect(self.page.locator("#detail h2")).to_have_text(name)
+
+    def looks(self):
+        """Wait as a reader would. The page ignores a click on an answer that has just appeared."""
+        self.page.wait_for_timeout(450)
+
+    def middle(self, selector):
+        box = self.page.locator(selector).bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     def saved(self, button, path):
         """Watches the folder, since Playwright misses a stock Firefox's download events."""

@@ -108,9 +108,12 @@ def test_on_a_phone_a_tap_opens_and_a_pinch_zooms(reading, pictures):
         expect(page.locator("#detail .facts canvas")).to_be_in_viewport()
         expect(page.locator("#tooltip")).to_be_hidden()
         page.get_by_role("button", name="Close").tap()
+        # A short screen, which ends just under the lowest dot.
+        lowest = int(np.argmin(reader.items["y"]))
         page.set_viewport_size({"width": 390, "height": 640})
         page.evaluate("scrollTo(0, 0)")
-        page.touchscreen.tap(*reader.spot(lowest := int(np.argmin(reader.items["y"]))))
+        page.evaluate("y => scrollTo(0, y)", reader.spot(lowest)[1] - 632)
+        page.touchscreen.tap(*reader.spot(lowest))
         assert 0 < reader.spot(lowest)[1] < page.locator("#detail").bounding_box()["y"] - 10
         last = page.locator("#matrix td").last.bounding_box()
         assert last["x"] + last["width"] <= 380
@@ -176,6 +179,7 @@ def test_saved_files_stay_text_and_corrections_return_to_the_command(
         assert sorted(chosen["file"]) == sloppy[1] and set(chosen["predicted"]) == {CLASSES[0]}
         page.click("#review")
         for _ in range(2):
+            reader.looks()
             page.get_by_role("button", name="It is").click()
         reader.type_label('@new, "class"')
         page.get_by_role("button", name="Add it as a new class").click()
@@ -231,20 +235,10 @@ def test_python_gives_the_page_in_a_notebook_and_names_thirty_classes(reading, r
             *model[-1].kneighbors(None, 1)[1],
             *model[-1].kneighbors(model[0].transform(x[300:]), 1)[1],
         ]
-        np.testing.assert_array_equal(np.array(reader.items["neighbours"])[:, :1], nearest)
-
-
-@pytest.fixture(scope="module")
-def many(tmp_path_factory):
-    """A table of 35 classes that overlap, with batch numbers that repeat."""
-    rng, y = np.random.default_rng(0), np.arange(700) % 35
-    x = 2 * rng.normal(size=(35, 6))[y] + rng.normal(size=(700, 6))
-    table = pd.DataFrame(x, columns=list("abcdef")).assign(kind=[f"object {n}" for n in y])
-    table["batch"] = [f"B{n % 120}" for n in range(700)]
-    model = jtemb.fit(table, label="kind", ignore="batch", map="linear")
-    path = tmp_path_factory.mktemp("many") / "map.html"
-    jtemb.plot(model, table, show="batch").save(path)
-    return path
+        voters = np.array(reader.report["why"]["voters"])
+        # An item that was trained on is its own first voter.
+        np.testing.assert_array_equal(voters[:300, 0], range(300))
+        np.testing.assert_array_equal(np.r_[voters[:300, 1:2], voters[300:, :1]], nearest)
 
 
 def test_many_classes_are_in_order_and_their_confusions_are_listed(reading, many):
