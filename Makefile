@@ -4,7 +4,7 @@ EXTRAS ?= dev
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-lowest test-newest lint docs mnist reproduce benchmarks device-check
+.PHONY: demo test test-all test-lowest test-newest lint docs mnist reproduce benchmarks device-check gpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jtemb demo
@@ -39,6 +39,17 @@ benchmarks: $(VENV)/.installed
 
 device-check: $(VENV)/.installed
 	$(BIN)/python -m experiments.device_check $(ARGS)
+
+# XLA's CUDA compiler, kept apart from the environment so that JAX looks for no GPU elsewhere.
+gpu-check: $(VENV)/cuda/.installed
+	$(BIN)/python -m tests.gpu $(VENV)/cuda $(ARGS)
+
+$(VENV)/cuda/.installed: $(VENV)/.installed
+	rm -rf $(@D)
+	version=$$($(BIN)/python -c "import jaxlib; print(jaxlib.__version__)") && \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D) --no-deps \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
+	touch $@
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -15,7 +15,9 @@ AXIS = "rows"
 DIVIDED = PartitionSpec(AXIS)
 COPIED = PartitionSpec()
 PRECISIONS = ("highest", "bfloat16", "auto")
-_ROUNDED = "BF16_BF16_F32"
+# JAX's names for rounded products. XLA refuses the first on a card with no bfloat16 units.
+_ROUNDED, _ROUNDED_BY_CASTS = "BF16_BF16_F32", "bfloat16"
+_FIRST_WITH_BFLOAT16 = 8
 
 
 def platform() -> str:
@@ -25,6 +27,18 @@ def platform() -> str:
 
 def on_cpu() -> bool:
     return platform() == "cpu"
+
+
+def compute_capability() -> str:
+    """As in "7.5" for an NVIDIA GPU. Other devices have a name here, or nothing."""
+    chosen = jax.default_device.value
+    device = chosen if hasattr(chosen, "platform") else jax.local_devices(backend=chosen)[0]
+    return str(getattr(device, "compute_capability", ""))
+
+
+def _is_old_gpu() -> bool:
+    major = compute_capability().partition(".")[0]
+    return major.isdigit() and int(major) < _FIRST_WITH_BFLOAT16
 
 
 def n_dividing_devices() -> int:
@@ -44,9 +58,11 @@ def runs_in_turn() -> bool:
 
 
 def in_bfloat16(precision: str) -> bool:
-    """Under "auto", that is on a GPU or TPU."""
+    """Under "auto", that is on a TPU, or a GPU that has units for it."""
     check_choice("precision", precision, PRECISIONS)
-    return not on_cpu() if precision == "auto" else precision == "bfloat16"
+    if precision == "auto":
+        return not (on_cpu() or _is_old_gpu())
+    return precision == "bfloat16"
 
 
 def products_in(precision: str) -> AbstractContextManager[None]:
@@ -54,11 +70,13 @@ def products_in(precision: str) -> AbstractContextManager[None]:
 
     "bfloat16" rounds a product's inputs, and still adds up in float32.
     """
-    return jax.default_matmul_precision(_ROUNDED if in_bfloat16(precision) else "highest")
+    if not in_bfloat16(precision):
+        return jax.default_matmul_precision("highest")
+    return jax.default_matmul_precision(_ROUNDED_BY_CASTS if _is_old_gpu() else _ROUNDED)
 
 
 def rounds_products() -> bool:
-    return bool(jax.default_matmul_precision.value == _ROUNDED)
+    return jax.default_matmul_precision.value in (_ROUNDED, _ROUNDED_BY_CASTS)
 
 
 def narrowed(x: Array) -> Array:

@@ -1,6 +1,9 @@
 """Exact products, and the numerical guards that the rest of the core shares."""
 
+from collections.abc import Callable
+from functools import wraps
 from types import ModuleType
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +13,25 @@ from jax.typing import ArrayLike
 
 AnyArray = Array | np.ndarray
 Number = float | int | AnyArray
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def namespace(x: object) -> ModuleType:
     """NumPy for NumPy's arrays, and `jax.numpy` for anything else."""
     return np if isinstance(x, np.ndarray) else jnp
+
+
+def jit_unless_numpy(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """One program for JAX's arrays, in place of one for each operation. NumPy's need none."""
+    compiled = jax.jit(function)
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        has_jax = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(arguments))
+        return (compiled if has_jax else function)(*arguments, **options)
+
+    return call
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:

@@ -53,6 +53,11 @@ def _prepare(name: str, root: Path) -> None:
 def _builder(name: str, root: Path) -> Any:
     import tensorflow_datasets as tfds
 
+    if not find_spec("array_record"):
+        raise OSError(
+            f"Reading {name} needs array_record, which tensorflow-datasets installs only on "
+            "Linux. Give its images as a folder or an .npz file instead."
+        )
     folders = versions(name, root)
     if len(variants := sorted({str(one.parent.relative_to(root)) for one in folders})) > 1:
         raise ValueError(f"{root} holds several variants. Name one of {', '.join(variants)}.")

@@ -127,8 +127,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         learning_rate: Adam's or Muon's, before its decay. Adam's "auto" is 0.001, times
             sqrt(2,000 / the widest layer) for a narrower network.
         n_iterations: of L-BFGS or CG, on each minibatch. "auto" is 10, 20 if pooled, and 3 if deep.
-        precision: of the map's products: "highest", "bfloat16", or "auto" for bfloat16 on a GPU or
-            TPU. None leaves the map's own, or if it has none, "highest".
+        precision: of the map's products: "highest", "bfloat16", or "auto" for what the device
+            favours. None leaves the map's own, or if it has none, "highest".
         centre_weight: the weight of the deep map's term for learned class centres.
         target: "classes", or "values" if `y` holds a measured number for each row. "views" ignores
             the labels, and pairs two random views of each image.

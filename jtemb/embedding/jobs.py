@@ -116,7 +116,8 @@ def _as_a_matrix(
 def _from_relevance(key: Array, plan: Plan, data: Labeled) -> Any:
     count = min(_MOST_RANKED, round_up(max(len(data), plan.schedule.padded_rows), 64))
     sample = data.subset(example_rows(len(data), count))
-    weights = _table_start(key, plan.map, sample.rows.read(), sample.labels, quick=True)
+    with devices.off_the_tpu():
+        weights = _table_start(key, plan.map, sample.rows.read(), sample.labels, quick=True)
     return devices.to_host(weights)
 
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from jtemb.core.directions import RANK, Preconditioner, evening_out, strongest_directions
 from jtemb.core.maps.linear import linear
+from jtemb.run import devices
 from jtemb.run.keys import host_generator
 from jtemb.run.rows import Rows, embed
 
@@ -33,7 +34,9 @@ def _sample_of(key: Array, rows: Rows) -> Any:
 def _strongest(key: Array, sample: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
     shape = (min(rank, *sample.shape), len(sample))
     find = strongest_directions if sample.size <= _HOST_NUMBERS else _compiled
-    axes, energy = find(host_generator(key).standard_normal(shape, sample.dtype), sample)
+    noise = host_generator(key).standard_normal(shape, sample.dtype)
+    with devices.off_the_tpu():
+        axes, energy = find(noise, sample if devices.holds(sample) else np.asarray(sample))
     return np.asarray(axes), np.asarray(energy)
 
 

@@ -26,7 +26,7 @@ class LayeredFeatures(ImageTransformer):
             given to `fit`.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns",
             which is for images with no "up". The cost grows as the views do.
-        precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
+        precision: of the products: "highest" or "bfloat16". "auto" is what the device favours.
         dtype: of the features: "float32", or "float16" for half the memory.
         verbose: whether long work shows a progress bar.
         random_state: fixes the patches and the atoms.

@@ -49,7 +49,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             one of timm's ResNets, such as "timm/resnet18.a1_in1k", or a DINOv2.
         value_range: black and white. None is 0 to 1, 255 or 65,535, as the images of `fit` suit.
         symmetry: average the features over an image's views: 2 for "mirror", and 8 for "turns".
-        precision: of the products: "highest" or "bfloat16". "auto" is bfloat16 on a GPU or TPU.
+        precision: of the products: "highest" or "bfloat16". "auto" is what the device favours.
         crop: whether to keep only the middle square, as the network's makers do. Otherwise the
             whole picture is stretched to the network's size.
         tuned_blocks: leave out this many of the last blocks, and give what they take. `top` is

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache, partial, wraps
 from itertools import islice
 from operator import itemgetter
@@ -16,8 +16,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
+from jtemb.core import hardware
 from jtemb.core.hardware import AXIS, COPIED, DIVIDED, on_cpu
 from jtemb.core.numerics import ceil_div
+from jtemb.run.idle_gpu import note_idle_gpu
 
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
@@ -29,8 +31,17 @@ def row_mesh() -> Mesh:
     """Every device of every host, or only the one chosen with `jax.default_device`."""
     chosen = jax.default_device.value
     if chosen is None:
+        note_idle_gpu()
         return Mesh(np.array(jax.devices()), (AXIS,))
     return Mesh(np.array(jax.devices(chosen) if isinstance(chosen, str) else [chosen]), (AXIS,))
+
+
+def off_the_tpu() -> AbstractContextManager[object]:
+    """For work that factorises a matrix: a TPU takes minutes to compile its QR, SVD or `eigh`."""
+    allowed = jax.config.values["jax_platforms"] or "cpu"
+    if hardware.platform() != "tpu" or "cpu" not in allowed:
+        return nullcontext()
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
 
 
 def _compiler_options(quick: bool) -> dict[str, Any]:

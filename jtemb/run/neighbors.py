@@ -1,6 +1,7 @@
 """The one search for nearest neighbours, for any number of rows: exact, or through faiss."""
 
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from jtemb.core.hardware import AXIS, COPIED, DIVIDED
 from jtemb.core.neighbors import STORED_MULTIPLE, check_search, search
 from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
 from jtemb.run import devices, memory
+from jtemb.run.callbacks import note
 from jtemb.run.rows import Rows
 
 _QUERIES_AT_ONCE = 1024
@@ -41,12 +43,23 @@ def nearest_neighbors(
     Unless it is `exact`, the search may miss a few of them, and is far quicker among many rows.
     """
     check_search(queries, stored, k)
-    if not exact:
+    if not exact and _has_faiss():
         return _in_near_cells(queries, stored, k)
     pairs = len(queries) * len(stored)
     if pairs <= _HOST_PAIRS and pairs * stored.shape[1] <= _HOST_PRODUCTS:
         return _on_the_host(queries, stored, k)
     return _on_the_devices(queries, stored, k)
+
+
+@cache
+def _has_faiss() -> bool:
+    if find_spec("faiss"):
+        return True
+    note(
+        "Without faiss every search is exact, which is slow among this many rows. "
+        "On macOS 14 or later: pip install faiss-cpu"
+    )
+    return False
 
 
 def _in_near_cells(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -66,7 +67,12 @@ def _take_steps(steps: Steps) -> Outcome:
 
 
 take_steps = devices.jit_on_mesh(_take_steps)
-take_side_by_side = devices.jit_on_mesh(jax.vmap(_take_steps))
+
+
+@devices.jit_on_mesh
+def take_side_by_side(calls: Sequence[Steps]) -> list[Outcome]:
+    stacked = jax.vmap(_take_steps)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *calls))
+    return [jax.tree.map(itemgetter(at), stacked) for at in range(len(calls))]
 
 
 @devices.jit_on_mesh
@@ -76,24 +82,34 @@ def take_step(key: Array, method: core.Method, state: core.State, batch: Batch) 
     return Outcome(state, report, state.params.alpha)
 
 
-def _take_alike(calls: Sequence[Steps], quick: bool) -> list[Outcome]:
-    if len(calls) == 1 or hardware.on_cpu():
-        return list(devices.in_lanes(lambda steps: take_steps(steps, quick=quick), calls))
-    stacked = take_side_by_side(jax.tree.map(lambda *leaves: jnp.stack(leaves), *calls))
-    return [jax.tree.map(itemgetter(at), stacked) for at in range(len(calls))]
+class Together:
+    """Takes several fits' steps. Those of one shape are vmapped or, on a CPU, run in threads.
 
+    A fit that has ended leaves its place to a copy of another's call, so one program serves all
+    of a training.
+    """
 
-def take_together(calls: Sequence[Steps], quick: bool) -> list[Outcome]:
-    """Each call's outcome. Those of one shape are vmapped or, on a CPU, run in threads."""
-    by_shape: dict[object, list[int]] = {}
-    for number, call in enumerate(calls):
-        leaves, structure = jax.tree.flatten(call)
-        by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(number)
-    outcomes: dict[int, Outcome] = {}
-    for numbers in by_shape.values():
-        alike = _take_alike([calls[number] for number in numbers], quick)
-        outcomes.update(zip(numbers, alike, strict=True))
-    return [outcomes[number] for number in range(len(calls))]
+    def __init__(self, quick: bool) -> None:
+        self.quick = quick
+        self.n_places: dict[object, int] = {}
+
+    def take(self, calls: Sequence[Steps]) -> list[Outcome]:
+        by_shape: dict[object, list[int]] = {}
+        for number, call in enumerate(calls):
+            leaves, structure = jax.tree.flatten(call)
+            by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(number)
+        outcomes: dict[int, Outcome] = {}
+        for shape, numbers in by_shape.items():
+            n_places = self.n_places.setdefault(shape, len(numbers))
+            alike = self._take_alike([calls[number] for number in numbers], n_places)
+            outcomes.update(zip(numbers, alike, strict=True))
+        return [outcomes[number] for number in range(len(calls))]
+
+    def _take_alike(self, calls: list[Steps], n_places: int) -> list[Outcome]:
+        if n_places == 1 or hardware.on_cpu():
+            return list(devices.in_lanes(partial(take_steps, quick=self.quick), calls))
+        stand_ins = [calls[0]] * (n_places - len(calls))
+        return list(take_side_by_side(calls + stand_ins)[: len(calls)])
 
 
 def n_at_once(shape: Sequence[int]) -> int:

@@ -112,10 +112,10 @@ def train(jobs: Sequence[Job]) -> list[Trained]:
     read a minibatch at a time, to the same result.
     """
     runs = [_Run(job) for job in jobs]
+    together = steps.Together(quick=all(run.is_small for run in runs))
     while active := [run for run in runs if run.stop_reason is None]:
         resident = [run for run in active if run.feed.resident]
-        calls = [run.next_steps() for run in resident]
-        outcomes = steps.take_together(calls, quick=all(run.is_small for run in runs))
+        outcomes = together.take([run.next_steps() for run in resident])
         for run, outcome in zip(resident, outcomes, strict=True):
             run.record(outcome)
         for run in active:
@@ -134,6 +134,9 @@ def _check_memory(params: Params, data: Labeled, schedule: Schedule) -> None:
         n_batches_held = 1.0
     outputs = sum(leaf.shape[-1] for leaf in leaves if leaf.ndim == 1)
     numbers = n_rows / devices.row_mesh().size * (n_batches_held * data.rows.width + 4 * outputs)
+    if n_rows < len(data) and devices.row_mesh().size > 1:
+        # A shuffled minibatch is collected whole on each device, and then divided.
+        numbers += n_rows * data.rows.width
     numbers += (40 if schedule.solver == "lbfgs" else 10) * sum(leaf.size for leaf in leaves)
     numbers += pairs.working_numbers(n_rows, schedule.group_size)
     needed = numbers * working_dtype().itemsize
@@ -145,7 +148,8 @@ def _first_state(key: Array, job: Job) -> TrainState:
     options = {"params": start.params, "head": start.head, "n_classes": start.n_classes}
     if start.alpha is not None:
         options["alpha"] = start.alpha
-    fresh = _init(key, job.method, start.examples, quick=True, **options)
+    with devices.off_the_tpu():
+        fresh = _init(key, job.method, start.examples, quick=True, **options)
     _check_memory(fresh.params, job.data, job.schedule)
     average = fresh.params.weights if job.schedule.least_gain else None
     return TrainState(fresh, fresh.params, 0, np.zeros((0, len(Epoch._fields))), average)

@@ -43,7 +43,7 @@ def test_a_sweep_is_one_vmapped_program_and_equals_the_loop(
     model, vmapped = clone(model).set_params(random_state=0), steps.take_side_by_side
 
     def counted(calls):
-        widths.append(len(calls.span))
+        widths.append(len(calls))
         return vmapped(calls)
 
     with monkeypatch.context() as patch:

@@ -97,7 +97,7 @@ def test_leaves_are_vmapped_and_give_what_the_plain_loop_gives(run, as_accelerat
     widths, vmapped = [], steps.take_side_by_side
 
     def counted(calls):
-        widths.append(len(calls.span))
+        widths.append(len(calls))
         return vmapped(calls)
 
     monkeypatch.setattr(steps, "take_side_by_side", counted)

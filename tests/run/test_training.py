@@ -221,9 +221,7 @@ def test_the_held_out_part_is_stratified_and_spares_singletons():
 
 def test_fits_of_one_shape_are_vmapped_to_the_same_ends(blobs, monkeypatch, as_accelerator):
     (x, y), together, take = blobs, [], steps.take_side_by_side
-    monkeypatch.setattr(
-        steps, "take_side_by_side", lambda a: together.append(len(a.key)) or take(a)
-    )
+    monkeypatch.setattr(steps, "take_side_by_side", lambda a: together.append(len(a)) or take(a))
     model, folds = TEmbedding(2, solver="adam", max_epochs=4, random_state=0), np.arange(120) % 5
     found = cross_fit(model, Chosen(x), y, folds, [0, 1, 2])
     assert together == [3] * 4

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jtemb.core.checks import check_count
-from jtemb.core.hardware import on_cpu, product
+from jtemb.core.hardware import n_dividing_devices, on_cpu, product
 from jtemb.core.maps.base import Map, built_in
 from jtemb.core.numerics import AnyArray, Number, as_floats
 
@@ -18,16 +18,31 @@ _FEWEST_WIDENED_ROWS = 256
 
 def _apply(matrix: Array, x: AnyArray) -> Array:
     x = x.reshape(len(x), -1)
+    if x.dtype.itemsize >= matrix.dtype.itemsize:
+        return _times(matrix, x)
+    n_devices = n_dividing_devices()
+    if n_devices == 1 or len(x) % n_devices:
+        return _in_blocks(matrix, x)
+    # A block cut from all the rows would bring them all to every device.
+    shares = x.reshape(n_devices, -1, x.shape[1])
+    return jax.vmap(partial(_in_blocks, matrix))(shares).reshape(len(x), -1)
+
+
+def _times(matrix: Array, x: AnyArray) -> Array:
+    """W is (d, p), the layout whose two products a CPU runs fastest."""
+    return product(matrix, x.T).T
+
+
+def _in_blocks(matrix: Array, x: AnyArray) -> Array:
+    """Rows in 16 bits are widened a block at a time. The last block overlaps the one before it."""
     numbers = _WIDENED_ON_CPU if on_cpu() else _WIDENED_NUMBERS
     block = max(_FEWEST_WIDENED_ROWS, numbers // x.shape[1])
-    if x.dtype.itemsize >= matrix.dtype.itemsize or len(x) <= block:
-        # W is (d, p), the layout whose two products a CPU runs fastest.
-        return product(matrix, x.T).T
+    if len(x) <= block:
+        return _times(matrix, x)
 
-    # Rows in 16 bits are widened a block at a time. The last block overlaps the one before it.
     @partial(jax.checkpoint, prevent_cse=False)
     def widened(start: Array) -> Array:
-        return _apply(matrix, jax.lax.dynamic_slice_in_dim(x, start, block))
+        return _times(matrix, jax.lax.dynamic_slice_in_dim(x, start, block))
 
     blocks = jax.lax.map(widened, jnp.arange(0, len(x), block))
     return jnp.concatenate([blocks[:-1].reshape(-1, len(matrix)), blocks[-1, -len(x) % block :]])

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jtemb.core.draws import Uniform, uniform
-from jtemb.core.numerics import AnyArray, as_floats
+from jtemb.core.numerics import AnyArray, as_floats, jit_unless_numpy
 
 # Coates and Ng add 10 to the variance of pixels on 0..255; ours are on 0..1.
 CONTRAST_FLOOR = 10 / 255**2
@@ -57,6 +57,7 @@ def sample_patches(
     return parts[0].__array_namespace__().concat(parts) if len(parts) > 1 else parts[0]
 
 
+@jit_unless_numpy
 def normalize_contrast(patches: Any) -> Any:
     """Remove each patch's brightness and contrast. Pixels are on 0..1."""
     centred = patches - patches.mean(axis=-1, keepdims=True)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Real
 
 from jtemb.core.hardware import products_in
-from jtemb.core.numerics import AnyArray, Number, as_floats, matmul
+from jtemb.core.numerics import AnyArray, Number, as_floats, jit_unless_numpy, matmul
 
 _LEAST_VARIANCE = 1e-12
 _FIRST_ROWS = 4096
@@ -29,16 +29,24 @@ class Axes(NamedTuple):
     axes: Any
 
 
-def principal_axes(rows: Any, eigh: Callable[[Any], Any] = jnp.linalg.eigh) -> Axes:
-    chex.assert_rank(rows, 2, exception_type=ValueError)
+@jit_unless_numpy
+def _mean_and_covariance(rows: AnyArray) -> tuple[AnyArray, AnyArray]:
     # Summed one after another, as NumPy would, so many numbers would lose their last digits.
     rough = rows[:_FIRST_ROWS].mean(axis=0)
     centred = rows - rough
     shift = centred.mean(axis=0)
     with products_in("highest"):
-        return Axes(rough + shift, *eigh(centred.T @ centred / len(rows) - shift[:, None] * shift))
+        return rough + shift, centred.T @ centred / len(rows) - shift[:, None] * shift
 
 
+def principal_axes(rows: Any, eigh: Callable[[Any], Any] = jnp.linalg.eigh) -> Axes:
+    chex.assert_rank(rows, 2, exception_type=ValueError)
+    mean, covariance = _mean_and_covariance(rows)
+    with products_in("highest"):
+        return Axes(mean, *eigh(covariance))
+
+
+@jit_unless_numpy
 def zca(found: Axes, epsilon: Number = 0.1) -> Whitening:
     mean, variances, axes = found
     with products_in("highest"):
@@ -77,8 +85,13 @@ def partial_whitening(found: Axes, power: Number, rank: int | None, floor: Numbe
     """
     mean, variances, axes = found
     kept = slice(-(rank or len(mean)), None)
-    variances, axes = variances[kept].clip(min=_LEAST_VARIANCE), axes[:, kept]
-    gains = (variances + floor * variances.mean()) ** -power
-    matrix = axes * gains * (variances * gains**2).mean() ** -0.5
+    matrix = _scaled_axes(variances[kept], axes[:, kept], power, floor)
     with products_in("highest"):
         return Whitening(mean, matrix if rank else matrix @ axes.T)
+
+
+@jit_unless_numpy
+def _scaled_axes(variances: AnyArray, axes: AnyArray, power: Number, floor: Number) -> AnyArray:
+    variances = variances.clip(min=_LEAST_VARIANCE)
+    gains = (variances + floor * variances.mean()) ** -power
+    return axes * gains * (variances * gains**2).mean() ** -0.5
