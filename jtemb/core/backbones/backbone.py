@@ -44,8 +44,10 @@ class Backbone:
         halve = (lambda x: round(x / 2)) if self.family == "resnet" else (lambda x: x // 2)
         shift = jnp.array([-halve(side - self.crop) for side in scaled], pixels.dtype)
         zoom = jnp.array(np.divide(scaled, sides), pixels.dtype)
-        shape = (n, self.crop, self.crop, channels)
-        return jax.image.scale_and_translate(pixels, shape, (1, 2), zoom, shift, self.resampling)
+        # With the channels last, XLA finds no way to tile this product for an H100.
+        planes, shape = jnp.moveaxis(pixels, 3, 1), (n, channels, self.crop, self.crop)
+        planes = jax.image.scale_and_translate(planes, shape, (2, 3), zoom, shift, self.resampling)
+        return jnp.moveaxis(planes, 1, 3)
 
     def prepared(self, images: AnyArray) -> Array:
         pixels = as_pixels(images)
