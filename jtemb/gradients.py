@@ -9,6 +9,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jtemb import core
+from jtemb.core.distances import Distance
+from jtemb.core.kernels import LogKernel
 from jtemb.core.loss import as_loss
 from jtemb.core.train import as_batch, count_classes
 from jtemb.core.views import viewed
@@ -95,7 +97,8 @@ def check_gradients(
     y: Any,
     *,
     objective: Any = core.mcml,
-    kernel: str = "t",
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
     normalization: str | None = None,
     alpha: float = 2.5,
     beta: float = 0.01,
@@ -112,6 +115,7 @@ def check_gradients(
 
     Args:
         objective: a function of the points, or a `core.Loss`.
+        kernel, distance: as in `core.fit`.
         params: the map's weights, in place of its start.
         skip: the beginnings of the names of parameters that are frozen on purpose.
         tolerance: the largest relative error that passes, at the best step.
@@ -119,7 +123,8 @@ def check_gradients(
     Returns:
         `passed`, the names that `failed`, the `errors` by name, and a `figure`.
     """
-    rng, loss = np.random.default_rng(random_state), as_loss(objective, kernel, normalization)
+    rng = np.random.default_rng(random_state)
+    loss = as_loss(objective, kernel, normalization, distance=distance)
     skipped = (*np.ravel(skip).tolist(), *_FROZEN.get((map.made_by or [""])[0], ()))
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64():
         key, batch = jax.random.key(random_state), as_batch(*_widened((np.asarray(x), y)))

@@ -58,3 +58,17 @@ def encode(image, whitening, atoms, encoding):
     for _ in range(2):
         codes = _pool_axis(codes, encoding.pool_size, encoding.pool_grid).swapaxes(0, 1)
     return codes.ravel()
+
+
+def laplace(squared, alpha):
+    return -alpha * (squared + 0.01) ** 0.5
+
+
+def uneven(a, b):
+    """A distance that no shift or turn keeps, and that has no value at the origin."""
+    a, b = (x * np.arange(1, 1 + x.shape[1]) / (x**2).sum(1, keepdims=True) ** 0.25 for x in (a, b))
+    return ((a[:, None] - b) ** 2).sum(-1)
+
+
+def uneven_cdist(a, b):
+    return uneven(np.asarray(a, float), np.asarray(b, float))

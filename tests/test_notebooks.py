@@ -1,7 +1,10 @@
 import base64
 import io
+import re
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import nbformat
@@ -37,6 +40,43 @@ def test_the_notebook_is_kept_with_small_outputs(path):
     assert figures(notebook) and path.stat().st_size < 200_000
     assert "%pip install" in notebook.cells[1].source
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+
+
+def first_cell(monkeypatch, before, after, driver):
+    """Runs it on a made-up machine, and returns what pip was asked for."""
+    asked = []
+
+    def installed():
+        packages = (after if asked else before).items()
+        return [SimpleNamespace(name=name, version=version) for name, version in packages]
+
+    monkeypatch.setattr("importlib.metadata.distributions", installed)
+    monkeypatch.setattr("shutil.which", lambda name: driver)
+    (source,) = {nbformat.read(path, as_version=4).cells[1].source for path in NOTEBOOKS}
+    exec(re.sub(r"%pip install --quiet (.*)", r"pip(f\1)", source), {"pip": asked.append})
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("driver", "plugin", "wanted"),
+    [
+        (None, "", "jtemb"),
+        ("nvidia-smi", "", "jtemb[cuda]"),
+        ("nvidia-smi", "jax_cuda13_plugin", "jtemb[cuda13]"),
+    ],
+)
+def test_the_first_cell_installs_what_the_hardware_needs(
+    driver, plugin, wanted, monkeypatch, capsys
+):
+    monkeypatch.delitem(sys.modules, "jtemb", raising=False)
+    before = {"numpy": "2.2", plugin: "0.10.2"}
+    (asked,) = first_cell(monkeypatch, before, before | {"jtemb": "1"}, driver)
+    assert asked.startswith(f"{wanted} @ file://") and " x cpu" in capsys.readouterr().out
+    assert first_cell(monkeypatch, {"jtemb": "1"}, {}, driver) == []
+    with pytest.raises(SystemExit, match="Restart the kernel"):
+        first_cell(monkeypatch, before, before | {"jtemb": "1", "numpy": "2.4"}, driver)
+    with pytest.raises(SystemExit, match="was not installed"):
+        first_cell(monkeypatch, before, before, driver)
 
 
 @pytest.mark.slow

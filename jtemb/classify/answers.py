@@ -55,6 +55,7 @@ def answer_folds(folds: Sequence[Fold], targets: np.ndarray, vote: Vote) -> Answ
         own_vote = Vote(
             k=vote.k and min(vote.k, len(points)),
             kernel=vote.kernel and at_scale_of(points, vote.kernel),
+            distance=fold.distance,
         )
         parts.append(answer(fold.held_points, points, known, own_vote, targets[fold.held]))
     return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
@@ -80,9 +81,11 @@ def fold_columns(folds: Sequence[Fold], n_items: int) -> dict[str, np.ndarray]:
     answered_by = np.full(n_items, -1, np.int8)
     for place, fold in enumerate(folds):
         rows = np.append(fold.train, fold.held)
-        # A shift or a scale leaves the vote as it is, so the points are made to fit 16 bits.
-        points = fold.points[rows] - np.median(fold.points[rows], axis=0)
-        points = points / max(1, abs(points).max() / _LARGEST_IN_16_BITS)
+        points = fold.points[rows]
+        if fold.distance == "euclidean":
+            # A shift or a scale leaves this vote as it is, so the points are made to fit 16 bits.
+            points = points - np.median(points, axis=0)
+            points = points / max(1, abs(points).max() / _LARGEST_IN_16_BITS)
         fold_points[rows, place] = np.pad(points, [(0, 0), (0, width - points.shape[1])])
         answered_by[fold.held] = place
     return {"fold_points": fold_points, "answered_by": answered_by}

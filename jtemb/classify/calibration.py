@@ -62,6 +62,8 @@ def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[
         held = held[sizes[targets[held]] > 0]
     else:
         known, targets = (_standardized(x, targets) for x in (known, targets))
+    if len(held) == 0:
+        return []
     unit = spread(points)
     return [
         _Questions(
@@ -72,7 +74,7 @@ def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[
             counts=np.asarray(voters.counts),
             targets=known[voters.rows],
         )
-        for block, voters in (kernel_voters(fold.points[held], points, known) if len(held) else ())
+        for block, voters in kernel_voters(fold.points[held], points, known, fold.distance)
     ]
 
 

@@ -7,7 +7,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from jtemb.classify.choosing import Chosen, choose, is_skewed, item_scores, usable_ks
+from jtemb.classify.points import distance_of
 from jtemb.classify.voting import are_classes, knn_answers
+from jtemb.core.distances import Distance
 from jtemb.core.numerics import ceil_div
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Matrix
@@ -45,6 +47,7 @@ class Fold:
     map: FittedMap | None = None
     whole: FittedMap | None = None
     stand_ins: Voting | None = None
+    distance: Distance = "euclidean"
 
     def voting(self, targets: np.ndarray) -> Voting:
         return self.stand_ins or Voting(self.train_points, targets[self.train])
@@ -124,8 +127,9 @@ def _each_fold(
     last, points = None, np.zeros(0)
     for number, held, fitted, whole in learner.fit_folds(rows, targets, folds, numbers, hooks):
         if fitted is not last:
-            last, points = fitted, np.asarray(fitted.transform(rows.without(number)))
-        yield Fold(number, others(number), np.flatnonzero(held), points, fitted, whole)
+            last, points = fitted, fitted.transform(rows.without(number))
+        fold = Fold(number, others(number), np.flatnonzero(held), np.asarray(points), fitted, whole)
+        yield replace(fold, distance=distance_of(points))
 
 
 def held_rows(folds: Sequence[Fold]) -> np.ndarray:
@@ -156,7 +160,9 @@ def best_k(
     """
     fewest = min((fold.voting(targets).targets for fold in folds), key=len)
     ks, rows = [min(k, len(fewest)) for k in ks or usable_ks(fewest)], held_rows(folds)
-    said = np.hstack([knn_answers(x.held_points, *x.voting(targets), ks) for x in folds])
+    said = np.hstack(
+        [knn_answers(x.held_points, *x.voting(targets), ks, x.distance) for x in folds]
+    )
     scores = item_scores(said, targets, rows, balanced)
     best = choose(range(len(ks))[::-1], lambda place: scores[place])
     return BestK(ks[best], rows, said[best], scores[best])

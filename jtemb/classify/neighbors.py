@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,9 +18,11 @@ from jtemb.classify.calibration import Margins, at_scale_of, fit_kernel, fit_mar
 from jtemb.classify.choosing import Chosen, usable_ks
 from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held_rows, thinned
 from jtemb.classify.familiarity import Familiarity
+from jtemb.classify.points import Points, distance_of
 from jtemb.classify.stored import Table, apart, appended, has_target, numbered, spelled_as
 from jtemb.classify.voting import Vote, distinct_rows, probabilities
 from jtemb.core.checks import check_count
+from jtemb.core.distances import Distance, check_distance
 from jtemb.data.splits import deal_folds
 from jtemb.reading.inputs import (
     Seed,
@@ -28,6 +30,8 @@ from jtemb.reading.inputs import (
     check_labels_given,
     has_label,
     is_auto,
+    is_lost_code,
+    lost_code,
     make_key,
     read_groups,
     read_values,
@@ -61,6 +65,7 @@ class Neighbors(BaseEstimator):
     n_neighbors: int | str
     random_state: Seed
     unlabeled: object = None
+    distance: Distance = "auto"
     balanced = False
 
     items_: Table
@@ -79,8 +84,26 @@ class Neighbors(BaseEstimator):
         if (numbers := read_groups(groups, len(points))) is not None:
             table["group"] = label_texts(numbers)
         self.store(table, check_labels_given(y, len(points)))
+        self.measure_by(distance_of(X))
         self._choose_k()
         return self
+
+    def measure_by(self, of_the_points: Distance) -> None:
+        """Take the distance that the points were trained for, unless another was given."""
+        distance = of_the_points if is_auto(self.distance) else self.distance
+        check_distance(distance)
+        self.vote_ = replace(self.vote_, distance=distance)
+
+    @property
+    def distance_(self) -> Distance:
+        if is_lost_code(self.vote_.distance) and callable(self.distance):
+            self.measure_by(self.distance)
+        if is_lost_code(self.vote_.distance):
+            raise NotFittedError(lost_code("distance"))
+        return self.vote_.distance
+
+    def _measured(self, folds: Sequence[Fold]) -> list[Fold]:
+        return [replace(fold, distance=self.distance_) for fold in folds]
 
     def store(self, table: Table, labels: np.ndarray | None) -> Self:
         """Begin afresh with these items. `labels` is None if none has one yet."""
@@ -113,7 +136,7 @@ class Neighbors(BaseEstimator):
 
     def _choose_k(self) -> None:
         self.n_neighbors_ = self._given_k() or self._best_k()
-        self.vote_ = Vote(k=self.n_neighbors_)
+        self.vote_ = Vote(k=self.n_neighbors_, distance=self.distance_)
 
     def _best_k(self) -> int:
         """By folds that keep each group, or else each point's copies, together."""
@@ -128,7 +151,7 @@ class Neighbors(BaseEstimator):
         rng = host_generator(make_key(self.random_state or 0))
         folds = deal_folds(rng, np.zeros(groups.max() + 1))[groups]
         numbers = fold_numbers(folds, _MOST_HELD_FOR_K)
-        held_out = cross_fit(None, Chosen(points), targets, folds, numbers)
+        held_out = self._measured(cross_fit(None, Chosen(points), targets, folds, numbers))
         if not held_out:
             return usable_ks(targets)[-1]
         ks = usable_ks(targets, copies)
@@ -200,18 +223,19 @@ class Neighbors(BaseEstimator):
 
     def fit_vote(self, folds: Sequence[Fold]) -> Vote:
         """Fit the vote to the held-out items, and return it in units of the points' `spread`."""
-        targets, k = self.items_["target"], self._given_k()
+        folds, targets, k = self._measured(folds), self.items_["target"], self._given_k()
         most_held = _MOST_HELD_FOR_K if self.balanced else _MOST_HELD_FOR_SHOWING
         self.n_neighbors_ = k or best_k(thinned(folds, most_held), targets, self.balanced).k
         # A user's k, or a wish for balance, leaves the answer to the k nearest.
         k = self.n_neighbors_ if k or self.balanced else None
         kernel = None if k and is_regressor(self) else fit_kernel(folds, targets)
-        self.vote_ = Vote(k, kernel and at_scale_of(self.labelled().points, kernel))
-        return Vote(k, kernel)
+        vote = Vote(k, kernel, self.distance_)
+        self.vote_ = replace(vote, kernel=kernel and at_scale_of(self.labelled().points, kernel))
+        return vote
 
     def calibrate(self, folds: Sequence[Fold]) -> None:
         """Fit the vote, and keep the answers that it gives the held-out items."""
-        targets, rows = self.items_["target"], held_rows(folds)
+        folds, targets, rows = self._measured(folds), self.items_["target"], held_rows(folds)
         answers = answer_folds(folds, targets, self.fit_vote(folds))
         self._keep_answers(folds, answers)
         if is_regressor(self):
@@ -261,6 +285,8 @@ class Neighbors(BaseEstimator):
 
     def _queries(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        if is_lost_code(self.vote_.distance):
+            self.measure_by(X.distance if isinstance(X, Points) else self.distance_)
         return np.asarray(validate_data(self, X, dtype=_FLOATS, reset=False))
 
     def kneighbors(
@@ -273,9 +299,10 @@ class Neighbors(BaseEstimator):
         voters = self.labelled()
         k = self.n_neighbors_ if n_neighbors is None else n_neighbors
         if X is None:
-            distances, found = nearest_others(voters.points, k)
+            distances, found = nearest_others(voters.points, k, distance=self.distance_)
         else:
-            distances, found = nearest_neighbors(self._queries(X), voters.points, k)
+            queries = self._queries(X)
+            distances, found = nearest_neighbors(queries, voters.points, k, distance=self.distance_)
         return (distances, voters.rows[found]) if return_distance else voters.rows[found]
 
 
@@ -292,6 +319,8 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
             rows do not sway it. A k that is given decides the label after calibrating too.
         unlabeled: rows with this label, like those with None or NaN, do not vote.
         balanced: whether "auto" picks by the mean of the classes' recalls.
+        distance: as in `TEmbedding`. "auto" is the one that its points were trained for, and
+            else Euclid's.
         random_state: deals the folds. None is the same as 0.
 
     Attributes:
@@ -304,6 +333,7 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
     _: KW_ONLY
     unlabeled: object = None
     balanced: bool = False
+    distance: Distance = "auto"
     random_state: Seed = None
 
     def predict_proba(self, X: Any, *, calibrated: bool | None = None) -> np.ndarray:
@@ -314,7 +344,8 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
         queries, voters = self._queries(X), self.labelled()
         if calibrated and self.vote_.kernel is None:
             raise NotFittedError(NOT_CALIBRATED)
-        vote = Vote(k=self.n_neighbors_) if calibrated is False else self.vote_
+        by_k = Vote(k=self.n_neighbors_, distance=self.distance_)
+        vote = by_k if calibrated is False else self.vote_
         return probabilities(queries, voters.points, voters.targets, vote)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -341,6 +372,8 @@ class NeighborRegressor(RegressorMixin, Neighbors):
     Args:
         n_neighbors: k. "auto" picks from 1 to 100 by the squared error over five folds. A k that is
             given decides the value after calibrating too.
+        distance: as in `TEmbedding`. "auto" is the one that its points were trained for, and
+            else Euclid's.
         random_state: deals the folds. None is the same as 0.
 
     Attributes:
@@ -350,6 +383,7 @@ class NeighborRegressor(RegressorMixin, Neighbors):
 
     n_neighbors: int | str = "auto"
     _: KW_ONLY
+    distance: Distance = "auto"
     random_state: Seed = None
 
     def predict(self, X: Any) -> np.ndarray:

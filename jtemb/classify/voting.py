@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jtemb.core import vote as core
+from jtemb.core.distances import Distance
 from jtemb.core.neighbors import check_search
 from jtemb.core.vote import Kernel, Sample, Voters
 from jtemb.run.neighbors import nearest_neighbors
@@ -28,6 +29,7 @@ class Vote:
 
     k: int | None = None
     kernel: Kernel | None = None
+    distance: Distance = "euclidean"
 
 
 def are_classes(targets: np.ndarray) -> bool:
@@ -72,19 +74,19 @@ def n_nearest(sample: Sample, n_stored: int) -> int:
 
 
 def kernel_voters(
-    queries: np.ndarray, points: np.ndarray, targets: np.ndarray
+    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, distance: Distance = "euclidean"
 ) -> Iterator[tuple[slice, Voters]]:
     """Blocks of the queries, each with its voters."""
     sample, nearest = sample_of(targets), np.zeros((len(queries), 0), int)
     if count := n_nearest(sample, len(points)):
-        _, nearest = nearest_neighbors(queries, points, count)
+        _, nearest = nearest_neighbors(queries, points, count, distance=distance)
     queries, points = queries.astype(float), points.astype(float)
     for block in blocks(len(queries), _PAIRS_AT_ONCE // len(sample.rows)):
-        yield block, core.kernel_voters(queries[block], points, sample, nearest[block])
+        yield block, core.kernel_voters(queries[block], points, sample, nearest[block], distance)
 
 
 def nearest_with_ties(
-    queries: np.ndarray, points: np.ndarray, k: int
+    queries: np.ndarray, points: np.ndarray, k: int, distance: Distance
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Some of the queries' numbers, with the distances and rows of their k nearest and all ties."""
     waiting, count = np.arange(len(queries)), k + 1
@@ -92,7 +94,7 @@ def nearest_with_ties(
         count, unfinished = min(count, len(points)), []
         for block in blocks(len(waiting), _NUMBERS_AT_ONCE // count):
             asked = waiting[block]
-            distances, found = nearest_neighbors(queries[asked], points, count)
+            distances, found = nearest_neighbors(queries[asked], points, count, distance=distance)
             open_ended = (distances[:, -1] == distances[:, k - 1]) & (count < len(points))
             unfinished.append(asked[open_ended])
             if not open_ended.all():
@@ -101,13 +103,17 @@ def nearest_with_ties(
 
 
 def _knn_means(
-    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, ks: Sequence[int]
+    queries: np.ndarray,
+    points: np.ndarray,
+    targets: np.ndarray,
+    ks: Sequence[int],
+    distance: Distance,
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """A k's place in `ks`, some queries' numbers, and their classes' shares or mean values."""
     check_search(queries, points, max(ks))
     places = (points * core.tie_direction(points.shape[1])).sum(axis=1)
     n_columns = int(targets.max()) + 1 if are_classes(targets) else 1
-    for asked, distances, found in nearest_with_ties(queries, points, max(ks)):
+    for asked, distances, found in nearest_with_ties(queries, points, max(ks), distance):
         for block in blocks(len(asked), _NUMBERS_AT_ONCE // n_columns):
             near, rows = distances[block], found[block]
             for number, k in enumerate(ks):
@@ -120,13 +126,17 @@ def _knn_means(
 
 
 def knn_answers(
-    queries: np.ndarray, points: np.ndarray, targets: np.ndarray, ks: Sequence[int]
+    queries: np.ndarray,
+    points: np.ndarray,
+    targets: np.ndarray,
+    ks: Sequence[int],
+    distance: Distance = "euclidean",
 ) -> np.ndarray:
     """(ks, queries) winning classes or mean values, from one search."""
     # Where stored points repeat and so tie, queries repeat too, and each is answered only once.
     first, kinds = distinct_rows(queries)
     answers = np.zeros((len(ks), len(first), *targets.shape[1:]), targets.dtype)
-    for number, asked, means in _knn_means(queries[first], points, targets, ks):
+    for number, asked, means in _knn_means(queries[first], points, targets, ks, distance):
         answers[number, asked] = means.argmax(axis=1) if are_classes(targets) else means
     return answers[:, kinds]
 
@@ -137,9 +147,11 @@ def knn_accuracies(
     stored: np.ndarray,
     stored_labels: np.ndarray,
     ks: Sequence[int] = PAPER_KS,
+    distance: Distance = "euclidean",
 ) -> dict[int, float]:
     """The k-NN accuracy for each k, from one search. Labels are integers from 0."""
-    said = knn_answers(np.asarray(queries), np.asarray(stored), np.asarray(stored_labels, int), ks)
+    known = np.asarray(stored_labels, int)
+    said = knn_answers(np.asarray(queries), np.asarray(stored), known, ks, distance)
     return dict(zip(ks, (said == np.asarray(query_labels)).mean(axis=1).tolist(), strict=True))
 
 
@@ -151,16 +163,18 @@ def probabilities(
     shares = np.zeros((len(queries), len(sizes)))
     if vote.kernel is None:
         first, kinds = distinct_rows(queries)
-        for _, asked, means in _knn_means(queries[first], points, labels, [vote.k or 1]):
+        for _, asked, means in _knn_means(
+            queries[first], points, labels, [vote.k or 1], vote.distance
+        ):
             shares[asked] = means
         return shares[kinds]
-    for block, voters in kernel_voters(queries, points, labels):
+    for block, voters in kernel_voters(queries, points, labels, vote.distance):
         weights = core.kernel_weights(voters.squared, voters.counts, vote.kernel)
         sums = core.class_sums(weights, labels[voters.rows], len(sizes))
         shares[block] = core.kernel_shares(sums, sizes, vote.kernel)
     if vote.k is None:
         return shares
-    (winners,) = knn_answers(queries, points, labels, [vote.k])
+    (winners,) = knn_answers(queries, points, labels, [vote.k], vote.distance)
     return np.asarray(core.with_likeliest(shares, winners))
 
 
@@ -172,12 +186,13 @@ def weights_of(
     A query's weights sum to 1. Those of a class sum to its share of the vote that picks the label.
     """
     if vote.k is not None or vote.kernel is None:
-        for asked, distances, found in nearest_with_ties(queries, points, k := vote.k or 1):
+        k = vote.k or 1
+        for asked, distances, found in nearest_with_ties(queries, points, k, vote.distance):
             yield asked, found, np.asarray(core.normalized(core.knn_votes(distances, k)))
         return
     numbers = np.arange(len(queries))
     sizes = np.bincount(targets) if are_classes(targets) else None
-    for block, voters in kernel_voters(queries, points, targets):
+    for block, voters in kernel_voters(queries, points, targets, vote.distance):
         weights = core.kernel_weights(voters.squared, voters.counts, vote.kernel)
         if sizes is not None:
             labels = targets[voters.rows]

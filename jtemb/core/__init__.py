@@ -5,21 +5,24 @@ It branches on shapes and static settings only, and so checks no values. `docs/a
 """
 
 from jtemb.core.augmentation import augment
-from jtemb.core.batches import Batch, shuffle
+from jtemb.core.balancing import balanced
+from jtemb.core.batches import Batch, Sampler, shuffle
 from jtemb.core.directions import fit_preconditioner
 from jtemb.core.kernels import log_kernel
 from jtemb.core.loss import CentreLoss, Loss, PairLoss, Params
 from jtemb.core.maps.base import Map
 from jtemb.core.maps.conv import conv
 from jtemb.core.maps.linear import linear
+from jtemb.core.maps.lookup import lookup
 from jtemb.core.maps.mlp import mlp
 from jtemb.core.maps.rbm import rbm_start
 from jtemb.core.maps.table import table, table_start
 from jtemb.core.neighbors import knn_predict, nearest_neighbors
 from jtemb.core.objectives import cmm, log_nca, mcml, nca, supcon
 from jtemb.core.pairs import summarize_pairs
-from jtemb.core.patches.dictionary import learn_dictionary
-from jtemb.core.patches.features import extract, learn_features, learn_layered_features
+from jtemb.core.patches.dictionary import best_atoms, learn_dictionary
+from jtemb.core.patches.features import Features, extract, learn_features, learn_layered_features
+from jtemb.core.patches.layer import Coder, TanhCoder
 from jtemb.core.patches.whitening import fit_whitening, whiten
 from jtemb.core.pytrees import pytree
 from jtemb.core.scores import retrieval
@@ -32,15 +35,21 @@ from jtemb.core.views import views
 __all__ = [
     "Batch",
     "CentreLoss",
+    "Coder",
+    "Features",
     "Loss",
     "Map",
     "Method",
     "PairLoss",
     "Pairs",
     "Params",
+    "Sampler",
+    "TanhCoder",
     "Target",
     "adam",
     "augment",
+    "balanced",
+    "best_atoms",
     "cg",
     "classes",
     "cmm",
@@ -61,6 +70,7 @@ __all__ = [
     "linear",
     "log_kernel",
     "log_nca",
+    "lookup",
     "mcml",
     "mlp",
     "muon",

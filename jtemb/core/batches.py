@@ -1,17 +1,19 @@
 """Minibatches of one shape, and the samplers that draw an epoch of them."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jtemb.core import hardware
 from jtemb.core.checks import check_count
 from jtemb.core.numerics import AnyArray, ceil_div, pad_rows, round_up, safe_divide
-from jtemb.core.pytrees import pytree, static
+from jtemb.core.pytrees import Foreign, is_pytree, pytree, static
 from jtemb.core.targets import Classes, Pairs, as_target
 
 
@@ -34,27 +36,74 @@ class Batch(NamedTuple):
     unlabeled: "Batch | None" = None
     z: Any = None
 
+    def at_rows(self, rows: Array, mask: Array | None = None) -> "Batch":
+        """For a `Sampler`: the minibatches of these (n_batches, size) row numbers.
 
-class Sampler(Protocol):
-    """A pytree that cuts a data set into an epoch of `n_batches` minibatches."""
+        `mask` is False where a place is to stay empty. By default that is at the data's padding.
+        """
+        rows %= len(self.mask)
+        mask = jnp.asarray(self.mask)[rows] if mask is None else mask
+        return Batch(rows, jax.tree.map(lambda y: jnp.asarray(y)[rows], self.y), mask)
 
-    @property
-    def n_batches(self) -> int: ...
+
+class Sampler(ABC):
+    """What cuts a data set into an epoch of `n_batches` minibatches. Give it as `sampler=`.
+
+    A subclass sets `n_batches`, and writes `draw`. Under `@core.pytree` its fields are leaves.
+
+    >>> class WithReplacement(core.Sampler):
+    ...     n_batches = 3
+    ...     def draw(self, key, data):
+    ...         return data.at_rows(jax.random.choice(key, len(data.mask), (self.n_batches, 4)))
+    >>> x, y, key = jnp.eye(6), jnp.arange(6) % 2, jax.random.key(0)
+    >>> core.fit(key, core.linear(2), x, y, sampler=WithReplacement(), n_epochs=2).losses.shape
+    (2,)
+    """
+
+    n_batches: int
 
     @property
     def n_slots(self) -> int:
-        """The rows that the data may be padded to."""
+        """The rows that the data must be padded to, if any."""
+        return 0
 
+    @abstractmethod
     def draw(self, key: Array, data: Batch) -> Batch:
-        """The minibatches, stacked, with row numbers for `x`. It does not read `data.x`.
+        """The minibatches, stacked, as `data.at_rows` makes them. It may not read `data.x`.
 
         An `x` of None stands for all the rows, where they lie.
         """
 
 
-def _at_rows(data: Batch, rows: Array, mask: Array) -> Batch:
-    rows %= len(data.mask)
-    return Batch(rows, jax.tree.map(lambda y: jnp.asarray(y)[rows], data.y), mask)
+@pytree
+class _Given(Sampler):
+    """A user's sampler, as `leaves` if it is a pytree. `whole` equals no other."""
+
+    leaves: Any
+    whole: Foreign = static()
+    n_batches: int = static()
+
+    @property
+    def n_slots(self) -> int:
+        return int(self.whole.function.n_slots)
+
+    def draw(self, key: Array, data: Batch) -> Batch:
+        drawn = (self.leaves or self.whole.function).draw(key, data)
+        if not isinstance(drawn, Batch) or np.shape(drawn.mask)[:-1] != (self.n_batches,):
+            raise ValueError(
+                f"draw must give data.at_rows(rows), for rows of shape ({self.n_batches}, size)."
+            )
+        return drawn
+
+
+def as_sampler(sampler: object) -> Sampler:
+    """What `sampler=` takes, as a pytree."""
+    if not isinstance(sampler, Sampler):
+        raise ValueError(f"sampler must be a jtemb.core.Sampler, got {sampler!r}.")
+    if type(sampler).__module__.startswith("jtemb."):
+        return sampler
+    check_count("The sampler's n_batches", getattr(sampler, "n_batches", None))
+    return _Given(sampler if is_pytree(sampler) else None, Foreign(sampler), sampler.n_batches)
 
 
 def _deal(key: Array, mask: Array, n_hands: int, size: int) -> Array:
@@ -82,7 +131,7 @@ def _deal_runs(key: Array, mask: Array, n_hands: int, size: int, labels: Array, 
 
 
 @pytree
-class Shuffle:
+class Shuffle(Sampler):
     """Equal minibatches that drop no row, each in `n_groups` random groups.
 
     With `in_place`, the one minibatch is the data itself, which is then never copied.
@@ -110,7 +159,7 @@ class Shuffle:
             batch = jax.tree.map(lambda x: jnp.asarray(x)[None], data._replace(x=None))
         else:
             rows = self._hands(key, data, self.n_batches, self.size)
-            batch = _at_rows(data, rows, pad_rows(data.mask, self.n_slots)[rows])
+            batch = data.at_rows(rows, pad_rows(data.mask, self.n_slots)[rows])
         if self.n_groups == 1:
             return batch
         size = ceil_div(batch.mask.shape[1], self.n_groups)
@@ -154,14 +203,14 @@ def _rounds(keys: Array, sampler: Sampler, data: Batch) -> Batch:
 
 
 @pytree
-class Repeated:
+class Repeated(Sampler):
     """An epoch of several passes over the rows, for data that would give it too few steps."""
 
     order: Any
     n_passes: int = static()
 
     @property
-    def n_batches(self) -> int:
+    def n_batches(self) -> int:  # type: ignore[override]
         return int(self.n_passes * self.order.n_batches)
 
     @property
@@ -180,14 +229,14 @@ class Graph(NamedTuple):
 
 
 @pytree
-class Paired:
+class Paired(Sampler):
     """Minibatches in which rows 2m and 2m + 1 are a row and a neighbour drawn from the graph."""
 
     graph: Graph
     order: Shuffle
 
     @property
-    def n_batches(self) -> int:
+    def n_batches(self) -> int:  # type: ignore[override]
         return self.order.n_batches
 
     @property
@@ -202,7 +251,7 @@ class Paired:
         second = jnp.take_along_axis(neighbors, chosen, axis=-1)[..., 0]
         rows = jnp.stack([first.x, second], axis=-1).reshape(self.n_batches, -1)
         mask = jnp.stack([first.mask, first.mask & chances.any(axis=-1)], axis=-1)
-        return _at_rows(data, rows, mask.reshape(rows.shape))
+        return data.at_rows(rows, mask.reshape(rows.shape))
 
 
 def paired(graph: Graph, n_pairs: int, multiple: int = 1) -> Paired:
@@ -211,14 +260,14 @@ def paired(graph: Graph, n_pairs: int, multiple: int = 1) -> Paired:
 
 
 @pytree
-class Mixed:
+class Mixed(Sampler):
     """An epoch visits each row once, and goes round the labelled ones as often as that takes."""
 
     labeled: Any
     unlabeled: Any
 
     @property
-    def n_batches(self) -> int:
+    def n_batches(self) -> int:  # type: ignore[override]
         return int(self.unlabeled.n_batches)
 
     @property

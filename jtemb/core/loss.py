@@ -12,10 +12,11 @@ from jax import Array, lax
 from jtemb.core import hardware
 from jtemb.core.batches import Batch
 from jtemb.core.checks import check_choice
-from jtemb.core.kernels import KERNELS, log_kernel
-from jtemb.core.numerics import Number, distance_factors, matmul, pad_rows
-from jtemb.core.objectives import NAMED_OBJECTIVES, NORMALIZATIONS, Objective, mcml
-from jtemb.core.pytrees import pytree, static
+from jtemb.core.distances import Distance, check_distance, squared_distances
+from jtemb.core.kernels import LogKernel, check_kernel, log_of
+from jtemb.core.numerics import AnyArray, Number, pad_rows
+from jtemb.core.objectives import NAMED_OBJECTIVES, NORMALIZATIONS, Objective, mcml, supcon
+from jtemb.core.pytrees import Foreign, is_pytree, pytree, static
 
 # Beyond these, a learned alpha changes nothing but would overflow.
 _LOG_ALPHA_RANGE = (-7.0, 16.0)
@@ -68,23 +69,13 @@ class Loss(ABC):
         """
 
 
-class _Foreign:
-    """A user's objective, equal to no other: it may have changed since it was last compiled."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
-
-    def __call__(self, *arguments: Any, **options: Any) -> Array:
-        return jnp.asarray(self.function(*arguments, **options))
-
-
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class PairLoss(Loss):
-    """An objective with its kernel. `normalization=None` is the objective's own default.
+    """An objective with its kernel and distance. `normalization=None` is its own default.
 
-    With groups, the loss is the mean of the objective over them.
+    With groups, the loss is the mean of the objective over them. An objective of your own is given
+    `kernel` and `distance` only where they are functions or "cosine".
 
     >>> loss = core.PairLoss(core.nca, kernel="gaussian")
     >>> z, y = jnp.array([[0.0], [0.0], [9.0], [9.0]]), jnp.array([0, 0, 1, 1])
@@ -93,32 +84,49 @@ class PairLoss(Loss):
     """
 
     objective: Objective = mcml
-    kernel: str = "t"
+    kernel: LogKernel = "t"
     normalization: str | None = None
     learn_alpha: bool = True
+    distance: Distance = "euclidean"
 
     def __post_init__(self) -> None:
-        check_choice("kernel", self.kernel, KERNELS)
+        check_kernel(self.kernel)
+        check_distance(self.distance)
         check_choice("normalization", self.normalization, (None, *NORMALIZATIONS))
         if isinstance(self.objective, str):
             object.__setattr__(self, "objective", NAMED_OBJECTIVES[self.objective])
         if not any(self.objective is own for own in NAMED_OBJECTIVES.values()):
-            object.__setattr__(self, "objective", _Foreign(self.objective))
+            object.__setattr__(self, "objective", Foreign(self.objective))
+        for name in ("kernel", "distance"):
+            if callable(given := getattr(self, name)):
+                object.__setattr__(self, name, Foreign(given))
+                if self.objective is supcon:
+                    raise ValueError(f"supcon has a {name} of its own, and takes no function.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A jitted function cannot be pickled, so ours go by their names."""
         names = {function: name for name, function in NAMED_OBJECTIVES.items()}
-        objective = names.get(self.objective) or getattr(self.objective, "function", None)
-        return PairLoss, (objective, self.kernel, self.normalization, self.learn_alpha)
+        objective = names.get(self.objective, self.objective)
+        settings = (self.kernel, self.normalization, self.learn_alpha, self.distance)
+        return PairLoss, (objective, *settings)
 
     def kernel_alpha(self, alpha: Any) -> Any:
         """Alpha as the kernel takes it: None for the Gaussian, and held still unless learned."""
-        if self.kernel != "t":
+        if self.kernel == "gaussian":
             return None
         return alpha if self.learn_alpha else lax.stop_gradient(alpha)
 
+    def log_kernel(self, squared_distance: AnyArray, alpha: Any) -> AnyArray:
+        return log_of(self.kernel, squared_distance, self.kernel_alpha(alpha))
+
     def of_points(self, z: Array, y: Any, mask: Any, alpha: Any) -> Array:
-        options = {} if self.normalization is None else {"normalization": self.normalization}
+        options: dict[str, object] = {}
+        if self.normalization is not None:
+            options["normalization"] = self.normalization
+        if callable(self.kernel):
+            options["kernel"] = self.kernel
+        if self.distance != "euclidean" and self.objective is not supcon:
+            options["distance"] = self.distance
         return self.objective(z, y, self.kernel_alpha(alpha), mask=mask, **options)
 
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
@@ -157,9 +165,8 @@ class CentreLoss(Loss):
 
     def __call__(self, batch: Batch, params: Params, key: Array | None = None) -> Array:
         n_classes, d = params.head.shape
-        points, centres = distance_factors(batch.z, params.head * (2 / d**0.5))
-        alpha = self.pairs.kernel_alpha(params.alpha)
-        log_k = log_kernel(jnp.maximum(matmul(points, centres.T), 0), alpha)
+        squared = squared_distances(batch.z, params.head * (2 / d**0.5), self.pairs.distance)
+        log_k = self.pairs.log_kernel(squared, params.alpha)
         own = jax.nn.one_hot(batch.y, n_classes, dtype=log_k.dtype)
         errors = optax.softmax_cross_entropy(log_k, optax.smooth_labels(own, self.smoothing))
         return self.pairs(batch, params) + self.weight * errors.mean(where=batch.mask)
@@ -170,7 +177,7 @@ class _Given(Loss):
     """A user's loss, as `leaves` if it is a pytree. `whole` equals no other, as for a function."""
 
     leaves: Any
-    whole: _Foreign = static()
+    whole: Foreign = static()
     learn_alpha: bool = static()
 
     def init(self, key: Array, n_classes: Any, d: int) -> Any:
@@ -183,14 +190,19 @@ class _Given(Loss):
 
 
 def as_loss(
-    objective: Any, kernel: str = "t", normalization: str | None = None, learn_alpha: bool = True
+    objective: Any,
+    kernel: LogKernel = "t",
+    normalization: str | None = None,
+    learn_alpha: bool = True,
+    distance: Distance = "euclidean",
 ) -> Loss:
     """What `objective=` takes: a `Loss`, or a function of the points like `mcml`."""
     if isinstance(objective, type) and issubclass(objective, Loss):
         raise ValueError(f"objective must be an instance, such as {objective.__name__}().")
     if not isinstance(objective, Loss):
-        return PairLoss(objective, kernel, normalization, learn_alpha)
-    if (kernel, normalization) != ("t", None):
-        raise ValueError("A Loss has its own kernel and normalization, such as its PairLoss's.")
-    is_pytree = not jax.tree_util.all_leaves([objective])
-    return _Given(objective if is_pytree else None, _Foreign(objective), learn_alpha)
+        return PairLoss(objective, kernel, normalization, learn_alpha, distance)
+    if (kernel, normalization, distance) != ("t", None, "euclidean"):
+        raise ValueError(
+            "A Loss has its own kernel, distance and normalization, such as its PairLoss's."
+        )
+    return _Given(objective if is_pytree(objective) else None, Foreign(objective), learn_alpha)

@@ -18,6 +18,7 @@ from jaxtyping import Float, Integer, Real
 
 from jtemb.core import hardware
 from jtemb.core.checks import check_count
+from jtemb.core.distances import Distance, as_measured, from_one_point, to_own_others
 from jtemb.core.numerics import (
     AnyArray,
     Number,
@@ -30,6 +31,7 @@ from jtemb.core.numerics import (
     power_of_two_below,
     round_up,
     row_lengths,
+    safe_sqrt,
 )
 from jtemb.core.vote import knn_shares, tie_direction
 
@@ -38,6 +40,7 @@ _LANES = (32, 4)
 STORED_MULTIPLE = math.prod(_LANES)
 _FEW_DIMENSIONS = 4
 _FEWEST_QUERIES = 32
+_NUMBERS_FOR_A_FUNCTION = 2**24
 
 
 def check_search(queries: AnyArray, stored: AnyArray, k: int) -> None:
@@ -119,14 +122,28 @@ def search(queries: Array, stored: Array, n_real: Number, k: int) -> tuple[Array
     return exact, found
 
 
-@partial(jax.jit, static_argnames="k")
+def _search_by(distance: Distance, queries: Array, stored: Array, k: int) -> Array:
+    """The nearest rows' numbers under a user's function, which is given few queries at a time."""
+
+    def nearest(query: Array) -> Array:
+        return lax.top_k(-from_one_point(query, stored, distance), k)[1]
+
+    at_once = min(len(queries), max(1, _NUMBERS_FOR_A_FUNCTION // stored.size))
+    return jnp.asarray(lax.map(nearest, queries, batch_size=at_once))
+
+
+@partial(jax.jit, static_argnames=("k", "distance"))
 def nearest_neighbors(
-    queries: Real[AnyArray, "m d"], stored: Real[AnyArray, "n d"], k: int
+    queries: Real[AnyArray, "m d"],
+    stored: Real[AnyArray, "n d"],
+    k: int,
+    *,
+    distance: Distance = "euclidean",
 ) -> tuple[Float[Array, "m k"], Integer[Array, "m k"]]:
     """The k smallest of |q - s| for each query, nearest first, and those rows' numbers.
 
     The search is exact, and in full precision, since TF32 or bfloat16 rounding changes nearest
-    neighbours. The distances have a gradient in both sets of points.
+    neighbours. The distances have a gradient in both sets of points. `distance` is as in `mcml`.
 
     >>> distances, rows = core.nearest_neighbors(jnp.array([[4.0]]), jnp.array([[0.0], [5.0]]), 2)
     >>> print(distances, rows)
@@ -134,7 +151,12 @@ def nearest_neighbors(
     """
     check_search(queries, stored, k)
     dtype = jnp.result_type(as_floats(queries), as_floats(stored))
-    queries, stored = jnp.asarray(queries, dtype), jnp.asarray(stored, dtype)
+    queries, stored = (
+        jnp.asarray(as_measured(jnp.asarray(x, dtype), distance)) for x in (queries, stored)
+    )
+    if callable(distance):
+        found = _search_by(distance, lax.stop_gradient(queries), lax.stop_gradient(stored), k)
+        return safe_sqrt(to_own_others(queries, stored[found], distance)), found
     # A median of a sample is a value that the data can hold, so subtracting it loses little.
     origin = jnp.quantile(stored[example_rows(len(stored))], 0.5, axis=0, method="lower")
     padded = pad_rows(stored - origin, round_up(len(stored), STORED_MULTIPLE))
@@ -142,7 +164,7 @@ def nearest_neighbors(
     return row_lengths(queries[:, None] - stored[found])[..., 0], found
 
 
-@partial(jax.jit, static_argnames=("k", "n_classes"))
+@partial(jax.jit, static_argnames=("k", "n_classes", "distance"))
 def knn_predict(
     queries: Real[AnyArray, "m d"],
     stored: Real[AnyArray, "n d"],
@@ -150,6 +172,7 @@ def knn_predict(
     *,
     k: int,
     n_classes: int,
+    distance: Distance = "euclidean",
 ) -> Integer[Array, " m"]:
     """argmax over c of the number of the k nearest stored rows with label c, counted from 0.
 
@@ -162,18 +185,26 @@ def knn_predict(
     """
     chex.assert_shape(labels, stored.shape[:1], exception_type=ValueError)
     shares = nearest_shares(
-        as_floats(queries), as_floats(stored), jnp.asarray(labels), k, n_classes
+        as_floats(queries), as_floats(stored), jnp.asarray(labels), k, n_classes, distance
     )
     return shares.argmax(axis=1).astype(labels.dtype)
 
 
-def nearest_shares(queries: Array, stored: Array, labels: Array, k: int, n_classes: int) -> Array:
+def nearest_shares(
+    queries: Array,
+    stored: Array,
+    labels: Array,
+    k: int,
+    n_classes: int,
+    distance: Distance = "euclidean",
+) -> Array:
     """`knn_shares` among all the stored rows."""
+    queries, stored = (jnp.asarray(as_measured(x, distance)) for x in (queries, stored))
     places = matmul(stored, tie_direction(stored.shape[1]).astype(stored.dtype))
 
     def vote(query: Array, rows: Array) -> tuple[Array, Array]:
         """The shares among these rows, and whether a further one may be tied with the k-th."""
-        squared, rows = lax.sort((jnp.sum((stored[rows] - query) ** 2, axis=1), rows))
+        squared, rows = lax.sort((from_one_point(query, stored[rows], distance), rows))
         shares = knn_shares(squared[None], places[rows][None], labels[rows][None], k, n_classes)
         return shares[0], squared[-1] == squared[k - 1]
 
@@ -184,6 +215,6 @@ def nearest_shares(queries: Array, stored: Array, labels: Array, k: int, n_class
         return shares.at[at].set(again), open_ended.at[at].set(False)
 
     check_search(queries, stored, k)
-    _, found = nearest_neighbors(queries, stored, min(k + 1, len(stored)))
+    _, found = nearest_neighbors(queries, stored, min(k + 1, len(stored)), distance=distance)
     first = jax.vmap(vote)(queries, found)
     return lax.while_loop(lambda state: state[1].any(), vote_among_all, first)[0]

@@ -5,6 +5,9 @@ Each takes points `z`, their labels or a `Target` `y`, and the Student-t's degre
 sum over all pairs (`normalization="joint"`) or over each row (`"row"`). S is the target's
 similarity. Rows where `mask` is False are left out. The result has the dtype of `z`.
 
+`kernel` may be a function `f(squared_distance, alpha)` that gives log K. `distance` is "euclidean",
+"cosine", or a symmetric function `f(a, b)` that gives (n, m) squared distances. Both are static.
+
 `equations.py` has the papers' objectives as they are written. These are their tiled forms.
 """
 
@@ -20,7 +23,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Shaped
 
 from jtemb.core.checks import check_choice
-from jtemb.core.kernels import log_kernel
+from jtemb.core.distances import Distance, as_measured
+from jtemb.core.kernels import LogKernel, log_of
 from jtemb.core.numerics import AnyArray, safe_divide, safe_log, unit_rows
 from jtemb.core.pairs import Tile, centre, kept, summarize_pairs
 from jtemb.core.targets import Target, as_target
@@ -31,11 +35,18 @@ Objective = Callable[..., Array]
 # The peak of a piece with no pairs. It is finite so that differences of peaks are too.
 _NO_PEAK = -1e30
 _LEAST_AFFINITY = 1e-12
+_STATIC = ("normalization", "kernel", "distance")
 
 
 def _prepare(
-    z: ArrayLike, y: Any, alpha: ArrayLike | None, normalization: str, mask: ArrayLike | None
-) -> tuple[Array, Target, Array | None, Array]:
+    z: ArrayLike,
+    y: Any,
+    alpha: ArrayLike | None,
+    normalization: str,
+    mask: ArrayLike | None,
+    distance: Distance,
+) -> tuple[Array, Target, Array | None, Array, Distance]:
+    """The cosine distance becomes Euclid's, between points of length 1."""
     check_choice("normalization", normalization, NORMALIZATIONS)
     z, target = jnp.asarray(z), as_target(y)
     chex.assert_rank(z, 2, exception_type=ValueError)
@@ -47,7 +58,11 @@ def _prepare(
         [z, real, *jax.tree.leaves(target)], 1, exception_type=ValueError
     )
     target = jax.tree.map(lambda x: jnp.where(real, x.T, jnp.zeros_like(x.T)).T, target)
-    return centre(z, real), target, None if alpha is None else jnp.asarray(alpha, z.dtype), real
+    alpha = None if alpha is None else jnp.asarray(alpha, z.dtype)
+    if callable(distance):
+        return z, target, alpha, real, distance
+    z = jnp.asarray(as_measured(jnp.where(real[:, None], z, 0), distance))
+    return centre(z, real), target, alpha, real, "euclidean"
 
 
 def _affinity(tile: Tile) -> Array:
@@ -72,18 +87,26 @@ def _log_sum(peaks: Array, sums: Array) -> Array:
 
 
 def _cross_entropy(
-    z: Any, y: Any, alpha: Any, normalization: str, mask: Any, *, less_entropy: bool
+    z: Any,
+    y: Any,
+    alpha: Any,
+    normalization: str,
+    mask: Any,
+    kernel: LogKernel,
+    distance: Distance,
+    *,
+    less_entropy: bool,
 ) -> Array:
-    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+    z, y, alpha, mask, distance = _prepare(z, y, alpha, normalization, mask, distance)
 
     def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
-        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
+        log_k, s = log_of(kernel, tile.squared_distance, alpha), _affinity(tile)
         peak, k = _below_peak(log_k, tile.valid, axis)
         log_s = safe_log(s) if less_entropy and tile.similarity.dtype != bool else 0
         return peak, k.sum(axis), jnp.sum(s * (log_k - log_s), axis), s.sum(axis)
 
     peak, total, pull, count = summarize_pairs(
-        summarize, z, y, mask, alpha, by_row=normalization == "row"
+        summarize, z, y, mask, alpha, by_row=normalization == "row", distance=distance
     )
     log_total, count = _log_sum(peak, total), count.sum(axis=0)
     loss = (
@@ -92,7 +115,7 @@ def _cross_entropy(
     return safe_divide(jnp.where(count > 0, loss, 0).sum(), jnp.sum(count > 0, dtype=z.dtype))
 
 
-@partial(jax.jit, static_argnames="normalization")
+@partial(jax.jit, static_argnames=_STATIC)
 def mcml(
     z: Float[AnyArray, "n d"],
     y: Shaped[AnyArray, "n ..."] | Target,
@@ -100,6 +123,8 @@ def mcml(
     *,
     normalization: str = "joint",
     mask: Shaped[AnyArray, " n"] | None = None,
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
 ) -> Float[Array, ""]:
     """Maximally collapsing metric learning: KL(P, Q) = sum of p log(p / q), the paper's equation 5.
 
@@ -110,7 +135,7 @@ def mcml(
     >>> print(f"{jnp.exp(core.mcml(z, jnp.array([0, 0, 1, 1]), 1.0)):.3f}")
     3.000
     """
-    return _cross_entropy(z, y, alpha, normalization, mask, less_entropy=True)
+    return _cross_entropy(z, y, alpha, normalization, mask, kernel, distance, less_entropy=True)
 
 
 @partial(jax.jit, static_argnames="normalization")
@@ -138,10 +163,12 @@ def supcon(
     if mask is not None:
         z = jnp.where(jnp.asarray(mask, bool)[:, None], z, 0)
     on_sphere = unit_rows(z) * lax.rsqrt(2 * jnp.asarray(temperature, z.dtype))
-    return _cross_entropy(on_sphere, y, None, normalization, mask, less_entropy=False)
+    return _cross_entropy(
+        on_sphere, y, None, normalization, mask, "gaussian", "euclidean", less_entropy=False
+    )
 
 
-@partial(jax.jit, static_argnames="normalization")
+@partial(jax.jit, static_argnames=_STATIC)
 def nca(
     z: Float[AnyArray, "n d"],
     y: Shaped[AnyArray, "n ..."] | Target,
@@ -149,6 +176,8 @@ def nca(
     *,
     normalization: str = "row",
     mask: Shaped[AnyArray, " n"] | None = None,
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
 ) -> Float[Array, ""]:
     """Neighbourhood components analysis: minus the sum of s q.
 
@@ -159,20 +188,20 @@ def nca(
     >>> print(core.nca(z, jnp.array([0, 0, 1, 1]), None))
     -1.0
     """
-    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+    z, y, alpha, mask, distance = _prepare(z, y, alpha, normalization, mask, distance)
 
     def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> tuple[Array, ...]:
-        peak, k = _below_peak(log_kernel(tile.squared_distance, alpha), tile.valid, axis)
+        peak, k = _below_peak(log_of(kernel, tile.squared_distance, alpha), tile.valid, axis)
         return peak, k.sum(axis), jnp.sum(_affinity(tile) * k, axis)
 
     peak, total, alike = summarize_pairs(
-        summarize, z, y, mask, alpha, by_row=normalization == "row"
+        summarize, z, y, mask, alpha, by_row=normalization == "row", distance=distance
     )
     total, alike = (jnp.sum(sums * _to_common_peak(peak), axis=0) for sums in (total, alike))
     return -safe_divide(safe_divide(alike, total).sum(), jnp.sum(total > 0, dtype=z.dtype))
 
 
-@partial(jax.jit, static_argnames="normalization")
+@partial(jax.jit, static_argnames=_STATIC)
 def log_nca(
     z: Float[AnyArray, "n d"],
     y: Shaped[AnyArray, "n ..."] | Target,
@@ -180,6 +209,8 @@ def log_nca(
     *,
     normalization: str = "row",
     mask: Shaped[AnyArray, " n"] | None = None,
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
 ) -> Float[Array, ""]:
     """Minus the logarithm of the sum of s q: for classes, of each row's same-class share of Q.
 
@@ -190,16 +221,18 @@ def log_nca(
     >>> print(f"{jnp.exp(core.log_nca(z, jnp.array([0, 0, 1, 1]), 1.0)):.3f}")
     3.000
     """
-    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+    z, y, alpha, mask, distance = _prepare(z, y, alpha, normalization, mask, distance)
 
     def summarize(tile: Tile, axis: int | None, alpha: Array | None) -> Any:
-        log_k, s = log_kernel(tile.squared_distance, alpha), _affinity(tile)
+        log_k, s = log_of(kernel, tile.squared_distance, alpha), _affinity(tile)
         # A far class would round to nothing below the peak of all the pairs.
         peak, k = _below_peak(log_k, tile.valid, axis)
         own_peak, own_k = _below_peak(log_k, s > _LEAST_AFFINITY, axis)
         return (peak, k.sum(axis)), (own_peak, jnp.sum(s * own_k, axis))
 
-    total, alike = summarize_pairs(summarize, z, y, mask, alpha, by_row=normalization == "row")
+    total, alike = summarize_pairs(
+        summarize, z, y, mask, alpha, by_row=normalization == "row", distance=distance
+    )
     paired = alike[1].sum(axis=0) > 0
     loss = jnp.where(paired, _log_sum(*total) - _log_sum(*alike), 0)
     return safe_divide(loss.sum(), jnp.sum(paired, dtype=z.dtype))
@@ -242,7 +275,7 @@ def _merge(pieces: _Moments) -> _Moments:
     )
 
 
-@partial(jax.jit, static_argnames="normalization")
+@partial(jax.jit, static_argnames=_STATIC)
 def cmm(
     z: Float[AnyArray, "n d"],
     y: Shaped[AnyArray, "n ..."] | Target,
@@ -250,6 +283,8 @@ def cmm(
     *,
     normalization: str = "joint",
     mask: Shaped[AnyArray, " n"] | None = None,
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
 ) -> Float[Array, ""]:
     """Correlative matrix mapping: minus Pearson's r between Q and S, the paper's equation 3.
 
@@ -259,25 +294,28 @@ def cmm(
     >>> print(core.cmm(z, core.values(jnp.array([1.5, 1.5, 4.0, 4.0])), 1.0).round(3))
     -1.0
     """
-    z, y, alpha, mask = _prepare(z, y, alpha, normalization, mask)
+    z, y, alpha, mask, distance = _prepare(z, y, alpha, normalization, mask, distance)
 
     # When all points nearly coincide, K rounds to 1. Then k is (K - 1) / depth, which does not.
-    depth = -jnp.asarray(log_kernel(4 * jnp.sum(z * z, axis=1).max(), alpha))
-    depth = lax.stop_gradient(depth)
+    # Of a user's kernel or distance, no such depth is known.
+    depth = jnp.ones((), z.dtype)
+    if not (callable(kernel) or callable(distance)):
+        farthest = 4 * jnp.sum(z * z, axis=1).max()
+        depth = lax.stop_gradient(-jnp.asarray(log_of(kernel, farthest, alpha)))
     tight = depth < 1
     unit = jnp.where(tight, jnp.maximum(depth, 1e-20), 1)
 
     def summarize(
         tile: Tile, axis: int | None, alpha: Array | None, tight: Array, unit: Array
     ) -> tuple[Array, _Moments]:
-        log_k = log_kernel(tile.squared_distance, alpha)
+        log_k = log_of(kernel, tile.squared_distance, alpha)
         peak, k = _below_peak(log_k, tile.valid, axis)
-        k = jnp.where(tight, jnp.expm1(log_k) * (1 / unit), k)
+        k = jnp.where(tight, jnp.expm1(jnp.minimum(log_k, 1)) * (1 / unit), k)
         similarity, weight = tile.similarity.astype(k.dtype), tile.valid.astype(k.dtype)
         return jnp.where(tight, 0, peak), _moments(k, similarity, weight, axis)
 
     peak, pieces = summarize_pairs(
-        summarize, z, y, mask, alpha, tight, unit, by_row=normalization == "row"
+        summarize, z, y, mask, alpha, tight, unit, by_row=normalization == "row", distance=distance
     )
     rows = _merge(pieces.scale_k(_to_common_peak(peak)))
     # Normalising divides each row by its mean, after which the rows' means are all equal.

@@ -16,6 +16,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Bool, Float, Shaped
 
 from jtemb.core import hardware
+from jtemb.core.distances import Distance, as_measured, squared_distances
 from jtemb.core.numerics import AnyArray, ceil_div, distance_factors, matmul, pad_rows
 from jtemb.core.targets import Target, as_target
 
@@ -65,9 +66,22 @@ def working_numbers(n_rows: int, group_size: int | None) -> int:
     return 8 * n_at_once * side**2
 
 
-def _tile(left: _Points, right: _Points, wanted: Array) -> Tile:
+def _factors(z: Array, mask: Array, n_rows: int, distance: Distance) -> tuple[Array, Array]:
+    """What a tile's two sides are cut from, padded to `n_rows`."""
+    if callable(distance):
+        # A user's distance may have no value at the origin, so a real point stands in for padding.
+        filled = jnp.where(pad_rows(mask, n_rows)[:, None], pad_rows(z, n_rows), z[mask.argmax()])
+        return filled, filled
+    z = jnp.asarray(as_measured(z, distance))
+    return distance_factors(z, z)
+
+
+def _tile(left: _Points, right: _Points, wanted: Array, distance: Distance) -> Tile:
     similarity = left.target.similarity(right.target)
-    squared_distance = jnp.maximum(matmul(left.factor, right.factor.T), 0)
+    if callable(distance):
+        squared_distance = squared_distances(left.factor, right.factor, distance)
+    else:
+        squared_distance = jnp.maximum(matmul(left.factor, right.factor.T), 0)
     return Tile(squared_distance, similarity, wanted & left.mask[:, None] & right.mask)
 
 
@@ -78,11 +92,13 @@ def summarize_pairs(
     mask: Bool[AnyArray, " n"],
     *shared: Array | None,
     by_row: bool,
+    distance: Distance = "euclidean",
 ) -> Summary:
     """Apply `summarize(tile, axis, *shared)` to every tile, and stack the summaries for merging.
 
-    `z` should be centred. Each array in the result is (pieces, 1), and covers every unordered
-    pair once. With `by_row` it is (pieces, n), and column i covers the pairs of point i.
+    Each array in the result is (pieces, 1), and covers every unordered pair once. With `by_row`
+    it is (pieces, n), and column i covers the pairs of point i. For the Euclidean `distance`, `z`
+    should be centred.
     `summarize` must get its arrays through `shared`, since `shard_map` cannot differentiate one
     that it closes over.
 
@@ -100,16 +116,16 @@ def summarize_pairs(
     def in_blocks(x: Array) -> Array:
         return pad_rows(x, n_blocks * size).reshape(n_blocks, size, *x.shape[1:])
 
-    z, target = jnp.asarray(z), as_target(labels)
+    z, target, mask = jnp.asarray(z), as_target(labels), jnp.asarray(mask)
     sides = tuple(
-        jax.tree.map(in_blocks, _Points(factor, target, jnp.asarray(mask), jnp.arange(n)))
-        for factor in distance_factors(z, z)
+        jax.tree.map(in_blocks, _Points(factor, target, mask, jnp.arange(n)))
+        for factor in _factors(z, mask, n_blocks * size, distance)
     )
 
     if by_row and n_blocks == 1:
         # One tile holds both orders of every pair, so its rows are all that is needed.
         def whole(left: _Points, right: _Points) -> Summary:
-            return summarize(_tile(left, right, ~jnp.eye(n, dtype=bool)), 1, *shared)
+            return summarize(_tile(left, right, ~jnp.eye(n, dtype=bool), distance), 1, *shared)
 
         rows: Summary = jax.vmap(_remade(whole))(*sides)
         return rows
@@ -117,7 +133,7 @@ def summarize_pairs(
     def at_offset(offset: Array, left: _Points, right: _Points, shared: Any) -> Any:
         def one_tile(blocks: tuple[_Points, _Points]) -> Any:
             once = (offset > 0) | (blocks[0].number[:, None] < blocks[1].number)
-            tile = _tile(*blocks, once)
+            tile = _tile(*blocks, once, distance)
             if by_row:
                 return summarize(tile, 1, *shared), summarize(tile, 0, *shared)
             return summarize(tile, None, *shared)

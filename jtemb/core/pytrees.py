@@ -4,8 +4,25 @@ from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 Class = TypeVar("Class", bound=type)
+
+
+class Foreign:
+    """A user's code, equal to no other: it may have changed since it was last compiled."""
+
+    def __init__(self, function: Any) -> None:
+        self.function: Any = function.function if isinstance(function, Foreign) else function
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Array:
+        return jnp.asarray(self.function(*arguments, **options))
+
+
+def is_pytree(value: object) -> bool:
+    return not jax.tree_util.all_leaves([value])
 
 
 def static(*, default: Any = MISSING) -> Any:

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxtyping import Float, Real, Shaped
 
 from jtemb.core.checks import check_count
+from jtemb.core.distances import Distance, as_measured, from_one_point
 from jtemb.core.numerics import AnyArray, as_floats
 
 _NUMBERS_AT_ONCE = 2**22
@@ -24,8 +25,9 @@ def retrieval(
     *,
     ks: Sequence[int] = (1, 2, 4, 8),
     by_point: bool = False,
+    distance: Distance = "euclidean",
 ) -> Retrieval:
-    """Each point searches all the others, by exact distance. Both figures are on 0..1.
+    """Each point searches all the others, by the exact `distance`. Both figures are on 0..1.
 
     `recall` is, for each k, the share of points with their own class among their k nearest.
     `map_at_r` (Musgrave et al., 2020) is the mean over points of the sum of the precision at each
@@ -43,9 +45,10 @@ def retrieval(
     z, labels, rows = as_floats(z), jnp.asarray(labels), jnp.arange(len(z))
     if z.ndim != 2 or labels.shape != z.shape[:1]:
         raise ValueError(f"Expected (n, d) points and (n,) labels, got {z.shape}, {labels.shape}.")
+    z = jnp.asarray(as_measured(z, distance))
 
     def search(row: Array) -> tuple[Array, Array, Array]:
-        squared = jnp.where(rows == row, jnp.inf, jnp.sum((z - z[row]) ** 2, axis=1))
+        squared = jnp.where(rows == row, jnp.inf, from_one_point(z[row], z, distance))
         hits = lax.sort((squared, (labels == labels[row]) & (rows != row)), num_keys=2)[1]
         found, wanted = jnp.cumsum(hits), hits.sum()
         precision = jnp.sum(hits * (rows < wanted) * found / (rows + 1)) / jnp.maximum(wanted, 1)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Integer, Real, Shaped
 
@@ -77,6 +78,17 @@ class Pairs(Target):
         return same | (self.partners[:, :, None] == other.number).any(axis=1)
 
 
+@pytree
+class WeightedPairs(Pairs):
+    """`weights` has an entry for each of the `partners`."""
+
+    weights: Array
+
+    def similarity(self, other: Self) -> Array:
+        listed = self.partners[:, :, None] == other.number
+        return jnp.where(listed, self.weights[:, :, None], 0).sum(axis=1)
+
+
 def classes(labels: Shaped[AnyArray, " n"]) -> Target:
     """s_ij = [y_i = y_j]. An (n,) array given as a target means this.
 
@@ -111,10 +123,15 @@ def values(measured: Real[AnyArray, "n ..."], *, bandwidth: Number = 1.0) -> Tar
 
 
 def given_pairs(
-    pairs: Integer[AnyArray, "m 2"], n_rows: int, *, max_partners: int | None = None
+    pairs: Integer[AnyArray, "m 2"],
+    n_rows: int,
+    *,
+    weights: Real[AnyArray, " m"] | None = None,
+    max_partners: int | None = None,
 ) -> Target:
     """s_ij = 1 for the listed pairs of row numbers, in either order, and 0 for all others.
 
+    With `weights`, s_ij is the pair's weight. Those of a pair that is listed twice add up.
     Traced `pairs` need `max_partners`, the most pairs that one row is in; any more are dropped.
 
     >>> target = core.given_pairs(jnp.array([[2, 0]]), 3)
@@ -126,10 +143,19 @@ def given_pairs(
             if jnp.size(pairs) == 0 or jnp.min(pairs) < 0 or jnp.max(pairs) >= n_rows:
                 raise ValueError(f"Give one pair or more, of row numbers from 0 to {n_rows - 1}.")
             max_partners = int(jnp.bincount(jnp.ravel(pairs)).max())
-    rows, partners = jax.lax.sort((jnp.ravel(pairs), jnp.ravel(pairs[:, ::-1])))
+    order = jnp.lexsort((jnp.ravel(pairs[:, ::-1]), jnp.ravel(pairs)))
+    rows, partners = jnp.ravel(pairs)[order], jnp.ravel(pairs[:, ::-1])[order]
     slots = jnp.arange(len(rows)) - jnp.searchsorted(rows, rows)
     table = jnp.full((n_rows, max_partners), -1, rows.dtype).at[rows, slots].set(partners)
-    return Pairs(jnp.arange(n_rows), table)
+    if weights is None:
+        return Pairs(jnp.arange(n_rows), table)
+    if np.shape(weights) != (len(pairs),):
+        raise ValueError(f"Give a weight for each of {len(pairs)} pairs, got {np.shape(weights)}.")
+    if not isinstance(weights, jax.core.Tracer) and not (np.asarray(weights) >= 0).all():
+        raise ValueError("Each weight must be a number of at least 0.")
+    each = as_floats(weights)[order // 2]
+    weighted = jnp.zeros(table.shape, each.dtype).at[rows, slots].set(each)
+    return WeightedPairs(jnp.arange(n_rows), table, weighted)
 
 
 def as_target(y: Any) -> Target:

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Integer, PRNGKeyArray, Shaped
 
-from jtemb.core.batches import Batch, Sampler, sampler_for, take
+from jtemb.core.batches import Batch, Sampler, as_sampler, sampler_for, take
 from jtemb.core.checks import check_choice, check_count
-from jtemb.core.kernels import default_alpha
+from jtemb.core.distances import Distance
+from jtemb.core.kernels import LogKernel, default_alpha
 from jtemb.core.loss import Loss, PairLoss, Params, as_loss
 from jtemb.core.maps.base import Map, squared_weights
 from jtemb.core.numerics import AnyArray, Number, as_floats, example_rows
@@ -22,6 +23,8 @@ from jtemb.core.solvers.searching import Searching, lbfgs
 from jtemb.core.solvers.stochastic import as_solver
 from jtemb.core.targets import Classes, Target
 from jtemb.core.views import viewed
+
+_PAPER_BATCH = 3000
 
 
 @pytree
@@ -43,6 +46,8 @@ class Method:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "solver", as_solver(self.solver))
+        if isinstance(self.sampler, Sampler):
+            object.__setattr__(self, "sampler", as_sampler(self.sampler))
         if isinstance(self.solver, Searching):
             self.map.check_without_noise()
 
@@ -218,9 +223,11 @@ def fit(
     alpha: Number | str = "auto",
     beta: Number = 0.01,
     solver: Any = lbfgs(),
-    batch_size: int = 3000,
+    batch_size: int = _PAPER_BATCH,
     n_epochs: int = 50,
-    kernel: str = "t",
+    kernel: LogKernel = "t",
+    distance: Distance = "euclidean",
+    sampler: Sampler | None = None,
     learn_alpha: bool = True,
     group_size: int | None = None,
     together: int = 1,
@@ -241,7 +248,9 @@ def fit(
         alpha: where the Student-t's degrees of freedom start. "auto" is max(d - 1, 1).
         solver: `lbfgs()`, `cg()`, `adam()`, `muon()` or an optax optimiser.
         batch_size: the most rows in a minibatch. They are of equal size, and drop no row.
-        kernel: "t" or "gaussian".
+        kernel: "t", "gaussian", or `f(squared_distance, alpha)`, which gives its logarithm.
+        distance: "euclidean", "cosine", or `f(a, b)`, which gives (n, m) squared distances.
+        sampler: what draws the minibatches, in place of `batch_size`, `group_size` and `together`.
         group_size: form pairs only within random groups of this many rows.
         together: deal each class in runs of this many rows. Use 4 for many small classes.
         params, head: where the map and the loss start. Give an earlier fit's, and its `alpha`, to
@@ -257,8 +266,12 @@ def fit(
     True
     """
     data, held = as_batch(x, y), validation and viewed(key, as_batch(*validation))
-    sampler = sampler_for(data.y, len(x), batch_size, group_size, together=together)
-    method = Method(map, sampler, as_loss(objective, kernel, None, learn_alpha), solver, beta)
+    if sampler is None:
+        sampler = sampler_for(data.y, len(x), batch_size, group_size, together=together)
+    elif (batch_size, group_size, together) != (_PAPER_BATCH, None, 1):
+        raise ValueError("A sampler rules out batch_size, group_size and together.")
+    loss = as_loss(objective, kernel, None, learn_alpha, distance)
+    method = Method(map, as_sampler(sampler), loss, solver, beta)
     n_classes = n_classes or count_classes(y)
     start = {"alpha": alpha, "params": params, "head": head, "n_classes": n_classes}
     return fit_method(key, method, data, n_epochs=n_epochs, held=held, **start)

@@ -8,11 +8,12 @@ import optax
 from jax import Array, lax
 
 from jtemb.core.batches import Batch
+from jtemb.core.distances import squared_distances
 from jtemb.core.hardware import products_in
-from jtemb.core.kernels import log_kernel
+from jtemb.core.kernels import log_of
 from jtemb.core.loss import PairLoss, Params
 from jtemb.core.maps.mlp import forward
-from jtemb.core.numerics import Number, distance_factors, matmul, safe_divide
+from jtemb.core.numerics import Number, safe_divide
 from jtemb.core.pytrees import pytree, static
 
 _LOG_PRECISION_REACH = 16.0
@@ -21,9 +22,9 @@ _EXAGGERATION = 1.6
 
 
 @jax.jit
-def gaussian_chances(squared_distances: Array, perplexity: Number) -> Array:
+def gaussian_chances(squared: Array, perplexity: Number) -> Array:
     """t-SNE's p(j|i): a Gaussian over each row, whose width gives it this perplexity."""
-    gaps = squared_distances - squared_distances.min(axis=1, keepdims=True)
+    gaps = squared - squared.min(axis=1, keepdims=True)
     gaps = safe_divide(gaps, gaps.mean(axis=1, keepdims=True))
 
     def chances(log_precision: Array) -> Array:
@@ -43,25 +44,28 @@ def reconstruction_error(decoded: Array, x: Array, mask: Array, *, gaussian: boo
     return error(decoded, x.reshape(decoded.shape)).mean(axis=1).mean(where=mask)
 
 
-def neighbor_loss(z: Array, mask: Array, alpha: Array | None, cauchy: bool = False) -> Array:
+def neighbor_loss(
+    z: Array, mask: Array, alpha: Array | None, cauchy: bool = False, pairs: PairLoss = PairLoss()
+) -> Array:
     """Rows 2m and 2m + 1 are neighbours, and the other pairs' second rows stand for all the rest.
 
     The loss is the mean of log sum_j K(2m, 2j + 1) - 1.6 log K(2m, 2m + 1). That is t-SNE's by
     rows, with its attraction exaggerated. With `cauchy`, alpha is 1, and a pair needs no logarithm.
+    The kernel and the distance are those of `pairs`.
     """
     first, second, real = z[::2], z[1::2], mask[1::2]
-    if z.shape[1] <= 3:
+    is_euclidean = pairs.distance == "euclidean"
+    if is_euclidean and z.shape[1] <= 3:
         gaps = ((a[:, None] - b) ** 2 for a, b in zip(first.T, second.T, strict=True))
         squared = reduce(jnp.add, gaps)
     else:
-        left, right = distance_factors(first, second)
-        squared = jnp.maximum(matmul(left, right.T), 0)
+        squared = squared_distances(first, second, pairs.distance)
     if cauchy:
         push = jnp.log(jnp.sum(real / (1 + squared), axis=1))
     else:
-        push = jax.nn.logsumexp(log_kernel(squared, alpha), axis=1, where=real)
-    pull = log_kernel(jnp.sum((first - second) ** 2, axis=1), alpha)
-    return jnp.mean(push - _EXAGGERATION * pull, where=real)
+        push = jax.nn.logsumexp(log_of(pairs.kernel, squared, alpha), axis=1, where=real)
+    to_own = jnp.sum((first - second) ** 2, axis=1) if is_euclidean else jnp.diagonal(squared)
+    return jnp.mean(push - _EXAGGERATION * log_of(pairs.kernel, to_own, alpha), where=real)
 
 
 @pytree
@@ -85,7 +89,7 @@ class SemiSupervisedLoss:
         value = self.labeled(batch, params) if batch.unlabeled else jnp.zeros((), rows.z.dtype)
         if self.tsne is not None:
             alpha = self.labeled.kernel_alpha(params.alpha)
-            value += self.tsne * neighbor_loss(rows.z, rows.mask, alpha, self.cauchy)
+            value += self.tsne * neighbor_loss(rows.z, rows.mask, alpha, self.cauchy, self.labeled)
         if self.autoencoder is not None:
             own = slice(None, None, 1 if self.tsne is None else 2)
             with products_in(self.precision):

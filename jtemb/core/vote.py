@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jtemb.core.distances import Distance, as_measured, squared_distances, to_own_others
 from jtemb.core.hardware import products_in
 from jtemb.core.kernels import log_kernel
 from jtemb.core.numerics import AnyArray, Number, namespace
@@ -119,17 +120,32 @@ def knn_shares(
     return normalized(normalized(sums) + xp.where(breaks_tie, _TIE_BREAK, 0))
 
 
-def kernel_voters(queries: AnyArray, points: AnyArray, sample: Sample, nearest: AnyArray) -> Voters:
-    """Each query's `nearest` rows vote for themselves, and the `sample` for all the others."""
-    xp, shape = namespace(queries), (len(queries), len(sample.rows))
-    sampled = points[sample.rows]
+def _to_voters(
+    queries: AnyArray, sampled: AnyArray, nearest: AnyArray, distance: Distance
+) -> tuple[AnyArray, AnyArray]:
+    """Squared distances to the `sampled` points, and to each query's own `nearest` points."""
+    if callable(distance):
+        xp, to_sample = namespace(queries), squared_distances(queries, sampled, distance)
+        return xp.asarray(to_sample), xp.asarray(to_own_others(queries, nearest, distance))
+    queries, sampled, nearest = (as_measured(x, distance) for x in (queries, sampled, nearest))
     origin = sampled.mean(axis=0)
     sampled, centred = sampled - origin, queries - origin
     with products_in("highest"):
         products = centred @ sampled.T
     to_sample = (centred**2).sum(axis=1, keepdims=True) - 2 * products + (sampled**2).sum(axis=1)
-    to_nearest = ((queries[:, None] - points[nearest]) ** 2).sum(axis=2)
+    return to_sample, ((queries[:, None] - nearest) ** 2).sum(axis=2)
 
+
+def kernel_voters(
+    queries: AnyArray,
+    points: AnyArray,
+    sample: Sample,
+    nearest: AnyArray,
+    distance: Distance = "euclidean",
+) -> Voters:
+    """Each query's `nearest` rows vote for themselves, and the `sample` for all the others."""
+    xp, shape = namespace(queries), (len(queries), len(sample.rows))
+    to_sample, to_nearest = _to_voters(queries, points[sample.rows], points[nearest], distance)
     places = xp.searchsorted(sample.rows, nearest).clip(max=len(sample.rows) - 1)
     is_sampled = xp.where(sample.rows[places] == nearest, 1.0, 0.0)
     votes_already = class_sums(is_sampled, places, len(sample.rows)) > 0

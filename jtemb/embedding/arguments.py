@@ -8,9 +8,11 @@ import optax
 
 from jtemb import core
 from jtemb.core.checks import check_choice, check_count, check_number
+from jtemb.core.distances import Distance, check_distance
 from jtemb.core.hardware import PRECISIONS
+from jtemb.core.kernels import LogKernel
 from jtemb.core.objectives import NAMED_OBJECTIVES, Objective
-from jtemb.reading.inputs import Seed, is_auto
+from jtemb.reading.inputs import Seed, is_auto, is_lost_code, lost_code
 from jtemb.run.schedules import STOP_RULES
 
 _TERMS = ("tsne_weight", "autoencoder_weight", "centre_weight")
@@ -24,7 +26,9 @@ class Arguments:
     n_components: int | str = "auto"
     _: KW_ONLY
     objective: str | Objective | core.Loss | None = None
-    kernel: str = "t"
+    kernel: LogKernel = "t"
+    distance: Distance = "euclidean"
+    sampler: core.Sampler | None = None
     alpha: float | str = "auto"
     learn_alpha: bool = True
     hidden_layers: tuple[int, ...] = ()
@@ -84,6 +88,13 @@ def objective_of(arguments: Arguments) -> Objective | core.Loss:
     return given if callable(given) else NAMED_OBJECTIVES.get(given or "", core.mcml)
 
 
+def distance_asked(arguments: Arguments) -> Distance:
+    """That of the objective, if it is one of the core's losses with a distance of its own."""
+    loss = arguments.objective
+    pairs = loss.pairs if isinstance(loss, core.CentreLoss) else loss
+    return pairs.distance if isinstance(pairs, core.PairLoss) else arguments.distance
+
+
 def is_set(value: object) -> bool:
     """Whether an argument asks for something: it is neither "auto" nor off."""
     return not is_auto(value) and bool(value)
@@ -93,6 +104,7 @@ def check_arguments(arguments: Arguments) -> None:
     _check_each(arguments)
     _check_map(arguments)
     _check_objective(arguments)
+    _check_own_parts(arguments)
     if arguments.n_members > 1 and (arguments.validation_fraction or arguments.objective == "pca"):
         raise ValueError("n_members rules out validation_fraction and objective='pca'.")
     if arguments.n_members > 1 and arguments.warm_start:
@@ -167,3 +179,18 @@ def _check_objective(arguments: Arguments) -> None:
     for name in _TERMS:
         if isinstance(objective, core.Loss) and is_set(getattr(arguments, name)):
             raise ValueError(f"{name} cannot be added to a Loss. Put the term in the Loss itself.")
+
+
+def _check_own_parts(arguments: Arguments) -> None:
+    for name in ("kernel", "distance", "sampler"):
+        if is_lost_code(getattr(arguments, name)):
+            raise ValueError(lost_code(name))
+    check_distance(arguments.distance)
+    if callable(distance_asked(arguments)) and arguments.n_members > 1:
+        raise ValueError("n_members joins its maps' points by Euclid's distance, and no other.")
+    if arguments.sampler is None:
+        return
+    if not is_auto(arguments.batch_size) or arguments.schedule == "pooled":
+        raise ValueError("A sampler rules out batch_size and schedule='pooled'.")
+    if arguments.objective in WITHOUT_LABELS:
+        raise ValueError(f"A sampler draws labelled rows, and {arguments.objective!r} uses none.")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import normalize
@@ -19,11 +20,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jtemb import core
 from jtemb.classify.choosing import Chosen
 from jtemb.classify.cross_fit import FoldFit, compare
+from jtemb.classify.points import Points
 from jtemb.classify.stored import as_y, has_target
 from jtemb.classify.voting import are_classes
+from jtemb.core.distances import Distance
 from jtemb.core.numerics import working_dtype
 from jtemb.data.splits import N_FOLDS, deal_folds
-from jtemb.embedding.arguments import Arguments, arguments_of, built_in_name, check_arguments
+from jtemb.embedding.arguments import (
+    Arguments,
+    arguments_of,
+    built_in_name,
+    check_arguments,
+    distance_asked,
+)
 from jtemb.embedding.fitting import Fit, TrainedMap, run_fits
 from jtemb.embedding.jobs import Earlier, output_width
 from jtemb.embedding.members import joining, side_by_side
@@ -40,7 +49,7 @@ from jtemb.embedding.training_data import (
 from jtemb.features.axes import principal_axes
 from jtemb.features.pixels import check_scale, pixel_range
 from jtemb.features.tables import TableFeatures, is_untidy
-from jtemb.reading.inputs import check_aligned, checked_rows, make_key
+from jtemb.reading.inputs import check_aligned, checked_rows, is_lost_code, lost_code, make_key
 from jtemb.reading.items import Layout, with_channel_axis
 from jtemb.reading.own import values_and_layout, values_of
 from jtemb.reading.schema import read_columns
@@ -87,7 +96,10 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             the rows favours that. "auto" fits both, and PCA, and compares them out of fold. "pca"
             ignores the labels. So does "tsne", which draws each row's neighbours together under a
             deep map.
-        kernel: "t" or "gaussian".
+        kernel: "t", "gaussian", or `f(squared_distance, alpha)`, which gives its logarithm.
+        distance: "euclidean", "cosine", or `f(a, b)`, which gives (n, m) squared distances. The
+            neighbours that follow in a pipeline use it too. For "cosine", points get a length of 1.
+        sampler: a `core.Sampler`, such as `core.balanced`, which draws the minibatches.
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
         hidden_layers: the widths of the deep map's layers. Empty is the linear map.
@@ -278,7 +290,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self.weights_ = jax.tree.leaves(jax.tree.map(lambda *x: np.stack(x), *members))
             self.folds_ = [one.part.fold for one in maps]
             self.joining_ = joining(fit.key, rows, self.map_, members)
-        self.alpha_ = first.alpha if self.kernel == "t" else None
+        self.alpha_ = first.alpha if self.kernel != "gaussian" else None
         self.head_, self.stop_reason_ = jax.tree.leaves(first.head), first.stop_reason
         before = self.history_ if fit.earlier else []
         self.history_ = before + [epoch._asdict() for epoch in first.history]
@@ -397,7 +409,20 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             points = side_by_side(rows, map_, self._members_params()) @ self.joining_
         if self.spherical_:
             points = normalize(points)
-        return points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
+        points = points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
+        if not callable(self.distance_):
+            return points
+        output = getattr(self, "_sklearn_output_config", {})
+        if output.get("transform", get_config()["transform_output"]) != "default":
+            raise ValueError("A DataFrame of points would not tell the next step their distance.")
+        return Points(points, self.distance_)
+
+    @property
+    def distance_(self) -> Distance:
+        check_is_fitted(self, "history_")
+        if is_lost_code(distance := distance_asked(self)):
+            raise NotFittedError(lost_code("distance"))
+        return distance
 
     @property
     def components_(self) -> np.ndarray:
@@ -419,9 +444,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def map_to_apply(self) -> core.Map:
         map_ = self.map_ if isinstance(self.map_, core.Map) else self.map
         if not isinstance(map_, core.Map):
-            raise NotFittedError(
-                "A model file holds no code. Give this model its map again: set_params(map=...)."
-            )
+            raise NotFittedError(lost_code("map"))
         return map_.with_precision(self.precision) if map_.made_by and self.precision else map_
 
     @property

@@ -12,16 +12,20 @@ from jax import Array
 from jtemb import core
 from jtemb.embedding.arguments import Arguments
 from jtemb.embedding.jobs import Earlier, MapJob, job_for
+from jtemb.embedding.own_parts import sampler_on
 from jtemb.embedding.plan import Plan
 from jtemb.embedding.training_data import Part, TrainingData
 from jtemb.run.callbacks import Hooks
-from jtemb.run.checkpoints import digest, method_fingerprint, with_checkpoint
+from jtemb.run.checkpoints import digest, fingerprint, method_fingerprint, with_checkpoint
 from jtemb.run.keys import split_key
 from jtemb.run.steps import n_at_once
 from jtemb.run.training import Epoch, Trained, TrainState, train
 
 # Code is told apart by the program that it makes, and not by its name or address.
-_NOT_IN_A_CHECKPOINTS_NAME = ("objective", "map", "solver", "verbose", "random_state", "callback")
+_NOT_IN_A_CHECKPOINTS_NAME = (
+    *("objective", "kernel", "distance", "map", "solver", "sampler"),
+    *("verbose", "random_state", "callback"),
+)
 
 
 @dataclass(frozen=True)
@@ -126,4 +130,8 @@ def _checkpoint_name(key: Array, fit: Fit, part: Part) -> str:
     used = jax.tree.leaves([part.trained.rows.index, fit.earlier])
     sums = [zlib.crc32(np.ascontiguousarray(x).data) for x in used]
     code = method_fingerprint(method, data.labelled, data.rows)
+    if plan.schedule.own_sampler is not None:
+        own, labels = sampler_on(plan.schedule.own_sampler, part.trained), part.trained.labels
+        rows = core.Batch(None, labels, np.ones(own.n_slots or len(part.trained), bool))
+        code += fingerprint(own.draw, key, rows)
     return digest(repr((settings, code, sums)), key, data.labelled, data.rows)

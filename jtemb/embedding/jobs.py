@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from jtemb.core.objectives import Objective
 from jtemb.core.train import count_classes
 from jtemb.core.unlabeled import SemiSupervisedLoss
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
+from jtemb.embedding.own_parts import check_slope_at_zero, sampler_on
 from jtemb.embedding.plan import Plan
 from jtemb.embedding.stopping import Validator
 from jtemb.embedding.training_data import Part
@@ -182,6 +183,11 @@ def job_for(
     _check_memory(key, plan, rows)
     d, terms = output_width(plan.map, rows), plan.terms
     alpha = float(plan.alpha or default_alpha(d))
+    if isinstance(plan.loss, core.PairLoss):
+        check_slope_at_zero(plan.loss, d, alpha)
+    if plan.schedule.own_sampler is not None:
+        own = sampler_on(plan.schedule.own_sampler, part.trained)
+        plan = replace(plan, schedule=replace(plan.schedule, own_sampler=own))
 
     beginning = _Beginning(part.trained, rows.examples())
     if plan.is_matrix:
@@ -218,7 +224,9 @@ def job_for(
     validator = None
     if part.held is not None:
         stop_on = plan.schedule.stop_on
-        validator = Validator(points_of, part.trained, part.held, plan.loss, stop_on, by_halves)
+        validator = Validator(
+            points_of, part.trained, part.held, plan.loss, stop_on, by_halves, plan.distance
+        )
     job = Job(
         train_key,
         core.Method(plan.map, sampler, loss, solver, plan.beta),

@@ -11,7 +11,7 @@ from jtemb.classify.choosing import Chosen, choose
 from jtemb.classify.cross_fit import best_k, cross_fit
 from jtemb.core.objectives import NAMED_OBJECTIVES
 from jtemb.data.splits import deal_folds
-from jtemb.embedding.arguments import Arguments, is_deep, objective_of
+from jtemb.embedding.arguments import Arguments, distance_asked, is_deep, objective_of
 from jtemb.embedding.plan import Plan
 from jtemb.embedding.ridge import RIDGES, is_right_by_ridge, sample_by_class
 from jtemb.reading.inputs import is_auto
@@ -40,6 +40,8 @@ def objectives_to_try(arguments: Arguments) -> list[dict[str, object]]:
 
 def is_on_the_sphere(arguments: Arguments, labelled: Labeled, d: int) -> bool:
     """Whether the objective heeds the points' directions, and not their lengths."""
+    if (distance := distance_asked(arguments)) != "euclidean":
+        return distance == "cosine"
     objective = objective_of(arguments)
     if isinstance(objective, core.PairLoss):
         objective = objective.objective

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from jtemb import core
+from jtemb.core.distances import Distance
 from jtemb.run.batches import Labeled
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
@@ -43,6 +44,7 @@ class Plan:
             coordinates.
         precondition: whether that matrix's variables even out the rows' strong directions.
         whitening: how far they are evened out for the penalty too, from 0 to 1.
+        distance: the loss's, by which held-out rows find their neighbours.
     """
 
     map: core.Map
@@ -57,3 +59,4 @@ class Plan:
     is_matrix: bool = False
     precondition: bool = False
     whitening: float = 0.0
+    distance: Distance = "euclidean"

@@ -15,7 +15,14 @@ from jtemb.core.kernels import default_alpha
 from jtemb.core.loss import as_loss
 from jtemb.core.numerics import ceil_div, example_rows
 from jtemb.core.views import Views
-from jtemb.embedding.arguments import Arguments, built_in_name, is_deep, is_set, objective_of
+from jtemb.embedding.arguments import (
+    Arguments,
+    built_in_name,
+    distance_asked,
+    is_deep,
+    is_set,
+    objective_of,
+)
 from jtemb.embedding.plan import Facts, Plan, Terms
 from jtemb.reading.inputs import is_auto
 from jtemb.run import devices
@@ -76,7 +83,14 @@ class Recipe(ABC):
             beta = scaled_beta(len(facts.trained) or len(facts.rows))
         return replace(
             usual,
-            loss=as_loss(objective, arguments.kernel, normalization, bool(arguments.learn_alpha)),
+            loss=as_loss(
+                objective,
+                arguments.kernel,
+                normalization,
+                bool(arguments.learn_alpha),
+                arguments.distance,
+            ),
+            distance=distance_asked(arguments),
             schedule=self._schedule(usual.schedule, facts),
             beta=float(beta),
             alpha=None if is_auto(arguments.alpha) else float(arguments.alpha),
@@ -90,7 +104,13 @@ class Recipe(ABC):
         if objective_of(arguments) is core.log_nca:
             watched = "likelihood"
         stop_on = given_or(arguments.stop_on, watched)
-        schedule = replace(usual, **given, stop_on=stop_on, patience=arguments.patience)
+        schedule = replace(
+            usual,
+            **given,
+            stop_on=stop_on,
+            patience=arguments.patience,
+            own_sampler=arguments.sampler,
+        )
         if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
             raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
         if "n_iterations" in given and not schedule.searches:
@@ -413,7 +433,9 @@ def settings_of(arguments: Arguments, plan: Plan, d: int) -> dict[str, object]:
     if arguments.objective == "pca":
         return settings
     settings |= {"alpha": plan.alpha or default_alpha(d), "beta": plan.beta}
-    settings |= {"batch_size": schedule.batch_size, "stop_on": schedule.stop_on}
+    if arguments.sampler is None:
+        settings["batch_size"] = schedule.batch_size
+    settings["stop_on"] = schedule.stop_on
     if isinstance(schedule.solver, str):
         amount = "n_iterations" if schedule.searches else "learning_rate"
         settings |= {"solver": schedule.solver, amount: getattr(schedule, amount)}

@@ -11,8 +11,9 @@ from sklearn.metrics import euclidean_distances
 from jtemb.classify.choosing import usable_ks
 from jtemb.classify.voting import knn_accuracies
 from jtemb.core.batches import Batch, Shuffle
-from jtemb.core.kernels import log_kernel
-from jtemb.core.loss import Loss, Params
+from jtemb.core.distances import Distance, squared_distances
+from jtemb.core.kernels import log_of
+from jtemb.core.loss import Loss, PairLoss, Params
 from jtemb.core.numerics import example_rows
 from jtemb.core.targets import as_target
 from jtemb.run import devices
@@ -48,13 +49,12 @@ def _sample(data: Labeled, most: int) -> Labeled:
     return data.subset(example_rows(len(data), min(len(data), most)))
 
 
-def _surprises(squared: np.ndarray, alike: np.ndarray, alpha: float | None) -> np.ndarray:
+def _surprises(log_k: np.ndarray, alike: np.ndarray) -> np.ndarray:
     """Minus the log of the share of each point's kernel that lies on `alike` known points.
 
     Trained points are too sure of themselves, so there is a row for each of the kernel's powers
     1/4, 1/2, 1 and 2.
     """
-    log_k = log_kernel(squared, alpha)
     kernel = np.exp((log_k - log_k.max(axis=1, keepdims=True)).clip(-40) / 4)
     # A share far below chance is a wrong label, which must not favour the map that errs with it.
     floor, surprises = 0.2 * alike.mean(axis=1) + 1e-3, []
@@ -90,6 +90,7 @@ class Validator:
         loss: Loss,
         stop_on: str,
         by_halves: bool,
+        distance: Distance = "euclidean",
     ) -> None:
         if stop_on == "accuracy" and not trained.has_classes:
             raise ValueError("stop_on='accuracy' needs classes for y.")
@@ -98,7 +99,7 @@ class Validator:
             alike = as_target(held.labels).similarity(as_target(trained.labels))
             self.alike = np.asarray(alike, np.float32).clip(0)
         self.points_of, self.trained, self.held = points_of, trained, held
-        self.loss, self.stop_on = loss, stop_on
+        self.loss, self.stop_on, self.distance = loss, stop_on, distance
         first = in_first_half(np.asarray(held.rows.index))
         self.halves = [np.flatnonzero(first), np.flatnonzero(~first)] if by_halves else []
         self.best_by_half = [_Best(np.inf, None) for _ in self.halves]
@@ -119,13 +120,20 @@ class Validator:
 
     def _surprise(self, params: Params, points: np.ndarray) -> Score:
         known = self.points_of(self.trained.rows, params.weights)
-        squared = euclidean_distances(points, known, squared=True).astype(np.float32)
-        alpha = None
-        if getattr(self.loss, "kernel", "t") == "t":
-            alpha = float(np.exp(devices.to_host(params.log_alpha)))
+        if self.distance == "euclidean":
+            squared = euclidean_distances(points, known, squared=True).astype(np.float32)
+        else:
+            squared = np.asarray(squared_distances(points, known, self.distance))
+        kernel = self.loss.kernel if isinstance(self.loss, PairLoss) else "t"
+        alpha = float(np.exp(devices.to_host(params.log_alpha)))
         # A few rows at a time stay in the cache.
         blocks = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(points), _ROWS_AT_ONCE))
-        surprises = np.hstack([_surprises(squared[x], self.alike[x], alpha) for x in blocks])
+        surprises = np.hstack(
+            [
+                _surprises(np.asarray(log_of(kernel, squared[x], alpha)), self.alike[x])
+                for x in blocks
+            ]
+        )
         return lambda at: float(surprises[:, at].mean(axis=1).min())
 
     def _error(self, params: Params, points: np.ndarray) -> Score:
@@ -134,7 +142,9 @@ class Validator:
         def error(at: np.ndarray) -> float:
             # One k would give a few held-out rows many tied epochs.
             ks = usable_ks(labels)
-            by_k = knn_accuracies(points[at], self.held.labels[at], known, labels, ks)
+            by_k = knn_accuracies(
+                points[at], self.held.labels[at], known, labels, ks, self.distance
+            )
             return 1 - float(np.mean(list(by_k.values())))
 
         return error

@@ -131,6 +131,7 @@ def uncentred(data: Labeled, loss: core.Loss) -> Labeled:
     rows, stored = data.rows, replace(data.rows, mean=None, scale=None)
     unscaled = rows.scale is None or (rows.scale == 1).all()
     of_distances = isinstance(loss, core.PairLoss) and loss.objective in OBJECTIVES.values()
+    of_distances = of_distances and getattr(loss, "distance", None) == "euclidean"
     if not (unscaled and of_distances and is_used_in_place(stored)):
         return data
     # Rounding would hide the detail of rows that lie far from the origin.

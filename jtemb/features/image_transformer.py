@@ -68,8 +68,12 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
         Call it again to try another `pool_grid` or `symmetry` on the same dictionary.
         """
+        return self.standardize_codes(self.codes(X, progress=progress))
+
+    def codes(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
+        """The pooled codes, cell after cell, before any standardising. It needs only the atoms."""
         check_is_fitted(self, "value_range_")
-        return self.standardize_codes(self._encode(as_images(values_of(X, self.layout_)), progress))
+        return self._encode(as_images(values_of(X, self.layout_)), progress)
 
     def codes_by_grid(self, images: np.ndarray, grids: Sequence[int]) -> dict[int, np.ndarray]:
         """The codes that each `pool_grid` would give, from one encoding."""
@@ -78,7 +82,8 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         stack = stack._replace(layers=(*lower, top), clips=self.clips_)
         options: Any = {"symmetry": self.symmetry, "precision": self.precision}
         codes = np.array(patches.encode_stack(as_images(images), stack, **options))
-        ends = np.cumsum(np.square(grids)) * top.settings.n_outputs
+        cells = np.cumsum(np.square(grids))
+        ends = cells * (codes.shape[1] // cells[-1])
         return dict(zip(grids, np.split(codes, ends[:-1], axis=1), strict=True))
 
     def standardize_codes(self, codes: np.ndarray) -> np.ndarray:

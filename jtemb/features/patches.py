@@ -1,16 +1,19 @@
 """`PatchFeatures`: images to standardised vectors, without backpropagation."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from jax import Array
+from sklearn.exceptions import NotFittedError
 
-from jtemb.core.checks import check_choice
-from jtemb.core.patches.layer import Layer, Recipe, paper_layer
+from jtemb.core.checks import check_choice, check_number
+from jtemb.core.patches.layer import PAPER_THRESHOLD, Coder, Layer, Recipe, as_coder, paper_layer
 from jtemb.core.patches.whitening import Whitening
 from jtemb.features.image_transformer import ImageTransformer
 from jtemb.features.pixels import have_blank_ground
-from jtemb.reading.inputs import is_auto
+from jtemb.reading.inputs import is_auto, is_lost_code, lost_code
 from jtemb.run.patches import Stack
 
 
@@ -29,6 +32,8 @@ class PatchFeatures(ImageTransformer):
         contrast: whether to normalise each patch. "auto" does, but for grey drawings on a blank
             ground, such as digits.
         contrast_step: whether to standardise the codes at each position, across the atoms.
+        threshold: of the paper's code, max(tanh(Ds) - threshold, 0).
+        coder: another code: a `core.Coder`, or `f(patches, atoms)` of whitened patches.
         pool_size: the side of the first level's pooling cells.
         pool_grid: the number of pooled regions along each side.
         value_range: the darkest and brightest pixel values. None takes them from the images
@@ -63,6 +68,8 @@ class PatchFeatures(ImageTransformer):
     precision: str = "auto"
     dtype: str = "float32"
     contrast_step: bool = True
+    threshold: float = PAPER_THRESHOLD
+    coder: Coder | Callable[[Array, Array], Array] | None = None
     verbose: bool = True
     random_state: Any = None
 
@@ -76,12 +83,19 @@ class PatchFeatures(ImageTransformer):
             self.pool_grid,
             contrast=not are_drawings if is_auto(self.contrast) else bool(self.contrast),
             contrast_step=bool(self.contrast_step),
+            coder=self._coder(),
             pool_size=self.pool_size,
             dictionary=self.dictionary,
             n_patches=None if is_auto(self.n_patches) else self.n_patches,
             n_rounds=self.n_rounds,
         )
         return (settings,)
+
+    def _coder(self) -> Coder:
+        if is_lost_code(self.coder):
+            raise NotFittedError(lost_code("coder"))
+        check_number("threshold", self.threshold, positive=False, below=1)
+        return as_coder(self.coder, self.threshold)
 
     def _keep(self, stack: Stack) -> None:
         self.value_range_, (layer,) = stack.value_range, stack.layers
@@ -91,7 +105,7 @@ class PatchFeatures(ImageTransformer):
     def _stack(self) -> Stack:
         sizes = (len(self.atoms_), self.patch_size, self.pool_grid)
         steps = {"contrast": self.contrast_, "contrast_step": bool(self.contrast_step)}
-        settings = paper_layer(*sizes, **steps, pool_size=self.pool_size)
+        settings = paper_layer(*sizes, **steps, coder=self._coder(), pool_size=self.pool_size)
         settings.check()
         whitening = Whitening(self.whitening_mean_, self.whitening_matrix_)
         return Stack(self.value_range_, (Layer(settings, whitening, self.atoms_),))

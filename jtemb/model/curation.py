@@ -67,7 +67,7 @@ def _doubt(model: Model, points: np.ndarray) -> np.ndarray:
     neighbors, voters = model.neighbors, model.neighbors.labelled()
     if model.has_values:
         count = min(max(neighbors.n_neighbors_, _FEWEST_TO_DIFFER), len(voters.rows))
-        _, found = nearest_neighbors(points, voters.points, count)
+        _, found = nearest_neighbors(points, voters.points, count, distance=neighbors.distance_)
         return np.asarray(voters.targets[found].std(axis=1))
     ranked = np.sort(probabilities(points, voters.points, voters.targets, neighbors.vote_), axis=1)
     return np.asarray(1 - ranked[:, -1] + ranked[:, -2])

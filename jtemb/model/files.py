@@ -45,7 +45,10 @@ _STATE = {
 }
 _CLASSES = {known.__name__: known for known in _STATE}
 _SAVED = {*_STATE, pipeline.Pipeline}
-_RECORDS = {x.__name__: x for x in (Vote, Kernel, Margins, Familiarity, Sketcher)}
+_RECORDS = {
+    x.__name__: x
+    for x in (Vote, Kernel, Margins, Familiarity, Sketcher, core.Coder, core.TanhCoder)
+}
 _MAPS: dict[str, Callable[..., core.Map]] = {
     "linear": core.linear,
     "mlp": core.mlp,
@@ -77,7 +80,7 @@ def _describe(folder: Path, value: Any) -> tuple[str, str, dict[str, Any]]:
     if isinstance(value, Path):
         return "path", Path(os.path.relpath(value, folder)).as_posix(), {}
     if type(value) in _RECORDS.values():
-        return "record", type(value).__name__, dict(vars(value))
+        return "record", type(value).__name__, {x: _storable(y) for x, y in vars(value).items()}
     if type(value) not in _SAVED:
         raise TypeError(
             f"Cannot save a {type(value).__name__}: a model file holds jtemb's estimators and "
@@ -103,6 +106,10 @@ def _storable(argument: Any) -> Any:
         return argument if argument.made_by else "<Map>"
     if isinstance(argument, optax.GradientTransformation):
         return "<optax optimiser>"
+    if type(argument) in _RECORDS.values():
+        return argument
+    if isinstance(argument, core.Sampler):
+        return "<sampler>"
     if argument is core.supcon:
         return "supcon"
     if callable(argument):

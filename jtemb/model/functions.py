@@ -18,14 +18,17 @@ from jtemb.classify.neighbors import NeighborClassifier, Neighbors
 from jtemb.classify.voting import n_nearest, sample_of
 from jtemb.core import vote
 from jtemb.core.checks import check_choice
+from jtemb.core.distances import Distance
 from jtemb.core.neighbors import nearest_shares
 from jtemb.core.numerics import AnyArray, as_floats, matmul, unit_rows
-from jtemb.core.pytrees import pytree, static
+from jtemb.core.pytrees import Foreign, pytree, static
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.features.image_transformer import ImageTransformer
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures, encode_numbers, kept_parts
 from jtemb.model.files import load
+from jtemb.model.steps import opened
+from jtemb.reading.inputs import is_lost_code
 from jtemb.run.backbones import Viewed
 
 Function = Callable[..., AnyArray]
@@ -110,14 +113,17 @@ class _Probabilities:
     kernel: vote.Kernel | None
     k: int | None = static()
     n_nearest: int = static()
+    distance: Distance = static()
 
     def __call__(self, queries: Array) -> AnyArray:
         if self.kernel is None:
             return self._of_nearest(queries)
         nearest = jnp.zeros((len(queries), 0), int)
         if self.n_nearest:
-            _, nearest = core.nearest_neighbors(queries, self.points, self.n_nearest)
-        voters = vote.kernel_voters(queries, self.points, self.sample, nearest)
+            _, nearest = core.nearest_neighbors(
+                queries, self.points, self.n_nearest, distance=self.distance
+            )
+        voters = vote.kernel_voters(queries, self.points, self.sample, nearest, self.distance)
         weights = vote.kernel_weights(voters.squared, voters.counts, self.kernel)
         sums = vote.class_sums(weights, self.labels[voters.rows], len(self.class_sizes))
         shares = vote.kernel_shares(sums, self.class_sizes, self.kernel)
@@ -127,7 +133,9 @@ class _Probabilities:
 
     def _of_nearest(self, queries: Array) -> Array:
         queries, points = jax.lax.stop_gradient((queries, self.points))
-        return nearest_shares(queries, points, self.labels, self.k or 1, len(self.class_sizes))
+        return nearest_shares(
+            queries, points, self.labels, self.k or 1, len(self.class_sizes), self.distance
+        )
 
 
 def _on_device(tree: Tree) -> Tree:
@@ -168,6 +176,8 @@ def _probabilities(model: object) -> _Probabilities:
         raise ValueError(
             f"output='probabilities' needs a NeighborClassifier last, not a {type(last).__name__}."
         )
+    if isinstance(model, Pipeline) and is_lost_code(last.vote_.distance):
+        opened(model)  # This hands the embedding's distance on.
     _, points, labels = last.labelled()
     sample = sample_of(labels)
     return _Probabilities(
@@ -178,6 +188,7 @@ def _probabilities(model: object) -> _Probabilities:
         kernel=last.vote_.kernel,
         k=last.vote_.k,
         n_nearest=n_nearest(sample, len(points)),
+        distance=Foreign(last.distance_) if callable(last.distance_) else last.distance_,
     )
 
 

@@ -16,6 +16,7 @@ from jtemb.features.table_changes import are_late
 from jtemb.features.tables import TableFeatures
 from jtemb.model.files import load
 from jtemb.model.likeness import sketch
+from jtemb.reading.inputs import is_lost_code
 from jtemb.run.rows import Matrix, Rows
 
 ModelOrFile: TypeAlias = Pipeline | str | os.PathLike[str]
@@ -80,5 +81,8 @@ def opened(model: ModelOrFile) -> Model:
     check_is_fitted(neighbors)
     if neighbors.items_["target"].ndim > 1:
         raise ValueError("This model has several values an item. Use its predict and score.")
+    if is_lost_code(neighbors.vote_.distance):
+        trained_for = embedding.distance_
+        neighbors.measure_by(trained_for if callable(trained_for) else neighbors.distance_)
     features = [step for step in before if step not in (None, "passthrough")]
     return Model(pipeline, features, embedding, neighbors)

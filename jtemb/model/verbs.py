@@ -107,6 +107,8 @@ def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) 
     if not keep:
         embedded = embed_items(model, data, flags=flags)
         return _Searched(embedded.items, embedded.points, stored["point"])
+    if model.neighbors.distance_ != "euclidean":
+        raise ValueError("keep mixes Euclidean distances, and this model measures by another.")
     if "features" in stored:
         embedded = embed_items(model, data, flags=flags, with_features=True)
         # A query is rounded as the stored items were, so that it finds itself at no distance.
@@ -147,10 +149,15 @@ def search(
     own = opened(model)
     if keep is None:
         on_fixed_features = _has_sketches(own) and not recipe_of(own.embedding).learns_features
-        keep = _KEEP if on_fixed_features and not own.has_values else 0
+        can_mix = own.neighbors.distance_ == "euclidean" and not own.has_values
+        keep = (
+            _KEEP if on_fixed_features and can_mix and own.embedding.distance == "euclidean" else 0
+        )
     items, queries, stored = _with_features(own, data, keep, flags)
     among = np.flatnonzero(own.stored.get("source", np.zeros(len(stored))) >= 0)
-    distances, found = nearest_neighbors(queries, stored[among], min(k, len(among)))
+    distances, found = nearest_neighbors(
+        queries, stored[among], min(k, len(among)), distance=own.neighbors.distance_
+    )
     return _matches(own, items, among[found], distance=distances)
 
 

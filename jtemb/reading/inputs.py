@@ -125,3 +125,12 @@ def encode_labels(y: np.ndarray, unlabeled: Any) -> tuple[np.ndarray, np.ndarray
         raise ValueError(f"Unknown label type: {kind}. Labels must be all text or all numbers.")
     classes, codes = np.unique(labels, return_inverse=True)
     return rows, classes, codes.astype(np.int32)
+
+
+def is_lost_code(argument: object) -> bool:
+    """Whether this is the note that a model file keeps in place of a user's code."""
+    return isinstance(argument, str) and argument.startswith("<")
+
+
+def lost_code(name: str) -> str:
+    return f"A model file holds no code. Give this model its {name} again: set_params({name}=...)."

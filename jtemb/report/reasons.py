@@ -53,7 +53,7 @@ def _vote_among(neighbors: Neighbors, points: np.ndarray) -> Vote:
     if kernel is not None:
         unscaled = replace(kernel, width=kernel.width / spread(neighbors.labelled().points))
         kernel = at_scale_of(points, unscaled)
-    return Vote(k and min(k, len(points)), kernel)
+    return Vote(k and min(k, len(points)), kernel, neighbors.distance_)
 
 
 def polls(neighbors: Neighbors, rows: np.ndarray, points: np.ndarray) -> Iterator[Poll]:
@@ -94,7 +94,9 @@ def _weighed(poll: Poll, known: np.ndarray) -> Iterator[tuple[np.ndarray, np.nda
     count = min(MOST_VOTERS, len(known))
     for numbers, rows, weights in weights_of(poll.queries, poll.points, known, poll.vote):
         if (n_free := count - rows.shape[1]) > 0:
-            _, rows = nearest_neighbors(poll.queries[numbers], poll.points, count)
+            _, rows = nearest_neighbors(
+                poll.queries[numbers], poll.points, count, distance=poll.vote.distance
+            )
             weights = np.pad(weights, [(0, 0), (0, n_free)])
         yield numbers, rows, weights
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jtemb.core import hardware
 from jtemb.core.batches import Batch, Mixed, Sampler
-from jtemb.core.numerics import working_dtype
+from jtemb.core.numerics import round_up, working_dtype
 from jtemb.core.train import plan_epoch
 from jtemb.run import devices, memory
 from jtemb.run.rows import LARGE_BYTES, Rows
@@ -87,7 +87,8 @@ class Feed:
         self.sampler, self.sources = sampler, [data.rows, *filter(None, [others])]
         whole = getattr(sampler, "in_place", False)
         self.resident = whole or fits_the_devices(*self.sources)
-        self.data = on_devices(data, sampler.n_slots, with_rows=self.resident)
+        n_slots = sampler.n_slots or round_up(len(data), devices.row_mesh().size)
+        self.data = on_devices(data, n_slots, with_rows=self.resident)
         if isinstance(sampler, Mixed) and others is not None:
             rest = on_devices(Labeled(others), sampler.unlabeled.n_slots, with_rows=self.resident)
             self.data = self.data._replace(unlabeled=rest)

@@ -8,9 +8,12 @@ import numpy as np
 from jax import Array, lax
 from scipy.spatial.distance import cdist
 
+from jtemb import core
+from jtemb.core.distances import Distance, as_measured
 from jtemb.core.hardware import AXIS, COPIED, DIVIDED
 from jtemb.core.neighbors import STORED_MULTIPLE, check_search, search
 from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
+from jtemb.core.pytrees import Foreign
 from jtemb.run import devices, memory
 from jtemb.run.callbacks import note
 from jtemb.run.rows import Rows
@@ -36,19 +39,40 @@ def search_divided(queries: Array, stored: Array, n_real: Array, *, k: int) -> t
 
 
 def nearest_neighbors(
-    queries: np.ndarray, stored: np.ndarray, k: int, *, exact: bool = True
+    queries: np.ndarray,
+    stored: np.ndarray,
+    k: int,
+    *,
+    exact: bool = True,
+    distance: Distance = "euclidean",
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The Euclidean distances to each query's k nearest stored rows, and their row numbers.
+    """The distances to each query's k nearest stored rows, and their row numbers.
 
     Unless it is `exact`, the search may miss a few of them, and is far quicker among many rows.
     """
     check_search(queries, stored, k)
+    if callable(distance):
+        return _by_function(queries, stored, k, distance)
+    queries, stored = (np.asarray(as_measured(x, distance)) for x in (queries, stored))
     if not exact and _has_faiss():
         return _in_near_cells(queries, stored, k)
     pairs = len(queries) * len(stored)
     if pairs <= _HOST_PAIRS and pairs * stored.shape[1] <= _HOST_PRODUCTS:
         return _on_the_host(queries, stored, k)
     return _on_the_devices(queries, stored, k)
+
+
+def _by_function(
+    queries: np.ndarray, stored: np.ndarray, k: int, distance: Distance
+) -> tuple[np.ndarray, np.ndarray]:
+    """Always exact. Each device takes a share of the queries, and holds all the stored rows."""
+    on_devices = devices.copy_to_all(Rows.of(stored).read())
+    find = partial(core.nearest_neighbors, stored=on_devices, k=k, distance=Foreign(distance))
+    blocks = devices.map_rows(find, Rows.of(queries).read, len(queries), _QUERIES_AT_ONCE)
+    distances, numbers = map(np.vstack, zip(*(found for _, found in blocks), strict=True))
+    if not np.isfinite(distances).all():
+        raise ValueError("distance gave NaN or infinity for some of these points.")
+    return distances, numbers
 
 
 @cache
@@ -115,10 +139,10 @@ def _on_the_devices(
 
 
 def nearest_others(
-    stored: np.ndarray, k: int, *, exact: bool = True
+    stored: np.ndarray, k: int, *, exact: bool = True, distance: Distance = "euclidean"
 ) -> tuple[np.ndarray, np.ndarray]:
     """`nearest_neighbors` for the stored rows, each leaving itself out."""
-    distances, numbers = nearest_neighbors(stored, stored, k + 1, exact=exact)
+    distances, numbers = nearest_neighbors(stored, stored, k + 1, exact=exact, distance=distance)
     is_itself = numbers == np.arange(len(stored))[:, None]
     others = np.argsort(is_itself, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)

@@ -31,7 +31,8 @@ class Schedule:
     many rows. `patience` counts the epochs without a better validation loss before an early stop,
     and `stop_on` names that loss. With `least_gain`, training ends at an epoch that lowers the loss
     by less than that share. With `n_passes`, an epoch is that many passes, and is never cut short.
-    Fits that are padded to as many `padded_rows` share their programs.
+    Fits that are padded to as many `padded_rows` share their programs. A user's `own_sampler`
+    takes the place of `batch_size` and `group_size`, for rows that have targets.
     """
 
     solver: str | optax.GradientTransformation = "lbfgs"
@@ -45,6 +46,7 @@ class Schedule:
     stop_on: str = "objective"
     n_passes: int | None = None
     padded_rows: int = 0
+    own_sampler: Sampler | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, optax.GradientTransformation):
@@ -60,6 +62,15 @@ class Schedule:
         return self.solver in ("lbfgs", "cg")
 
     def sampler(self, data: Labeled) -> Sampler:
+        is_own = self.own_sampler is not None and data.labels is not None
+        order: Any = self.own_sampler if is_own else self._shuffle(data)
+        if self.n_passes is not None:
+            whole = getattr(order, "in_place", False)
+            order = Repeated(replace(order, in_place=False) if whole else order, self.n_passes)
+        sampler: Sampler = order
+        return sampler
+
+    def _shuffle(self, data: Labeled) -> Sampler:
         n = max(len(data), self.padded_rows)
         multiple = padding_multiple(n, self.batch_size)
         if self.searches and n <= self.batch_size and max(data.rows.shape) <= SMALL_TABLE:
@@ -67,12 +78,7 @@ class Schedule:
         elif n <= self.batch_size and self.searches and is_used_in_place(data.rows):
             multiple = 1
         options = {"multiple": multiple, "together": self._together(data)}
-        order: Any = sampler_for(data.labels, n, self.batch_size, self.group_size, **options)
-        if self.n_passes is not None:
-            whole = getattr(order, "in_place", False)
-            order = Repeated(replace(order, in_place=False) if whole else order, self.n_passes)
-        sampler: Sampler = order
-        return sampler
+        return sampler_for(data.labels, n, self.batch_size, self.group_size, **options)
 
     def _together(self, data: Labeled) -> int:
         """Runs of one class, if a plain shuffle would leave the usual row too few partners."""

@@ -79,6 +79,7 @@ SMOOTH = {
     "table": lambda x: core.table(2, hidden=3).apply(
         table_start(np.sin(np.arange(48.0) ** 2).reshape(12, 4)), x
     ),
+    "lookup": lambda x: core.lookup(12, 4).apply(x, np.arange(3)) ** 2,
     "supcon": lambda x: core.supcon(x, Y),
     "augment": lambda x: core.augment(KEY, images(x), symmetry="turns", distortion=x[0, 0]),
     "views": lambda x: core.fit(
@@ -103,6 +104,10 @@ STEPPED = {
     "step lbfgs": lambda x: trained(x, core.lbfgs(2)),
     "cg": lambda x: trained(x, core.cg(2)),
     "knn_predict": lambda x: core.knn_predict(x[:3], x, Y, k=3, n_classes=3),
+    "best_atoms": lambda x: core.best_atoms(x, x[:5]),
+    "balanced": lambda x: (
+        core.balanced(x.argmax(axis=1), 2, 2).draw(KEY, core.Batch(None, Y, MASK)).x
+    ),
     "retrieval": lambda x: core.retrieval(x, Y, ks=(1, 2)),
     "table_start": lambda x: table_start(x).encoding.relevance,
     "rbm_start": lambda x: core.rbm_start(KEY, jax.nn.sigmoid(x), (3,), 2, n_epochs=1),

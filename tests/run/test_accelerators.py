@@ -181,6 +181,46 @@ def test_auto_precision_follows_the_device(monkeypatch):
         assert hardware.in_bfloat16("auto") is rounded and not hardware.in_bfloat16("highest")
 
 
+@pytest.mark.parametrize(
+    ("card", "rounded"), [("7.5", False), ("8.0", True), ("10.0", True), ("gfx90a", True)]
+)
+def test_auto_precision_follows_the_card(monkeypatch, card, rounded):
+    monkeypatch.setattr(hardware, "platform", lambda: "gpu")
+    monkeypatch.setattr(hardware, "compute_capability", lambda: card)
+    x = np.full((2, 2), 1 + 2**-10, "f")
+    for precision, rounds in (("auto", rounded), ("bfloat16", True)):
+        with hardware.products_in(precision):
+            program = jax.jit(lambda x: hardware.product(x, x)).lower(x)
+        assert ("algorithm" in program.as_text()) is rounded
+        assert bool(program.compile()(x)[0, 0] == 2) is rounds
+
+
+def test_members_that_stop_one_by_one_share_one_program(rng, as_accelerator):
+    y = np.arange(203) % 3
+    x = rng.normal(size=(203, 7)) + np.eye(7)[y]
+    with compilations() as compiled:
+        preset("table", random_state=0).set_params(embedding__patience=2).fit(x, y)
+    assert sum("take_" in name for name in compiled) == 1 and len(compiled) <= 12, compiled
+
+
+def test_a_tpu_factorises_no_matrix(rng, monkeypatch, as_accelerator):
+    monkeypatch.setattr(hardware, "platform", lambda: "cpu" if jax.default_device.value else "tpu")
+    monkeypatch.setattr("jtemb.features.axes._HOST_NUMBERS", 0)
+    x, y, places = rng.normal(size=(70, 11)), np.arange(70) % 2, set()
+
+    def note_place(event, duration_secs, fun_name=None, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            places.add((fun_name, hardware.platform()))
+
+    jax.monitoring.register_event_duration_secs_listener(note_place)
+    TEmbedding(2, objective="pca").fit(x)
+    TEmbedding(map=core.table(2), max_epochs=1).fit(x, y)
+    jax.monitoring.unregister_event_duration_listener(note_place)
+    for name in ("strongest_directions", "table_start", "init"):
+        assert {place for program, place in places if program == f"jit({name})"} == {"cpu"}
+    assert ("jit(_take_steps)", "tpu") in places
+
+
 def test_the_pair_tiles_count_in_the_memory_check(rng, monkeypatch):
     monkeypatch.setattr(memory, "device_bytes", lambda: 2**20)
     with pytest.raises(MemoryError, match="Lower batch_size"):

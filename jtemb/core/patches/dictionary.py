@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray, Real
+from jaxtyping import Float, Integer, PRNGKeyArray, Real
 
 from jtemb.core import hardware
 from jtemb.core.checks import check_choice, check_count
@@ -20,11 +20,16 @@ _EMPTY_ATOM = 1e-3
 _LANES = 64
 
 
-def best_atoms(patches: Array, atoms: Array) -> Array:
+def best_atoms(
+    patches: Float[AnyArray, "n length"], atoms: Float[AnyArray, "atoms length"]
+) -> Integer[Array, " n"]:
     """For each patch, the index of the atom with the largest absolute product.
 
     XLA's argmax is many times slower than its max on a CPU, so a max picks the winning
     lane of atoms first, and argmax sees only that lane.
+
+    >>> print(core.best_atoms(jnp.array([[1.0, -2.0]]), jnp.eye(2)))
+    [1]
     """
     padded = jnp.pad(atoms, ((0, -len(atoms) % _LANES), (0, 0)))
     products = matmul(patches, padded.T).reshape(len(patches), -1, _LANES)

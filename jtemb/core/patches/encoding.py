@@ -6,6 +6,7 @@
 from functools import reduce
 from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -83,7 +84,7 @@ def patch_codes(image: Array, settings: LayerSettings, filters: Filters) -> list
     responses = filter_patches(image, filters.weights, settings) + filters.bias
     if filters.atoms is None:
         return cast(TanhCoder, settings.coder).of_products(responses)
-    return settings.coder(responses, filters.atoms)
+    return jax.tree.leaves(settings.coder(responses, filters.atoms))
 
 
 def code_moments(signs: list[Array]) -> tuple[Array, Array]:

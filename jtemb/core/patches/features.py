@@ -16,7 +16,15 @@ from jtemb.core.draws import Uniform, uniform
 from jtemb.core.hardware import products_in
 from jtemb.core.numerics import AnyArray, Number, ceil_div
 from jtemb.core.patches.dictionary import learn_dictionary
-from jtemb.core.patches.layer import Layer, LayerSettings, Recipe, paper_layer, two_layers
+from jtemb.core.patches.layer import (
+    PAPER_THRESHOLD,
+    Coder,
+    Layer,
+    LayerSettings,
+    Recipe,
+    paper_layer,
+    two_layers,
+)
 from jtemb.core.patches.sampling import as_pixels, normalize_contrast, sample_patches, shares
 from jtemb.core.patches.strips import encode_layers, mixed
 from jtemb.core.patches.whitening import partial_whitening, principal_axes, zca
@@ -36,6 +44,11 @@ ROW_LENGTH = 10.0
 class Features:
     """Learned layers, and the standardising of their codes. With no `scale`, each centred row is
     given the length 10. The codes are the mean over the `symmetry`'s views of an image.
+
+    >>> key, images = jax.random.key(0), jnp.eye(6).reshape(1, 6, 6, 1)
+    >>> features = core.learn_features(key, images, n_atoms=4, patch_size=3, n_patches=99)
+    >>> features.with_atoms(-features.atoms).atoms.shape
+    (4, 9)
     """
 
     layers: tuple[Layer, ...]
@@ -43,6 +56,21 @@ class Features:
     scale: AnyArray | None = None
     symmetry: str = static(default="none")
     precision: str = static(default="highest")
+
+    @property
+    def atoms(self) -> AnyArray:
+        """The last layer's."""
+        return self.layers[-1].atoms
+
+    def with_atoms(self, atoms: AnyArray, layer: int = -1) -> "Features":
+        """These features with other atoms in one layer. The standardising stays as it is."""
+        layers = list(self.layers)
+        if atoms.shape != layers[layer].atoms.shape:
+            raise ValueError(
+                f"Expected atoms of shape {layers[layer].atoms.shape}, got {atoms.shape}."
+            )
+        layers[layer] = replace(layers[layer], atoms=atoms)
+        return replace(self, layers=tuple(layers))
 
 
 class Tools(NamedTuple):
@@ -155,7 +183,8 @@ def learn_features(
     patch_size: int = 9,
     dictionary: str = "omp",
     contrast: bool | str = "auto",
-    threshold: Number = 0.25,
+    threshold: Number = PAPER_THRESHOLD,
+    coder: Coder | Callable[[Array, Array], Array] | None = None,
     pool_size: int = 4,
     pool_grid: int = 2,
     n_patches: int | None = None,
@@ -167,7 +196,7 @@ def learn_features(
 
     A whitened patch s is coded as max(tanh(Ds) - threshold, 0). The codes are standardised at
     each position, pooled to `pool_grid` cells a side, and scaled as (x - mean) / sqrt(var + 0.01).
-    The other arguments are those of `jtemb.PatchFeatures`. The atoms are `.layers[0].atoms`.
+    The other arguments are those of `jtemb.PatchFeatures`. The atoms are `.atoms`.
 
     >>> key = jax.random.key(0)
     >>> images = jax.random.uniform(key, (5, 6, 6, 1))
@@ -182,6 +211,7 @@ def learn_features(
         patch_size,
         pool_grid,
         threshold=threshold,
+        coder=coder,
         contrast=pixels.shape[-1] > 1 if contrast == "auto" else contrast,
         pool_size=pool_size,
         dictionary=dictionary,

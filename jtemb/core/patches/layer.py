@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,17 +12,22 @@ from jtemb.core.hardware import product
 from jtemb.core.numerics import AnyArray, Number, ceil_div, row_lengths
 from jtemb.core.patches.dictionary import METHODS
 from jtemb.core.patches.whitening import Whitening
-from jtemb.core.pytrees import pytree, static
+from jtemb.core.pytrees import Foreign, is_pytree, pytree, static
 
 _PATCHES_PER_ATOM = 100
 _FEWEST_PATCHES = 20_000
+PAPER_THRESHOLD = 0.25
 
 
 @pytree
 class Coder:
-    """The products with the atoms that exceed `threshold` times the patch's length.
+    """How whitened patches are coded. Give it as `coder=`.
 
-    A subclass may learn and code in another way.
+    This one keeps the products with the atoms that exceed `threshold` times the patch's length. A
+    subclass may code, or learn atoms, in another way. Under `@core.pytree` its fields are leaves.
+
+    >>> print(*core.Coder(threshold=0.5)(jnp.array([[2.0, 0.0]]), jnp.eye(2)))
+    [[1. 0.]] [[0. 0.]]
     """
 
     threshold: Number = 0.0
@@ -31,8 +37,12 @@ class Coder:
         """Atoms for whitened patches. `usual` takes the first three, and learns the layer's way."""
         return usual(key, patches, n_atoms)
 
-    def __call__(self, patches: Array, atoms: Array) -> list[Array]:
-        """Non-negative (patches, atoms) codes: one array for each sign."""
+    def n_codes(self, n_atoms: int) -> int:
+        """About how many numbers a patch becomes, for the check on memory."""
+        return n_atoms * (1 + self.both_signs)
+
+    def __call__(self, patches: Array, atoms: Array) -> Array | list[Array]:
+        """(patches, codes) numbers. A list, such as of one array a sign, is pooled side by side."""
         products = product(patches, atoms.T)
         floor = self.threshold * row_lengths(patches)
         signed = (products, -products) if self.both_signs else (products,)
@@ -41,9 +51,13 @@ class Coder:
 
 @pytree
 class TanhCoder(Coder):
-    """The paper's max(tanh(Ds) - threshold, 0). It reads Ds alone, so whitening folds into D."""
+    """The paper's max(tanh(Ds) - threshold, 0). It reads Ds alone, so whitening folds into D.
 
-    threshold: Number = 0.25
+    >>> print(*core.TanhCoder()(jnp.array([[9.0, 0.0]]), jnp.eye(2) * 9))
+    [[0.75 0.  ]]
+    """
+
+    threshold: Number = PAPER_THRESHOLD
     both_signs: bool = static(default=False)
 
     def __call__(self, patches: Array, atoms: Array) -> list[Array]:
@@ -51,6 +65,44 @@ class TanhCoder(Coder):
 
     def of_products(self, products: Array) -> list[Array]:
         return [jnp.maximum(jnp.tanh(products) - self.threshold, 0)]
+
+
+@pytree
+class _Given(Coder):
+    """A user's coder or function, as `leaves` if it is a pytree. `whole` equals no other."""
+
+    leaves: Any = None
+    whole: Foreign = static(default=None)
+
+    @property
+    def _own(self) -> Any:
+        return self.leaves or self.whole.function
+
+    def learn(self, key: Array, patches: Array, n_atoms: int, usual: Callable[..., Any]) -> Any:
+        learner = self._own if isinstance(self._own, Coder) else Coder()
+        return learner.learn(key, patches, n_atoms, usual)
+
+    def n_codes(self, n_atoms: int) -> int:
+        return self._own.n_codes(n_atoms) if isinstance(self._own, Coder) else n_atoms
+
+    def __call__(self, patches: Array, atoms: Array) -> list[Array]:
+        codes = jax.tree.leaves(self._own(patches, atoms))
+        if not codes or any(x.ndim != 2 or len(x) != len(patches) for x in codes):
+            raise ValueError("coder must give (patches, codes) numbers, or a list of such arrays.")
+        return [x.astype(patches.dtype) for x in codes]
+
+
+def as_coder(coder: object, threshold: Number = PAPER_THRESHOLD) -> Coder:
+    """What `coder=` and `threshold=` ask for, as a pytree."""
+    if coder is None:
+        return TanhCoder(threshold)
+    if isinstance(threshold, jax.core.Tracer) or threshold != PAPER_THRESHOLD:
+        raise ValueError("threshold is the paper's coder's. Any other coder has its own.")
+    if isinstance(coder, Coder) and type(coder) in (Coder, TanhCoder, _Given):
+        return coder
+    if isinstance(coder, type) or not callable(coder):
+        raise ValueError(f"coder must be a core.Coder or f(patches, atoms), got {coder!r}.")
+    return _Given(leaves=coder if is_pytree(coder) else None, whole=Foreign(coder))
 
 
 @pytree
@@ -112,7 +164,7 @@ class LayerSettings:
 
     @property
     def n_outputs(self) -> int:
-        n_codes = self.n_atoms * (1 + self.coder.both_signs)
+        n_codes = self.coder.n_codes(self.n_atoms)
         return n_codes if self.mixing is None else min(self.n_channels or n_codes, n_codes)
 
 
@@ -146,14 +198,15 @@ def paper_layer(
     patch_size: int = 9,
     pool_grid: int = 2,
     *,
-    threshold: Number = 0.25,
+    threshold: Number = PAPER_THRESHOLD,
+    coder: object = None,
     **changes: Any,
 ) -> LayerSettings:
     """The 2012 paper's one layer, for colour images."""
     paper = {"contrast": True, "contrast_step": True, "pool_size": 4, "n_rounds": 50}
     plain: dict[str, Any] = {"whitening": None, "mixing": None, "root": False}
-    coder = TanhCoder(threshold)
-    return LayerSettings(n_atoms, patch_size, pool_grid, coder, **{**plain, **paper, **changes})
+    own = as_coder(coder, threshold)
+    return LayerSettings(n_atoms, patch_size, pool_grid, own, **{**plain, **paper, **changes})
 
 
 def two_layers(n_atoms: int = 1024, pool_grid: int = 4) -> Recipe:
