@@ -19,7 +19,7 @@ from experiments.harness.run import Record, Run
 from jtemb import LayeredFeatures, PatchFeatures, TEmbedding, classify, core
 
 _COUNTED_IMAGES, _AT_ONCE, _NEIGHBORS, _PRINCIPAL = 20_000, 10_000, 15, 1024
-_DIRECTIONS, _GRID = slice(16, 272), 8
+_DIRECTIONS, _GRID = slice(16, 272), 6
 Encoder = Callable[[np.ndarray], np.ndarray]
 
 
@@ -60,7 +60,7 @@ def fit_manifold(run: Run, images: np.ndarray, seed: int) -> Encoder:
     stage.set_params(coder=Places(), pool_size=1, pool_grid=1, random_state=seed)
     shares = stage.fit_dictionary(images).codes(images[:_COUNTED_IMAGES])
     places = slow_directions(shares, min(_DIRECTIONS.stop, n_atoms))[:, _DIRECTIONS]
-    stage.set_params(coder=Places(table=jnp.asarray(unit(places))), pool_grid=grid)
+    stage.set_params(coder=Places(table=jnp.asarray(unit(places))), pool_size=None, pool_grid=grid)
 
     def encode(images: np.ndarray) -> np.ndarray:
         cells = stage.codes(images).reshape(len(images), grid**2, -1)

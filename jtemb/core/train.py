@@ -251,6 +251,7 @@ def fit(
         kernel: "t", "gaussian", or `f(squared_distance, alpha)`, which gives its logarithm.
         distance: "euclidean", "cosine", or `f(a, b)`, which gives (n, m) squared distances.
         sampler: what draws the minibatches, in place of `batch_size`, `group_size` and `together`.
+            Small ones need `adam()`: L-BFGS would fit each of them alone.
         group_size: form pairs only within random groups of this many rows.
         together: deal each class in runs of this many rows. Use 4 for many small classes.
         params, head: where the map and the loss start. Give an earlier fit's, and its `alpha`, to

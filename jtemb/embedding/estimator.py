@@ -99,7 +99,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         kernel: "t", "gaussian", or `f(squared_distance, alpha)`, which gives its logarithm.
         distance: "euclidean", "cosine", or `f(a, b)`, which gives (n, m) squared distances. The
             neighbours that follow in a pipeline use it too. For "cosine", points get a length of 1.
-        sampler: a `core.Sampler`, such as `core.balanced`, which draws the minibatches.
+        sampler: a `core.Sampler`, such as `core.balanced`, which draws the minibatches. With
+            one, the linear map's "auto" solver is Adam.
         alpha: the Student-t's degrees of freedom. "auto" is max(n_components - 1, 1).
         learn_alpha: whether alpha is trained too.
         hidden_layers: the widths of the deep map's layers. Empty is the linear map.

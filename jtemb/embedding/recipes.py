@@ -145,7 +145,9 @@ class LinearRecipe(Recipe):
 
     @property
     def _searches(self) -> bool:
-        usual = "adam" if self.arguments.target == "views" else "lbfgs"
+        # A line search would fit one draw of views, or a sampler's few rows, and forget the rest.
+        is_noisy = self.arguments.target == "views" or self.arguments.sampler is not None
+        usual = "adam" if is_noisy else "lbfgs"
         return given_or(self.arguments.solver, usual) in _SEARCHES
 
     def is_probed(self, labelled: Labeled) -> bool:

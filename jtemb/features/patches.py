@@ -34,7 +34,8 @@ class PatchFeatures(ImageTransformer):
         contrast_step: whether to standardise the codes at each position, across the atoms.
         threshold: of the paper's code, max(tanh(Ds) - threshold, 0).
         coder: another code: a `core.Coder`, or `f(patches, atoms)` of whitened patches.
-        pool_size: the side of the first level's pooling cells.
+        pool_size: the side of the first level's pooling cells. With a `coder`, None pools by
+            Gaussian cells.
         pool_grid: the number of pooled regions along each side.
         value_range: the darkest and brightest pixel values. None takes them from the images
             given to `fit`. A rare image far outside the others' range is clipped to it, and a
@@ -59,7 +60,7 @@ class PatchFeatures(ImageTransformer):
     patch_size: int = 9
     dictionary: str = "omp"
     contrast: bool | str = "auto"
-    pool_size: int = 4
+    pool_size: int | None = 4
     pool_grid: int = 2
     value_range: tuple[float, float] | None = None
     n_patches: int | str = "auto"

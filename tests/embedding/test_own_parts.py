@@ -83,7 +83,7 @@ def test_a_distance_with_no_slope_at_zero_is_named(blobs):
 def test_a_balanced_sampler_follows_the_rows_that_are_trained_on(blobs, tmp_path):
     x, y = blobs
     names = np.array(["c", "a", "b"])[y]
-    embedding = TEmbedding(2, sampler=core.balanced(names, 2, 8), **QUICK)
+    embedding = TEmbedding(2, sampler=core.balanced(names, 2, 8), random_state=0)
     embedding.set_params(validation_fraction=0.2, checkpoint_dir=str(tmp_path)).fit(x, names)
     assert embedding.method_.sampler.n_batches == 6 and len(embedding.method_.sampler.classes) == 96
     model = make_pipeline(embedding, NeighborClassifier())

@@ -195,12 +195,21 @@ def test_auto_precision_follows_the_card(monkeypatch, card, rounded):
         assert bool(program.compile()(x)[0, 0] == 2) is rounds
 
 
-def test_members_that_stop_one_by_one_share_one_program(rng, as_accelerator):
+def test_members_that_stop_one_by_one_need_no_more_programs(rng, compiled_search, request):
     y = np.arange(203) % 3
     x = rng.normal(size=(203, 7)) + np.eye(7)[y]
-    with compilations() as compiled:
-        preset("table", random_state=0).set_params(embedding__patience=2).fit(x, y)
-    assert sum("take_" in name for name in compiled) == 1 and len(compiled) <= 12, compiled
+
+    def programs():
+        jax.clear_caches()
+        with compilations() as compiled:
+            preset("table", random_state=0).set_params(embedding__patience=2).fit(x, y)
+        return compiled
+
+    on_cpu = programs()
+    request.getfixturevalue("as_accelerator")
+    on_accelerator = programs()
+    assert sum("take_" in name for name in on_accelerator) == 1
+    assert len(on_accelerator) <= len(on_cpu)
 
 
 def test_a_tpu_factorises_no_matrix(rng, monkeypatch, as_accelerator):
