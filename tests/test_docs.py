@@ -60,7 +60,17 @@ def test_each_example_of_extending_finds_the_classes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples(x for x in examples("docs/extending.md") if "nnx" not in x)
     assert len((tmp_path / "log.csv").read_bytes().splitlines()) == 200
-    assert "served" in names
+    assert "served" in names and names["recall"][0] > 0.9
+
+    def accuracy(z, y):
+        return KNeighborsClassifier(3).fit(z[::2], y[::2]).score(z[1::2], y[1::2])
+
+    assert accuracy(names["points"], names["y"]) > 0.9
+    assert accuracy(names["resampled"].transform(names["X"]), names["y"]) > 0.9
+    assert accuracy(names["rows"], names["digits"]) > 0.85
+    trained, start = names["trained"], names["start"]
+    assert abs(trained.params[0] - start.atoms).max() > 0.1
+    assert trained.losses[-1] < trained.losses[0] / 2
 
 
 @pytest.mark.slow

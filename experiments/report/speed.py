@@ -103,3 +103,15 @@ def tables_scale() -> Rows:
     yield ["Rows", "Seconds", "Working memory, GiB", "Accuracy, %"]
     for x in (run["result"] for run in read("tables/scale")["runs"]):
         yield [f"{x['training_rows']:,}", round(x["fit_seconds"]), x["gib"], number(x["accuracy"])]
+
+
+@table
+def compiled() -> Rows:
+    """The record is written by `make gpu-check ARGS=--publish`."""
+    record, cards = read("compiled"), ("T4", "H100", "8xH100")
+    titles = (f"{card}: {what}" for card in cards for what in ("programs", "GiB"))
+    yield [f"Job, with jaxlib {record.get('jaxlib')}", *titles, "largest exchange, MiB"]
+    for job, found in record.get("jobs", {}).items():
+        each = [(found[x]["programs"], number(found[x]["needed_bytes"] / 2**30)) for x in cards]
+        exchanged = number(found["8xH100"]["exchanged_bytes"] / 2**20, 0)
+        yield [job, *(figure for pair in each for figure in pair), exchanged]

@@ -1,8 +1,10 @@
 """The tables of data with no labels, and of unseen classes."""
 
+import numpy as np
+
 from experiments.pretrained.sets import NAMES
 from experiments.report.practice import FEATURES, N_SCORED
-from experiments.report.records import Rows, accuracy_gap, mean, number, spread, table, values
+from experiments.report.records import Rows, accuracy_gap, mean, number, read, spread, table, values
 from experiments.unlabelled.maps import PEERS, SETS
 from experiments.unlabelled.search import KEPT, UNSEEN
 
@@ -76,3 +78,14 @@ def omniglot() -> Rows:
     yield ["Across alphabets, %", "Within one, %", "Epochs", "Core-minutes"]
     minutes = number(values(name, "fit_cpu_seconds") / 60, 0)
     yield [mean(name, "across"), mean(name, "within"), mean(name, "epochs", 0), minutes]
+
+
+@table
+def manifold() -> Rows:
+    yield ["Features", "15-NN, %", "Core-minutes"]
+    for cell, title in {
+        "smt": "Sparse manifold transform",
+        "patches": "`LayeredFeatures()`",
+    }.items():
+        seconds = [run["cpu_seconds"] for run in read(f"manifold/{cell}")["runs"]]
+        yield [title, mean(f"manifold/{cell}"), number(np.divide(seconds, 60), 0)]
