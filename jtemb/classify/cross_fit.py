@@ -170,10 +170,11 @@ def best_k(
 
 @dataclass(frozen=True)
 class Comparison(Generic[Candidate]):
-    """The best candidate, and those of its folds that were fitted to find it."""
+    """The best candidate, those of its folds that were fitted to find it, and all the others'."""
 
     best: Candidate
     folds: list[Fold]
+    tried: list[tuple[Candidate, list[Fold]]]
 
 
 def compare(
@@ -202,4 +203,5 @@ def compare(
         return scores[judged]
 
     best = choose(range(len(candidates)), score, margin=margin, hooks=hooks)
-    return Comparison(candidates[best], fitted.get(best, []))
+    tried = [(candidates[place], own) for place, own in fitted.items()]
+    return Comparison(candidates[best], fitted.get(best, []), tried)

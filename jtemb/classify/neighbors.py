@@ -18,6 +18,7 @@ from jtemb.classify.calibration import Margins, at_scale_of, fit_kernel, fit_mar
 from jtemb.classify.choosing import Chosen, usable_ks
 from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held_rows, thinned
 from jtemb.classify.familiarity import Familiarity
+from jtemb.classify.metric import SearchMetric
 from jtemb.classify.points import Points, distance_of
 from jtemb.classify.stored import Table, apart, appended, has_target, numbered, spelled_as
 from jtemb.classify.voting import Vote, distinct_rows, probabilities
@@ -75,6 +76,7 @@ class Neighbors(BaseEstimator):
     margins_: Margins | None
     familiarity_: Familiarity | None
     report_: dict[str, Any]
+    metric_: SearchMetric | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """With `groups`, k is chosen on rows whose whole group is left out."""
@@ -109,6 +111,7 @@ class Neighbors(BaseEstimator):
         """Begin afresh with these items. `labels` is None if none has one yet."""
         self.vote_, self.n_neighbors_ = Vote(k=1), 1
         self.margins_, self.familiarity_, self.report_ = None, None, {}
+        self.metric_ = None
         self._keep(table, labels)
         return self
 

@@ -17,6 +17,7 @@ from jtemb.run.schedules import STOP_RULES
 
 _TERMS = ("tsne_weight", "autoencoder_weight", "centre_weight")
 WITHOUT_LABELS = ("pca", "tsne")
+CLOSED_FORMS = ("pca", "lda")
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +36,7 @@ class Arguments:
     unlabeled: object = None
     normalization: str | None = None
     beta: float | str = "auto"
+    shrinkage: float | str | None = None
     solver: str | optax.GradientTransformation = "auto"
     pretrain: bool | str = "auto"
     standardize: bool | str = "auto"
@@ -105,15 +107,17 @@ def check_arguments(arguments: Arguments) -> None:
     _check_map(arguments)
     _check_objective(arguments)
     _check_own_parts(arguments)
-    if arguments.n_members > 1 and (arguments.validation_fraction or arguments.objective == "pca"):
-        raise ValueError("n_members rules out validation_fraction and objective='pca'.")
+    if arguments.n_members > 1 and (
+        arguments.validation_fraction or arguments.objective in CLOSED_FORMS
+    ):
+        raise ValueError("n_members rules out validation_fraction and objective='pca' or 'lda'.")
     if arguments.n_members > 1 and arguments.warm_start:
         raise ValueError("warm_start rules out n_members: a member would meet its own fold.")
 
 
 def _check_each(arguments: Arguments) -> None:
     if not (arguments.objective is None or callable(arguments.objective)):
-        names = (*NAMED_OBJECTIVES, *WITHOUT_LABELS, "auto")
+        names = (*NAMED_OBJECTIVES, *WITHOUT_LABELS, "lda", "auto")
         check_choice("objective", arguments.objective, names)
     given = {name: value for name, value in vars(arguments).items() if not is_auto(value)}
     for name in given.keys() & {"n_components", "max_epochs", "batch_size"}:
@@ -122,6 +126,8 @@ def _check_each(arguments: Arguments) -> None:
         check_number(name, given[name], positive=name == "alpha")
     if "beta" in given and arguments.beta != "scaled":
         check_number("beta", arguments.beta, positive=False)
+    if given.get("shrinkage") is not None:
+        check_number("shrinkage", arguments.shrinkage, positive=True)
     if "dropout" in given:
         check_number("dropout", arguments.dropout, positive=False, below=1)
     check_count("pretrain_epochs", arguments.pretrain_epochs)
@@ -164,10 +170,12 @@ def _check_map(arguments: Arguments) -> None:
 
 def _check_objective(arguments: Arguments) -> None:
     objective = arguments.objective
-    if objective == "pca" and built_in_name(arguments) != "linear":
-        raise ValueError("objective='pca' is for the linear map.")
-    if objective == "pca" and (arguments.warm_start or arguments.callback):
-        raise ValueError("objective='pca' has no epochs, for warm_start or a callback.")
+    if objective in CLOSED_FORMS and built_in_name(arguments) != "linear":
+        raise ValueError(f"objective={objective!r} is for the linear map.")
+    if objective in CLOSED_FORMS and (arguments.warm_start or arguments.callback):
+        raise ValueError(f"objective={objective!r} has no epochs, for warm_start or a callback.")
+    if objective == "lda" and (arguments.validation_fraction or arguments.sampler):
+        raise ValueError("objective='lda' has no epochs, for validation_fraction or a sampler.")
     if objective == "tsne" and not is_deep(arguments):
         raise ValueError("objective='tsne' is for the deep map: give hidden_layers, or a map.")
     if objective == "tsne" and arguments.normalization:

@@ -89,13 +89,14 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     are most of a class. To state a default, or what `settings_` says it became, changes nothing.
 
     Args:
-        n_components: the number of dimensions. "auto" is the `map`'s own, or 50.
+        n_components: the number of dimensions. "auto" is the `map`'s own, or 50. With `shrinkage`
+            it is one less than the classes, from 16 to 256.
         objective: "mcml", "cmm", "nca", "log_nca", "supcon", a function like those, or a
             `core.Loss`. If it trains only directions, as "supcon" does, points get a length of 1.
             None is MCML or, for the linear map on the paper's schedule, NCA if a quick look at
             the rows favours that. "auto" fits both, and PCA, and compares them out of fold. "pca"
             ignores the labels. So does "tsne", which draws each row's neighbours together under a
-            deep map.
+            deep map. "lda" is the closed form of `shrinkage`, untrained.
         kernel: "t", "gaussian", or `f(squared_distance, alpha)`, which gives its logarithm.
         distance: "euclidean", "cosine", or `f(a, b)`, which gives (n, m) squared distances. The
             neighbours that follow in a pipeline use it too. For "cosine", points get a length of 1.
@@ -110,8 +111,12 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         beta: the weight of the squared norm of the map. "scaled" is 0.3 / sqrt(labelled rows),
             which suits `LayeredFeatures`. "auto" is 0 for the deep map. For the linear one it is
             0.01, or 0.1 / sqrt(rows) for NCA.
-            With `standardize="together"` it is 0.2 at 2,000 rows, and falls in
-            proportion below that, to 0.01, and as 1 / sqrt(rows) above.
+            With `shrinkage` it weighs the squared way from the closed form, and "auto" is half of
+            that form's degrees of freedom over the rows.
+        shrinkage: with this, the linear map starts from the rows whitened within their classes, as
+            in LDA, and is held near that. Points get a length of 1. It is the share of the mean
+            variance that is added before whitening. "auto" picks it by leaving one row out, and
+            is None wherever there are no classes, or no line search on the linear map.
         solver: "lbfgs", "cg", "adam", "muon" or an optax optimiser. "auto" is "lbfgs" for the
             linear map, and "adam" for the deep one.
         pretrain: whether the deep map starts from RBMs. "auto" does for NCA, "lbfgs" and "cg".
@@ -281,8 +286,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.settings_ = settings_of(fit.arguments, fit.plan, self.n_components_)
         self.folds_, self.joining_ = None, None
         self.spherical_ = is_on_the_sphere(fit.arguments, fit.data.labelled, self.n_components_)
-        if objective == "pca":
-            self._keep_principal_axes(fit.key, rows)
+        if not fit.parts:
+            self._keep_closed_form(fit)
             return
         first = maps[0].trained
         self.method_, self.weights_ = maps[0].method, jax.tree.leaves(first.weights)
@@ -297,10 +302,13 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.history_ = before + [epoch._asdict() for epoch in first.history]
         self.best_epoch_ = len(before) + first.best_epoch
 
-    def _keep_principal_axes(self, key: Array, rows: Rows) -> None:
-        """Dimensions past the rows' own are zero."""
-        axes, _ = principal_axes(key, rows, self.n_components_)
-        self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
+    def _keep_closed_form(self, fit: Fit) -> None:
+        """LDA's points are in units of a class's deviation. Dimensions past the rows' are zero."""
+        if fit.closed_form is not None:
+            self.weights_ = [fit.closed_form.weights / fit.closed_form.noise]
+        else:
+            axes, _ = principal_axes(fit.key, fit.data.rows, self.n_components_)
+            self.weights_ = [np.pad(axes, [(0, self.n_components_ - len(axes)), (0, 0)])]
         self.alpha_, self.head_ = None, []
         self.history_, self.best_epoch_, self.stop_reason_ = [], 0, "converged"
 
@@ -362,6 +370,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         picked = {"objective": self.settings_.get("objective")}
         if self.objective == "auto" and "standardize" in self.settings_:
             picked["standardize"] = self.settings_["standardize"]
+        if picked["objective"] == "pca":
+            picked["shrinkage"] = None
         return picked
 
     def unfitted(self) -> Self:
@@ -514,7 +524,7 @@ def _fit_each_fold(
             X = rows.without(number)[seen]
             fits.append(model.begin_fit(X, targets[seen], hooks, shared_rows=int(known.sum())))
         for number, model, fit, maps in zip(now, models, fits, run_fits(fits), strict=True):
-            if maps:
+            if maps or not fit.parts:
                 model.keep(fit, maps)
                 yield FoldFit(number, folds == number, model)
         if hooks.stopped():

@@ -11,6 +11,7 @@ from jax import Array
 
 from jtemb import core
 from jtemb.embedding.arguments import Arguments
+from jtemb.embedding.discriminant import Discriminant
 from jtemb.embedding.jobs import Earlier, MapJob, job_for
 from jtemb.embedding.own_parts import sampler_on
 from jtemb.embedding.plan import Plan
@@ -30,7 +31,7 @@ _NOT_IN_A_CHECKPOINTS_NAME = (
 
 @dataclass(frozen=True)
 class Fit:
-    """A fit that is ready to run. It has a part of the `data` for each of its maps.
+    """A fit that is ready to run. It has a part of the `data` for each of its maps to train.
 
     With `by_halves`, each map also keeps the weights that each half of its held rows picks.
     """
@@ -43,6 +44,7 @@ class Fit:
     hooks: Hooks
     earlier: Earlier | None = None
     by_halves: bool = False
+    closed_form: Discriminant | None = None
 
 
 @dataclass(frozen=True)

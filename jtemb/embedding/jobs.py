@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from sklearn.preprocessing import normalize
 
 from jtemb import core
+from jtemb.core.anchoring import AnchoredLoss, point_length
 from jtemb.core.checks import check_number
 from jtemb.core.directions import Preconditioner
 from jtemb.core.kernels import default_alpha
@@ -20,6 +22,7 @@ from jtemb.core.numerics import example_rows, round_up
 from jtemb.core.objectives import Objective
 from jtemb.core.train import count_classes
 from jtemb.core.unlabeled import SemiSupervisedLoss
+from jtemb.embedding.discriminant import Discriminant
 from jtemb.embedding.graph import semi_supervised_sampler, tsne_graph
 from jtemb.embedding.own_parts import check_slope_at_zero, sampler_on
 from jtemb.embedding.plan import Plan
@@ -114,6 +117,13 @@ def _as_a_matrix(
     )
 
 
+def _at_the_anchor(data: Labeled, found: Discriminant, earlier: Earlier | None) -> _Beginning:
+    """A fit that goes on is held near its last weights, whose directions are in their own order."""
+    flat = Labeled(replace(data.rows, image_shape=None), data.labels)
+    weights = earlier.weights if earlier else found.weights
+    return _Beginning(flat, flat.rows.examples(), weights, preconditioner=found.whitening)
+
+
 def _from_relevance(key: Array, plan: Plan, data: Labeled) -> Any:
     count = min(_MOST_RANKED, round_up(max(len(data), plan.schedule.padded_rows), 64))
     sample = data.subset(example_rows(len(data), count))
@@ -190,7 +200,13 @@ def job_for(
         plan = replace(plan, schedule=replace(plan.schedule, own_sampler=own))
 
     beginning = _Beginning(part.trained, rows.examples())
-    if plan.is_matrix:
+    if part.discriminant is not None:
+        beginning = _at_the_anchor(part.trained, part.discriminant, earlier)
+        length = point_length(len(np.unique(part.trained.labels)))
+        whitening = part.discriminant.whitening
+        anchored = AnchoredLoss(plan.loss, beginning.weights, whitening, plan.beta, length)
+        plan = replace(plan, loss=anchored, beta=0.0)
+    elif plan.is_matrix:
         beginning = _as_a_matrix([start_key, sample_key], plan, part.trained, d, alpha, earlier)
     elif earlier:
         beginning = beginning._replace(weights=earlier.weights)
@@ -205,7 +221,8 @@ def job_for(
 
     loss = _whole_loss(plan, rows, alpha)
     # Each count would be compiled for, and the plain losses need none.
-    n_classes = None if isinstance(loss, core.PairLoss) else count_classes(data.labels)
+    is_plain = isinstance(getattr(loss, "inner", loss), core.PairLoss)
+    n_classes = None if is_plain else count_classes(data.labels)
     if earlier and earlier.head:
         if isinstance(loss, core.Loss):
             head = jax.eval_shape(lambda key: loss.init(key, n_classes, d), key)
@@ -219,7 +236,8 @@ def job_for(
     solver = plan.schedule.core_solver(sampler, beginning.preconditioner)
 
     def points_of(rows: Rows, weights: Any) -> np.ndarray:
-        return embed(rows, plan.map, beginning.lift(weights))
+        points = embed(rows, plan.map, beginning.lift(weights))
+        return loss.length * normalize(points) if isinstance(loss, AnchoredLoss) else points
 
     validator = None
     if part.held is not None:

@@ -31,8 +31,8 @@ def objectives_to_try(arguments: Arguments) -> list[dict[str, object]]:
     if arguments.map is not None or is_deep(arguments):
         return changes
     if not (arguments.spread or arguments.n_members > 1 or arguments.warm_start):
-        changes.append({"objective": "pca", "callback": None})
-    if is_auto(arguments.standardize):
+        changes.append({"objective": "pca", "callback": None, "shrinkage": None})
+    if is_auto(arguments.standardize) and arguments.shrinkage is None:
         # Columns in one unit are often better left in it.
         changes += [one | {"standardize": False} for one in changes[1:]]
     return changes
@@ -40,6 +40,8 @@ def objectives_to_try(arguments: Arguments) -> list[dict[str, object]]:
 
 def is_on_the_sphere(arguments: Arguments, labelled: Labeled, d: int) -> bool:
     """Whether the objective heeds the points' directions, and not their lengths."""
+    if arguments.shrinkage is not None and arguments.objective != "lda":
+        return True
     if (distance := distance_asked(arguments)) != "euclidean":
         return distance == "cosine"
     objective = objective_of(arguments)

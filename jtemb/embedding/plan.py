@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jtemb import core
 from jtemb.core.distances import Distance
+from jtemb.embedding.discriminant import Discriminant
 from jtemb.run.batches import Labeled
 from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
@@ -17,6 +18,7 @@ class Facts:
     trained: Labeled
     n_labelled: int
     stops_early: bool = False
+    discriminant: Discriminant | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Plan:
 
     Attributes:
         alpha: where it starts. None is max(d - 1, 1).
-        start: "random", the "principal" directions, RBMs ("rbm"), or each column's "relevance".
+        start: "random", the "principal" directions, RBMs ("rbm"), each column's "relevance", or
+            the closed-form "anchor", which `beta` then holds the map near.
         is_matrix: whether the weights are one matrix on the rows, which can be solved for in other
             coordinates.
         precondition: whether that matrix's variables even out the rows' strong directions.

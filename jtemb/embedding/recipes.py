@@ -16,6 +16,7 @@ from jtemb.core.loss import as_loss
 from jtemb.core.numerics import ceil_div, example_rows
 from jtemb.core.views import Views
 from jtemb.embedding.arguments import (
+    CLOSED_FORMS,
     Arguments,
     built_in_name,
     distance_asked,
@@ -32,6 +33,8 @@ from jtemb.run.schedules import Schedule, adam_schedule
 
 Value = TypeVar("Value")
 _DIMENSIONS = 50
+_BETWEEN_CLASSES = (16, 256)
+_ANCHOR_WEIGHT = 0.5
 _POOLED_NUMBERS_PER_DEVICE = 2**30
 _ROWS_TO_WHITEN = 100
 _LEAST_GAIN, _NCA_GROUP_SIZES = 0.002, (320, 1000)
@@ -61,6 +64,10 @@ class Recipe(ABC):
         """Whether a look at a sample sets the default objective, and MCML's penalty."""
         return False
 
+    def is_anchored(self, labelled: Labeled) -> bool:
+        """Whether the map starts from, and shrinks towards, the closed-form metric."""
+        return False
+
     def objective(self) -> str:
         # MCML on values finds one straight trend. NCA follows a curved one too.
         return "nca" if self.arguments.target == "values" else "mcml"
@@ -76,7 +83,8 @@ class Recipe(ABC):
         """The usual plan, with the user's arguments on top."""
         arguments, usual = self.arguments, self._usual_plan(facts)
         objective, normalization = objective_of(arguments), arguments.normalization
-        if isinstance(facts.trained.labels, Views) and objective is core.mcml:
+        by_row = isinstance(facts.trained.labels, Views) or facts.discriminant is not None
+        if by_row and objective is core.mcml:
             normalization = normalization or "row"
         beta = given_or(arguments.beta, usual.beta)
         if arguments.beta == "scaled":
@@ -155,6 +163,20 @@ class LinearRecipe(Recipe):
         can_start = built_in_name(self.arguments) == "linear" and self.arguments.schedule == "paper"
         return labelled.has_classes and can_start and self._searches
 
+    def is_anchored(self, labelled: Labeled) -> bool:
+        arguments = self.arguments
+        if arguments.objective == "lda":
+            return labelled.has_classes
+        is_asked = arguments.shrinkage is not None and arguments.objective != "pca"
+        is_usual = built_in_name(arguments) == "linear" and distance_asked(arguments) == "euclidean"
+        return is_asked and is_usual and labelled.has_classes and self._searches
+
+    def anchored_dimensions(self, labelled: Labeled) -> int:
+        """The directions between the classes' means, and a few more if those are few."""
+        n_between = len(np.unique(labelled.labels)) - 1
+        usual = min(int(np.clip(n_between, *_BETWEEN_CLASSES)), labelled.rows.width)
+        return given_or(self.arguments.n_components, self.made_of.get("d", usual))
+
     def _usual_scaling(self, rows: Rows) -> bool | str:
         return "typical"
 
@@ -180,9 +202,11 @@ class LinearRecipe(Recipe):
             if arguments.standardize is False or not plan.is_matrix:
                 whitening = 0
             return replace(plan, beta=min(Plan.beta, 3 / n), whitening=whitening)
-        if arguments.standardize == "together":
-            # A map overfits a network's few hundred features most at a few thousand rows.
-            return replace(plan, beta=0.2 * min(max(n / 2000, 0.05), (2000 / n) ** 0.5))
+        if facts.discriminant is not None:
+            # The more that the closed form has fitted already, the less is left to train.
+            beta = float(f"{_ANCHOR_WEIGHT * facts.discriminant.n_free / n:.3g}")
+            schedule = replace(plan.schedule, n_iterations=Schedule.n_iterations)
+            return replace(plan, name="anchored", start="anchor", beta=beta, schedule=schedule)
         return plan
 
     def _in_turn(self, plan: Plan, facts: Facts) -> Plan:
@@ -432,7 +456,9 @@ def settings_of(arguments: Arguments, plan: Plan, d: int) -> dict[str, object]:
     settings: dict[str, object] = {"n_components": d, "standardize": arguments.standardize}
     if isinstance(arguments.objective, str):
         settings["objective"] = arguments.objective
-    if arguments.objective == "pca":
+    if arguments.shrinkage is not None:
+        settings["shrinkage"] = arguments.shrinkage
+    if arguments.objective in CLOSED_FORMS:
         return settings
     settings |= {"alpha": plan.alpha or default_alpha(d), "beta": plan.beta}
     if arguments.sampler is None:

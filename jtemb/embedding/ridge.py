@@ -25,16 +25,27 @@ def one_hot(labels: np.ndarray) -> np.ndarray:
     return np.asarray(labels[:, None] == np.unique(labels), float)
 
 
+def leave_one_out(
+    axes: np.ndarray, energy: np.ndarray, targets: np.ndarray, ridge: float
+) -> np.ndarray:
+    """Every row's targets, as a regression on the other rows predicts them.
+
+    `axes` and `energy` are eigenvectors and eigenvalues of the centred rows' Gram matrix. Those of
+    no energy may be left out.
+    """
+    axes, centred = axes.astype(float), targets - targets.mean(axis=0)
+    kept = energy / (energy + ridge)
+    residuals = centred - axes @ (kept[:, None] * (axes.T @ centred))
+    leverages = axes**2 @ kept + 1 / len(axes)
+    return np.asarray(targets - residuals / (1 - leverages)[:, None])
+
+
 def leave_one_out_scores(gram: np.ndarray, targets: np.ndarray) -> Iterator[np.ndarray]:
-    """For each ridge, every row's targets as a regression on the other rows predicts them."""
+    """`leave_one_out` for each of the `RIDGES`, in units of a row's mean squared length."""
     gram = gram - gram.mean(axis=0)
     gram = gram - gram.mean(axis=1, keepdims=True)
     energy, axes = np.linalg.eigh(gram / (gram.diagonal().mean() + 1e-30))
-    along = axes.T @ (targets - targets.mean(axis=0))
-    for ridge in RIDGES:
-        left = ridge / (energy + ridge)
-        # The intercept's leverage, 1 / n, lies in the direction that centring emptied.
-        yield targets - axes @ (left[:, None] * along) / (axes**2 @ left - 1 / len(gram))[:, None]
+    return (leave_one_out(axes, energy, targets, ridge) for ridge in RIDGES)
 
 
 def is_right_by_ridge(features: np.ndarray, labels: np.ndarray) -> dict[float, np.ndarray]:

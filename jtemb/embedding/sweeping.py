@@ -38,7 +38,7 @@ def differ_in_leaves(one: TEmbedding, other: TEmbedding) -> bool:
 def _with_code_of(first: Fit, fit: Fit) -> Fit:
     """Each fit wraps a user's code anew, lest it has changed. These fits are known to share it."""
     plan = fit.plan
-    if callable(fit.arguments.objective):
+    if any(map(callable, (fit.arguments.objective, fit.arguments.kernel, fit.arguments.distance))):
         loss = jax.tree.unflatten(jax.tree.structure(first.plan.loss), jax.tree.leaves(plan.loss))
         plan = replace(plan, loss=loss)
     if plan.map.made_by is None:

@@ -18,6 +18,7 @@ from jtemb import core
 from jtemb.core.views import Views
 from jtemb.data.splits import deal_folds, held_out_mask
 from jtemb.embedding.arguments import WITHOUT_LABELS, Arguments, is_deep
+from jtemb.embedding.discriminant import Discriminant
 from jtemb.features.outliers import wild_rows
 from jtemb.reading.inputs import (
     check_labels_given,
@@ -169,6 +170,7 @@ class Part(NamedTuple):
     trained: Labeled
     held: Labeled | None = None
     fold: int = 0
+    discriminant: Discriminant | None = None
 
 
 def parts_of(key: jax.Array, arguments: Arguments, data: TrainingData) -> list[Part]:

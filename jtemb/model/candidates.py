@@ -1,6 +1,7 @@
 """The embeddings that `fit` and `add` compare. The kind of data picks them, whatever its size."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from jtemb.model.presets import preset
 from jtemb.run.files import cache_folder
 
 _TABLE_DIMENSIONS, _UNLABELLED_DIMENSIONS, _FEWEST_DIMENSIONS = 32, 50, 16
-_MOST_FOR_PATCHES, _MOST_FOR_VECTORS, _MOST_UNLEARNED = 128, 50, 1024
+_MOST_DIMENSIONS, _MOST_FOR_PATCHES, _MOST_UNLEARNED = 128, 128, 1024
+OF_THE_MAP = ("beta", "shrinkage", "epochs")
+"""What `describe` says of some maps only."""
 
 
 @dataclass(frozen=True)
@@ -70,29 +73,35 @@ def _learned(request: Request, targets: np.ndarray) -> list[TEmbedding]:
     network = preset("table")[1].set_params(n_components=dimensions)
     if request.map == "deep" or request.inputs == "table":
         return [network]
-    linear = _on_features(request, targets)[0]
+    linear = _on_features(request, targets)
     # Only the linear map learns from the rows that have no label.
-    if linear.spread and is_mostly_unlabelled(len(targets), has_target(targets).sum()):
-        return [linear, network]
-    return [network, linear]
+    if linear[0].spread and is_mostly_unlabelled(len(targets), has_target(targets).sum()):
+        return [*linear, network]
+    return [network, *linear] if are_classes(targets) else [network, linear[0]]
 
 
 def _on_features(request: Request, targets: np.ndarray) -> list[TEmbedding]:
-    of_patches = request.inputs == "patches"
-    most = _MOST_FOR_PATCHES if of_patches else _MOST_FOR_VECTORS
-    usual = int(np.clip(strata_of(targets).max() + 1, _FEWEST_DIMENSIONS, most))
-    embeddings = []
-    for objective in ["mcml"] if are_classes(targets) else ["nca", "cmm"]:
-        embedding = TEmbedding(request.dimensions or usual, objective=objective)
-        if request.map == "deep":
-            embedding.set_params(hidden_layers=(256, 128), pretrain=False, standardize=False)
-        else:
-            embedding.set_params(schedule="pooled", spread=are_classes(targets))
-            embedding.set_params(standardize=False if of_patches else request.scaling)
-        if request.map != "deep" and of_patches and are_classes(targets):
-            embedding.set_params(beta="scaled")
-        embeddings.append(embedding)
-    return embeddings
+    """For classes: the map that is trained from the closed-form metric, and then that form."""
+    scaling = False if request.inputs == "patches" else request.scaling
+    if request.map == "deep":
+        deep = {"hidden_layers": (256, 128), "pretrain": False, "standardize": False}
+        return _by_objective(request, targets, deep)
+    if not are_classes(targets):
+        return _by_objective(request, targets, {"schedule": "pooled", "standardize": scaling})
+    shared: dict[str, Any] = {"shrinkage": "auto", "standardize": scaling, "spread": True}
+    d = request.dimensions or "auto"
+    trained = TEmbedding(d, objective="mcml", schedule="pooled", **shared)
+    if request.beta is not None:
+        return [trained]
+    return [trained, TEmbedding(d, objective="lda", **shared)]
+
+
+def _by_objective(
+    request: Request, targets: np.ndarray, settings: dict[str, Any]
+) -> list[TEmbedding]:
+    usual = int(np.clip(strata_of(targets).max() + 1, _FEWEST_DIMENSIONS, _MOST_DIMENSIONS))
+    objectives = ["mcml"] if are_classes(targets) else ["nca", "cmm"]
+    return [TEmbedding(request.dimensions or usual, objective=x, **settings) for x in objectives]
 
 
 def _unlearned(request: Request, width: int, most: int) -> TEmbedding:
@@ -125,6 +134,8 @@ def describe(embedding: TEmbedding) -> dict[str, object]:
         "objective": embedding.objective_,
         "dimensions": embedding.n_components_,
     }
+    if "shrinkage" in embedding.settings_:
+        picked["shrinkage"] = embedding.settings_["shrinkage"]
     if "beta" in embedding.settings_:
         picked["beta"] = round(embedding.settings_["beta"], 4)
     if name == "conv":

@@ -14,11 +14,17 @@ from jtemb.classify.neighbors import CHANGING
 from jtemb.classify.stored import Table
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.model.budget import Budget
-from jtemb.model.candidates import Request, candidates, describe
+from jtemb.model.candidates import OF_THE_MAP, Request, candidates, describe
 from jtemb.model.duplicates import joined_groups, kept_together
 from jtemb.model.files import save
 from jtemb.model.folds import folds_of
-from jtemb.model.learning import calibrate_on, calibrate_without_features, learn, with_sketches
+from jtemb.model.learning import (
+    calibrate_on,
+    calibrate_without_features,
+    learn,
+    learn_to_search,
+    with_sketches,
+)
 from jtemb.model.steps import Model, ModelOrFile, opened
 from jtemb.reading.images import from_thumbnails
 from jtemb.run.callbacks import note
@@ -84,8 +90,10 @@ def _fit_map(model: Model, seed: int) -> None:
     neighbors.items_, sketcher = with_sketches(table, fresh)
     neighbors.n_features_in_ = fresh.n_components_
     calibrate_on(neighbors, learned.folds, sketcher)
+    learn_to_search(neighbors, fresh)
     if "picked" in report:
-        neighbors.report_ = report | {"picked": report["picked"] | describe(fresh)}
+        of_features = {x: value for x, value in report["picked"].items() if x not in OF_THE_MAP}
+        neighbors.report_ = report | {"picked": of_features | describe(fresh)}
     embedding.__dict__ = fresh.read_as(embedding).__dict__
     if model.table_step is not None and embedding.table_ is None:
         _expect_columns(embedding, model.table_step.get_feature_names_out())

@@ -17,6 +17,7 @@ from jtemb import core
 from jtemb.classify.binary_codes import BinaryCodes
 from jtemb.classify.calibration import Margins
 from jtemb.classify.familiarity import Familiarity, Sketcher
+from jtemb.classify.metric import SearchMetric
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor
 from jtemb.classify.voting import Vote
 from jtemb.core.vote import Kernel
@@ -47,7 +48,16 @@ _CLASSES = {known.__name__: known for known in _STATE}
 _SAVED = {*_STATE, pipeline.Pipeline}
 _RECORDS = {
     x.__name__: x
-    for x in (Vote, Kernel, Margins, Familiarity, Sketcher, core.Coder, core.TanhCoder)
+    for x in (
+        Vote,
+        Kernel,
+        Margins,
+        Familiarity,
+        Sketcher,
+        SearchMetric,
+        core.Coder,
+        core.TanhCoder,
+    )
 }
 _MAPS: dict[str, Callable[..., core.Map]] = {
     "linear": core.linear,

@@ -25,9 +25,16 @@ from jtemb.model.files import load
 from jtemb.model.folds import folds_of, strata_of
 from jtemb.model.importance import importances
 from jtemb.model.inference import columns_of
-from jtemb.model.learning import Learned, calibrate_on, learn, stored_features, with_sketches
+from jtemb.model.learning import (
+    Learned,
+    calibrate_on,
+    learn,
+    learn_to_search,
+    stored_features,
+    with_sketches,
+)
 from jtemb.model.pipeline import Pipeline
-from jtemb.model.scores import advice, fit_scores, on_test_folder
+from jtemb.model.scores import advice, fit_scores, lda_folds, lda_score, on_test_folder
 from jtemb.model.steps import opened
 from jtemb.reading.images import with_channels
 from jtemb.reading.items import Items, joined, label_texts, some
@@ -158,6 +165,10 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
         "request": asdict(request),
     }
     neighbors.report_["picked"]["neighbors"] = neighbors.n_neighbors_
+    learn_to_search(neighbors, learned.embedding, budget.hooks(search.progress, 1))
+    if "classes" in neighbors.report_ and features.inputs != "pixels" and not budget.spent():
+        of_lda = learned.of_lda or lda_folds(request, features.rows, targets, folds)
+        neighbors.report_["lda"] = lda_score(neighbors, of_lda)
     if table_step and neighbors.has_labels and not budget.spent():
         columns = importances(learned.folds, raw, table_step.sources(), neighbors)
         neighbors.report_["columns"] = columns

@@ -15,6 +15,7 @@ from jtemb.classify.cross_fit import TOO_FEW, Fold, compare, cross_fit, fold_num
 from jtemb.classify.familiarity import Placed, Sketcher, fit_familiarity, fit_sketcher
 from jtemb.classify.neighbors import NOT_CALIBRATED, Neighbors
 from jtemb.classify.stored import Table, as_y, blank, has_target, out_of_fold_points
+from jtemb.classify.voting import are_classes
 from jtemb.data.splits import N_FOLDS
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.recipes import recipe_of
@@ -24,6 +25,7 @@ from jtemb.model.budget import MEASURING, Budget
 from jtemb.model.duplicates import kept_together
 from jtemb.model.folds import folds_of
 from jtemb.model.inference import embed_items
+from jtemb.model.search_metric import fit_search_metric
 from jtemb.model.steps import Model, ModelOrFile, opened
 from jtemb.reading.inputs import Seed
 from jtemb.reading.own import labelled_by
@@ -36,11 +38,15 @@ _MARGIN = 2
 
 
 class Learned(NamedTuple):
-    """`on_everything` is False where time ran out, and a fold's map stands in."""
+    """`on_everything` is False where time ran out, and a fold's map stands in.
+
+    `of_lda` holds the closed form's folds, if it was a candidate.
+    """
 
     embedding: TEmbedding
     folds: list[Fold]
     on_everything: bool = True
+    of_lda: Sequence[Fold] = ()
 
 
 def _all_folds(
@@ -78,6 +84,19 @@ def learn(
     hooks = budget.hooks(progress, MEASURING)
     found = compare(candidates, features, targets, folds, margin=_MARGIN, hooks=hooks)
     fitted = _all_folds(found.best, features, targets, folds, found.folds, hooks)
+    of_lda = next((own for one, own in found.tried if one.objective == "lda"), [])
+    learned = _on_everything(found.best, fitted, features, targets, budget, progress)
+    return learned._replace(of_lda=of_lda)
+
+
+def _on_everything(
+    best: TEmbedding,
+    fitted: list[Fold],
+    features: Chosen[Matrix],
+    targets: np.ndarray,
+    budget: Budget,
+    progress: Progress,
+) -> Learned:
     if whole := cast(TEmbedding | None, fitted[0].whole):
         return Learned(whole, fitted, whole.folds_ is None or len(whole.folds_) > 1)
     # The first fold's map can stand in for the last one, if it has the same features.
@@ -85,7 +104,7 @@ def learn(
     can_stand_in = fitted[0].number not in features.by_fold
     if can_stand_in and budget.spent():
         return Learned(first, fitted, on_everything=False)
-    last = _fitted(found.best, features.overall, as_y(targets), budget, progress)
+    last = _fitted(best, features.overall, as_y(targets), budget, progress)
     is_behind = last.stop_reason_ == "interrupted" and len(last.history_) < len(first.history_)
     if can_stand_in and is_behind:
         return Learned(first, fitted, on_everything=False)
@@ -121,6 +140,19 @@ def calibrate_on(neighbors: Neighbors, folds: Sequence[Fold], sketcher: Sketcher
         neighbors.calibrate(folds)
     placed = Placed(table["point"], table.get("sketch"))
     neighbors.familiarity_ = fit_familiarity(folds, placed, sketcher)
+
+
+def learn_to_search(neighbors: Neighbors, embedding: TEmbedding, hooks: Hooks = Hooks()) -> None:
+    """For features in one unit, and their classes. A table's columns are mixed in as they are."""
+    table, report = neighbors.items_, neighbors.report_
+    if "request" in report:
+        in_one_unit = report["request"]["inputs"] in ("patches", "vectors")
+    else:
+        in_one_unit = "shrinkage" in embedding.settings_
+    has_classes = are_classes(table["target"]) and len(set(table["target"]) - {-1}) > 1
+    neighbors.metric_ = None
+    if in_one_unit and has_classes and "features" in table and neighbors.distance_ == "euclidean":
+        neighbors.metric_ = fit_search_metric(table, embedding, report.get("seed", 0), hooks)
 
 
 def calibrate_without_features(neighbors: Neighbors, fresh: np.ndarray, seed: Seed) -> None:
@@ -167,6 +199,7 @@ def calibrate(
     table["features"] = stored_features(own.features, features)
     own.neighbors.items_, sketcher = with_sketches(table, own.embedding)
     calibrate_on(own.neighbors, folds, sketcher)
+    learn_to_search(own.neighbors, own.embedding)
     return own.pipeline
 
 

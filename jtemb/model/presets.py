@@ -48,7 +48,7 @@ def preset(name: str, *, symmetry: str = "none", random_state: Any = None) -> Pi
         embedding = TEmbedding(map=network, learn_alpha=False, **seed)
     elif name == "pretrained":
         features = PretrainedFeatures(symmetry=symmetry)
-        embedding = TEmbedding(standardize="together", schedule="pooled", **seed)
+        embedding = TEmbedding(standardize="together", schedule="pooled", shrinkage="auto", **seed)
     elif name == "table":
         features = TableFeatures()
         kernel: dict[str, Any] = {"alpha": 9, "learn_alpha": False}

@@ -23,7 +23,7 @@ from jtemb.reading.items import label_texts, some
 from jtemb.run.callbacks import note
 
 _KEYS = ("id", "name", "group")
-_SCORES = ("held_out", "raw_knn", "out_of_fold")
+_SCORES = ("held_out", "raw_knn", "lda", "out_of_fold")
 
 
 def remove(

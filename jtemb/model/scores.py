@@ -1,24 +1,36 @@
 """How well a model did, and what to say when that is poor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import cdist
 from scipy.special import ndtri
 from sklearn.metrics import mean_absolute_error, r2_score
 
 from jtemb.classify.choosing import Chosen, choose, is_skewed
-from jtemb.classify.cross_fit import BestK, best_k, cross_fit, fold_numbers, thinned
+from jtemb.classify.cross_fit import (
+    BestK,
+    Fold,
+    best_k,
+    cross_fit,
+    fold_numbers,
+    held_rows,
+    thinned,
+)
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table, has_target, names_of
 from jtemb.classify.voting import knn_answers
 from jtemb.data.splits import N_FOLDS
+from jtemb.embedding.estimator import TEmbedding
+from jtemb.model.candidates import Request
 from jtemb.model.folds import comparable, groups_of, stored_answers
 from jtemb.model.steps import Model
 from jtemb.reading.items import Items
 from jtemb.run.rows import Matrix, Rows, column_moments
 
-_MOST_HELD = 10_000
+_MOST_HELD, _MOST_HELD_FOR_LDA = 10_000, 2000
 _RAW_SIDE = 64
 _WORST_VALUES = 64
 _Z = float(ndtri(0.975))
@@ -146,6 +158,29 @@ def fit_scores(model: Model, test: Items | None, raw: Matrix) -> dict[str, Any]:
         "largest_class": float(sizes.max() / len(truth)),
         "skewed": is_skewed(targets),
     }
+
+
+def lda_folds(
+    request: Request, rows: Chosen[Matrix], targets: np.ndarray, folds: np.ndarray
+) -> list[Fold]:
+    scaling = False if request.inputs == "patches" else request.scaling
+    lda = TEmbedding(objective="lda", standardize=scaling, random_state=request.seed)
+    return cross_fit(lda, rows, targets, folds, fold_numbers(folds, _MOST_HELD_FOR_LDA))
+
+
+def lda_score(neighbors: Neighbors, folds: Sequence[Fold]) -> dict[str, Any] | None:
+    """Shrinkage LDA on the model's own features, out of fold: the likeliest of Gaussian classes."""
+    if not folds:
+        return None
+    targets, said = neighbors.items_["target"], []
+    for fold in folds:
+        by_class = pd.DataFrame(fold.train_points).groupby(targets[fold.train])
+        means, sizes = by_class.mean(), by_class.size().to_numpy()
+        costs = cdist(fold.held_points, means, "sqeuclidean") / 2 - np.log(sizes)
+        said.append(means.index[costs.argmin(axis=1)])
+    rows = held_rows(folds)
+    answers, truth = (comparable(neighbors, x) for x in (np.concatenate(said), targets[rows]))
+    return score_report(answers, truth, groups_of(neighbors.items_)[rows])
 
 
 def advice(report: dict[str, Any]) -> list[str]:

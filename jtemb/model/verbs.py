@@ -129,9 +129,30 @@ def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) 
     )
 
 
-def embed(model: ModelOrFile, data: Any, *, keep: float = 0, **flags: Any) -> pd.DataFrame:
-    """Each item's point, in the columns z1, z2 and so on. `keep` adds columns, as in `search`."""
-    items, points, _ = _with_features(opened(model), data, keep, flags)
+def _as_searched(model: Model, data: Any, flags: dict[str, Any]) -> _Searched:
+    """By the learned metric or, for a model that has none, by the usual share of the features."""
+    if (metric := model.neighbors.metric_) is not None and "features" in model.stored:
+        embedded = embed_items(model, data, flags=flags, with_features=True)
+        new = stored_features(model.features, embedded.table["features"])
+        return _Searched(embedded.items, *map(metric.vectors, (new, model.stored["features"])))
+    on_fixed_features = _has_sketches(model) and not recipe_of(model.embedding).learns_features
+    is_euclidean = model.neighbors.distance_ == model.embedding.distance == "euclidean"
+    mixes = on_fixed_features and is_euclidean and not model.has_values
+    return _with_features(model, data, _KEEP if mixes else 0, flags)
+
+
+def _vectors(model: Model, data: Any, keep: float | None, flags: dict[str, Any]) -> _Searched:
+    if keep is None:
+        return _as_searched(model, data, flags)
+    return _with_features(model, data, keep, flags)
+
+
+def embed(model: ModelOrFile, data: Any, *, keep: float | None = 0, **flags: Any) -> pd.DataFrame:
+    """Each item's point, in the columns z1, z2 and so on.
+
+    With the `keep` of a `search`, None too, these are the vectors that it compares.
+    """
+    items, points, _ = _vectors(opened(model), data, keep, flags)
     return pd.DataFrame(points, items.index).rename(columns=lambda n: f"z{n + 1}")
 
 
@@ -140,24 +161,18 @@ def search(
 ) -> pd.DataFrame:
     """The k nearest stored items of each query: `query`, `rank`, `match`, `label` and `distance`.
 
-    An embedding forgets whatever does not tell its classes apart. So the share `keep` of the
-    squared distance is that of the features, and only the rest is the embedding's. By default that
-    is 0.8 for a classifier on fixed features, and else 0.
+    An embedding forgets whatever does not tell its classes apart. So a classifier of images or
+    vectors learns a metric on all the features too, and searches by that. With `keep`, that share
+    of the squared distance is the features', and the rest the embedding's. Other classifiers on
+    fixed features keep 0.8, and the remaining models 0.
     The index holds the matches' rows among the stored items.
     """
     check_count("k", k)
     own = opened(model)
-    if keep is None:
-        on_fixed_features = _has_sketches(own) and not recipe_of(own.embedding).learns_features
-        can_mix = own.neighbors.distance_ == "euclidean" and not own.has_values
-        keep = (
-            _KEEP if on_fixed_features and can_mix and own.embedding.distance == "euclidean" else 0
-        )
-    items, queries, stored = _with_features(own, data, keep, flags)
+    items, queries, stored = _vectors(own, data, keep, flags)
     among = np.flatnonzero(own.stored.get("source", np.zeros(len(stored))) >= 0)
-    distances, found = nearest_neighbors(
-        queries, stored[among], min(k, len(among)), distance=own.neighbors.distance_
-    )
+    count, distance = min(k, len(among)), own.neighbors.distance_
+    distances, found = nearest_neighbors(queries, stored[among], count, distance=distance)
     return _matches(own, items, among[found], distance=distances)
 
 

@@ -52,6 +52,8 @@ def _show_accuracies(report: dict[str, Any]) -> None:
     held_out = report["held_out"]
     print("Held-out accuracy:   ", output.describe_accuracy(held_out))
     print("Plain k-NN, raw data:", output.describe_accuracy(report["raw_knn"]))
+    if report.get("lda"):
+        print("LDA, out of fold:    ", output.describe_accuracy(report["lda"]))
     print(f"The largest class:    {report['largest_class']:.1%}")
     print(f"Balanced accuracy:    {held_out['balanced_accuracy']:.1%}")
     worst = sorted(held_out["recall"].items(), key=itemgetter(1))[:_WIDEST_MATRIX]
