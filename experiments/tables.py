@@ -1,8 +1,8 @@
 """`jtemb.fit` on tables, beside default gradient boosting, over three folds.
 
-Cells are METHOD-NAME for the methods jtemb, boosting and catboost, and time-NAME, which fits the
-first fold in new processes. ablation-NAME changes the kernel and the number of members, and scale
-grows a made-up table. NAME.csv is in --data-dir, as docs/tables.md says. CatBoost is in
+Cells are METHOD-NAME for the methods jtemb, boosting, catboost and lda, and time-NAME, which fits
+the first fold in new processes. ablation-NAME changes the kernel and the number of members, and
+scale grows a made-up table. NAME.csv is in --data-dir, as docs/tables.md says. CatBoost is in
 `jtemb[peers]`.
 """
 
@@ -19,12 +19,15 @@ from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import euclidean_distances
 from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jtemb
 from experiments.benchmarks.isolation import in_fresh_process, working_memory
 from experiments.harness.cache import hash_arrays
 from experiments.harness.experiment import Experiment
 from experiments.harness.run import Record, Run
+from experiments.pretrained.sets import tuned_lda
 
 TUNED_ON = ("arrhythmia", "colic", "credit-g", "hypothyroid", "splice", "vehicle", "reg-autompg")
 UNSEEN = (
@@ -100,6 +103,12 @@ def _catboost(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame) -> tuple[Any, 
     return kind(verbose=False, allow_writing_files=False).fit(x, y, cat_features=words), test
 
 
+def _lda(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame) -> tuple[Any, Any]:
+    """On our own columns, scaled, with the shrinkage chosen by cross-validation."""
+    columns = make_pipeline(jtemb.TableFeatures(), StandardScaler())
+    return tuned_lda(columns.fit_transform(x, y), y), columns.transform(test)
+
+
 METHODS = {"jtemb": _jtemb, "boosting": _boosting, "catboost": _catboost}
 
 
@@ -112,7 +121,7 @@ def _scored(shares: np.ndarray, classes: Any, truth: np.ndarray) -> Record:
 
 def measure(method: str, fold: Fold) -> Record:
     (x, y, test, truth), started = fold, time.perf_counter()
-    model, test = METHODS[method](x, y, test)
+    model, test = (METHODS | {"lda": _lda})[method](x, y, test)
     result = {"rows": len(truth), "fit_seconds": round(time.perf_counter() - started, 2)}
     if y.dtype.kind == "f":
         return result | {
@@ -179,7 +188,7 @@ def cells(run: Run) -> None:
         tasks = [
             *METHODS,
             *["time"] * (name not in WITH_GAPS),
-            *["ablation"] * (name in ABLATED),
+            *["ablation", "lda"] * (name in ABLATED),
         ]
         if not (tasks := [task for task in tasks if run.wants(f"{task}-{name}")]):
             continue

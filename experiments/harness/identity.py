@@ -24,6 +24,7 @@ PUBLISHED_DATA = {
     "faces": "e4ccc80a29e2",
     "objects": "bfba5d84a554",
     "cars": "84df977e410e",
+    "cars196": "33d928a74292",
 }
 
 

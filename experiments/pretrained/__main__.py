@@ -23,9 +23,9 @@ TASKS: dict[str, Callable[[Run, Pool, str, int], Record]] = {
     "add": curation.add,
     "tuning": accuracy.tuning,
 }
-# Faces have too few images to pick from, and a regression on patch features is slow to tune.
+# Faces have too few images to pick from.
 CELLS = [
-    *(("accuracy", features, name) for features in BACKBONES for name in NAMES),
+    *(("accuracy", features, name) for features in (*BACKBONES, "patches") for name in NAMES),
     *((task, f, name) for task in ("confidence", "audit") for f in BACKBONES for name in NAMES),
     *(
         (task, "patches", name)

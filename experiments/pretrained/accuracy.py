@@ -1,7 +1,9 @@
-"""Accuracy on a backbone's features, beside a tuned logistic regression."""
+"""Accuracy on fixed features, beside tuned LDA and a tuned logistic regression."""
 
 import time
+from functools import partial
 
+import numpy as np
 from sklearn.pipeline import make_pipeline
 
 import jtemb
@@ -10,22 +12,28 @@ from experiments.harness.run import Record, Run
 from experiments.pretrained.sets import (
     BACKBONES,
     Pool,
-    backbone_features,
-    on_features,
+    tuned_lda,
     tuned_regression,
+    with_features,
 )
 
 
-def on_backbone(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
-    x, per_image = backbone_features(run, pool.images, backbone)
-    (train, test), y = pool.split(run, seed), pool.labels
-    result = {"feature_seconds": round(per_image * len(train), 1)}
-    for name, fit in (("jtemb", on_features(seed).fit), ("regression", tuned_regression)):
+def beside_peers(
+    x: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray, seed: int
+) -> Record:
+    ours = partial(jtemb.fit, vectors=True, seed=seed)
+    result: Record = {"tested": len(test)}
+    for name, fit in (("jtemb", ours), ("lda", tuned_lda), ("regression", tuned_regression)):
         started = time.process_time()
         model = fit(x[train], y[train])
         result[f"{name}_seconds"] = round(time.process_time() - started, 1)
         result[name] = percent(model.score(x[test], y[test]))
     return result
+
+
+def on_backbone(run: Run, pool: Pool, features: str, seed: int) -> Record:
+    x, _ = with_features(run, pool, features)
+    return beside_peers(x, pool.labels, *pool.split(run, seed), seed)
 
 
 def tuning(run: Run, pool: Pool, backbone: str, seed: int) -> Record:

@@ -39,7 +39,7 @@ def confidence(run: Run, pool: Pool, features: str, seed: int) -> Record:
     x, foreign = with_features(run, pool, features)
 
     def calibrated(rows: np.ndarray) -> Any:
-        model = on_features(seed, features).fit(x[rows], y[rows])
+        model = on_features(seed).fit(x[rows], y[rows])
         return jtemb.calibrate(model, x[rows], random_state=seed)
 
     model = calibrated(train)

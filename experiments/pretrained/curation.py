@@ -28,7 +28,7 @@ def audit(run: Run, pool: Pool, features: str, seed: int) -> Record:
     )
     flipped = rng.permutation(len(y)) < _FLIPPED * len(y)
     y = (y + flipped * rng.integers(1, len(classes), len(y))) % len(classes)
-    model = jtemb.calibrate(on_features(seed, features).fit(x, y), x, random_state=seed)
+    model = jtemb.calibrate(on_features(seed).fit(x, y), x, random_state=seed)
     doubts = {"jtemb": jtemb.audit(model)["score"].sort_index()}
     if find_spec("cleanlab"):
         from cleanlab.rank import get_label_quality_scores
@@ -47,16 +47,14 @@ def suggest(run: Run, pool: Pool, features: str, seed: int) -> Record:
     )
     first = known = rows[stratified(y[rows], 0, seed, least=_FIRST_LABELS)]
     for _ in range(_ROUNDS):
-        model = jtemb.calibrate(on_features(seed, features).fit(x[known], y[known]), x[known])
+        model = jtemb.calibrate(on_features(seed).fit(x[known], y[known]), x[known])
         rest = np.setdiff1d(rows, known)
         known = np.append(
             known, rest[jtemb.suggest(model, x[rest], _BATCH, random_state=seed).index]
         )
 
     def accuracy(labelled: np.ndarray) -> float:
-        return float(
-            on_features(seed, features).fit(x[labelled], y[labelled]).score(x[test], y[test])
-        )
+        return float(on_features(seed).fit(x[labelled], y[labelled]).score(x[test], y[test]))
 
     def at_random(n: int) -> float:
         rng, rest = np.random.default_rng(seed), np.setdiff1d(rows, first)
@@ -77,13 +75,11 @@ def add(run: Run, pool: Pool, features: str, seed: int) -> Record:
     classes = np.random.default_rng(seed).permutation(np.unique(y))
     halves = np.isin(np.arange(len(rows)), stratified(y[rows], 0.5, seed))
     started = time.process_time()
-    refitted = jtemb.calibrate(on_features(seed, features).fit(x[rows], y[rows]), x[rows])
+    refitted = jtemb.calibrate(on_features(seed).fit(x[rows], y[rows]), x[rows])
     result = {"refit_seconds": round(time.process_time() - started, 2)}
     result["refit"] = percent(refitted.score(x[test], y[test]))
     for name, old in (("items", halves), ("classes", ~np.isin(y[rows], classes[::5]))):
-        before = jtemb.calibrate(
-            on_features(seed, features).fit(x[rows[old]], y[rows[old]]), x[rows[old]]
-        )
+        before = jtemb.calibrate(on_features(seed).fit(x[rows[old]], y[rows[old]]), x[rows[old]])
         started = time.process_time()
         after = jtemb.add(copy.deepcopy(before), x[rows[~old]], y[rows[~old]])
         result[f"{name}_seconds"] = round(time.process_time() - started, 3)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -99,18 +100,27 @@ def with_features(run: Run, own: Pool, features: str) -> tuple[np.ndarray, np.nd
     return both[: len(own.images)], both[len(own.images) :]
 
 
-def on_features(seed: int, features: str = "") -> Any:
-    """The preset for these features, which are already made."""
-    model = jtemb.preset("best" if features == "patches" else "pretrained", random_state=seed)
-    return model.set_params(features="passthrough")
+def on_features(seed: int) -> Any:
+    """The map that `jtemb.fit` trains on features, for those that are already made."""
+    return jtemb.preset("pretrained", random_state=seed).set_params(features="passthrough")
+
+
+def _tuned(model: Any, grid: dict[str, list[Any]], x: np.ndarray, y: np.ndarray) -> Any:
+    folds = min(5, np.unique(y, return_counts=True)[1].min())
+    return GridSearchCV(model, grid, cv=max(2, folds)).fit(x, y).best_estimator_
+
+
+def tuned_lda(x: np.ndarray, y: np.ndarray) -> Any:
+    """Shrinkage LDA, whose shrinkage is chosen by cross-validation."""
+    grid: dict[str, list[Any]] = {"shrinkage": ["auto", 0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9]}
+    return _tuned(LinearDiscriminantAnalysis("lsqr"), grid, x, y)
 
 
 def tuned_regression(x: np.ndarray, y: np.ndarray) -> Any:
     """A logistic regression whose penalty and scaling are chosen by cross-validation."""
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300))
-    grid = {
+    grid: dict[str, list[Any]] = {
         "standardscaler__with_std": [True, False],
         "logisticregression__C": [0.001, 0.01, 0.1, 1, 10, 100],
     }
-    folds = min(5, np.unique(y, return_counts=True)[1].min())
-    return GridSearchCV(model, grid, cv=max(2, folds)).fit(x, y).best_estimator_
+    return _tuned(model, grid, x, y)

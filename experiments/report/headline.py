@@ -47,6 +47,19 @@ def headline() -> Rows:
                 for text, x in (("", "jtemb"), ("logistic regression: ", "regression"))
             ),
         ),
+        (
+            "98 models of car, on DINOv2",
+            "pretrained",
+            mean("cars/known", "jtemb"),
+            f"LDA: {mean('cars/known', 'lda')}; "
+            f"logistic regression: {mean('cars/known', 'regression')}",
+        ),
+        (
+            "Search among 98 unseen models, recall@1",
+            "pretrained",
+            mean("cars/unseen", "search.recall_at_1"),
+            f"the frozen features: {mean('cars/unseen', 'frozen.recall_at_1')}",
+        ),
         ("Twelve tables", "tables", of_tables("jtemb"), f"CatBoost: {of_tables('catboost')}"),
         (
             "MNIST in 2-D, with no labels",

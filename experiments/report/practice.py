@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from experiments.cars import SEARCHES
 from experiments.harness.cells import mean_and_deviation
 from experiments.harness.small_sets import SETS
 from experiments.numeric import TABLES as NUMERIC
@@ -200,8 +201,24 @@ def _task(
 
 @table
 def backbones() -> Rows:
-    columns = {"jtemb, %": ("jtemb", 1), "Regression, %": ("regression", 1)}
-    return _task("accuracy", columns, ("jtemb", "regression"), N_SCORED)
+    methods = ("jtemb", "lda", "regression")
+    yield ["Set", "Features", "jtemb, %", "LDA", "Regression", "Gap to the better"]
+    rows = [*_of_task("accuracy"), (["Cars, 98 models", "DINOv2"], "cars/known")]
+    for titles, name in rows:
+        better = max(methods[1:], key=lambda x: values(name, x).sum())
+        n_scored = values(name, "tested")
+        n_items = int(n_scored.sum() if name == "cars/known" else n_scored.max(initial=1))
+        lead = accuracy_gap(name, "jtemb", better, n_items)
+        yield [*titles, *(mean(name, x) for x in methods), lead]
+    means = (np.array([values(name, x).mean() for _, name in rows]) for x in methods)
+    yield ["Mean", "", *map(number, means)]
+
+
+@table
+def cars() -> Rows:
+    yield ["Among the 98 unseen models", "Recall@1, %", "MAP@R"]
+    for kind, title in SEARCHES.items():
+        yield [title, *(mean("cars/unseen", f"{kind}.{x}") for x in ("recall_at_1", "map_at_r"))]
 
 
 @table
@@ -292,10 +309,12 @@ def _titled(name: str) -> list[str]:
 
 @table
 def tables_classes(which: str = "") -> Rows:
-    yield ["Table", "Rows", "jtemb, %", *_BOOSTERS, "jtemb, log loss", *_BOOSTERS]
+    lda = [] if which else ["LDA"]
+    yield ["Table", "Rows", "jtemb, %", *_BOOSTERS, *lda, "jtemb, log loss", *_BOOSTERS]
     for name in WITH_GAPS if which else ABLATED:
         (right,), (loss,) = _scores([name], "accuracy"), _scores([name], "log_loss")
-        yield [*_titled(name), *map(number, right), *(number(x, 3) for x in loss)]
+        of_lda = [mean(f"tables/lda-{name}") for _ in lda]
+        yield [*_titled(name), *map(number, right), *of_lda, *(number(x, 3) for x in loss)]
 
 
 @table

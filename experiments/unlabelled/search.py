@@ -21,7 +21,7 @@ UNSEEN = [
     *((features, "cifar10") for features in ("patches", "resnet18", "dinov2")),
     *(("resnet18", name) for name in ("faces", "textures")),
 ]
-KEPT = {"learned": 0.0, "search": 0.8, "features": 1.0}
+KEPT = {"learned": 0.0, "search": None, "features": 1.0}
 
 
 def _features(run: Run, data: Pool, name: str) -> np.ndarray:
@@ -57,7 +57,7 @@ def unseen(features: str, name: str, run: Run, seed: int) -> Record:
     x, y = _features(run, data, features), data.labels
     seen, others = split_by_class(y, random_state=seed)
     train = seen[stratified(np.unique(y[seen], return_inverse=True)[1], 0.6, seed)]
-    model = jtemb.calibrate(on_features(seed, features).fit(x[train], y[train]), x[train])
+    model = jtemb.calibrate(on_features(seed).fit(x[train], y[train]), x[train])
     test, classes, result = np.setdiff1d(seen, train), np.unique(y, return_inverse=True)[1], {}
     for kind, keep in KEPT.items():
         found = jtemb.search(model, x[test], 1, keep=keep)["label"].to_numpy()

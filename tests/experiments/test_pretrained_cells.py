@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from experiments import numeric
+from experiments import cars, numeric
 from experiments.pretrained import __main__ as pretrained
 from experiments.pretrained.confidence import calibration_error
 
@@ -23,3 +23,14 @@ def test_the_cells_learn_at_a_tiny_size(tmp_path):
         for name in ("pretrained/audit-patches-textures", "numeric/friedman")
     )
     assert audit["jtemb"] > 40 and curved["jtemb"] > max(curved["knn"], curved["ridge"])
+
+
+@pytest.mark.slow
+def test_the_cars_cells_run_on_digits(tmp_path):
+    cars.main(["--tiny", "--cache-dir", str(tmp_path), "--output", str(tmp_path)])
+    known, unseen = (
+        json.loads((tmp_path / "cars" / f"{name}.json").read_bytes())["runs"][0]["result"]
+        for name in ("known", "unseen")
+    )
+    assert min(known[x] for x in ("jtemb", "lda", "regression")) > 90
+    assert unseen["search"]["recall_at_1"] > 85 and unseen.keys() >= cars.SEARCHES.keys()
