@@ -77,11 +77,14 @@ def test_a_mouse_points_zooms_to_pictures_drags_and_selects(reading, pictures):
         page.click("#fit")
         mouse.click(*reader.spot(item))
         assert page.locator("#detail .neighbours canvas").count() >= 5
-        inside = np.sum(abs(np.transpose(reader.spot(slice(None))) - spot).max(axis=1) < 6)
+        # The square's edge lies in a gap between dots, where no rounding to pixels decides.
+        apart = np.sort(abs(np.transpose(reader.spot(slice(None))) - spot).max(axis=1))
+        inside = 1 + np.diff(apart.clip(5, 16)).argmax()
+        half = apart.clip(5, 16)[inside - 1 : inside + 1].mean()
         page.click("#lasso")
-        mouse.move(spot[0] - 6, spot[1] - 6)
+        mouse.move(spot[0] - half, spot[1] - half)
         mouse.down()
-        for corner in ((6, -6), (6, 6), (-6, 6)):
+        for corner in ((half, -half), (half, half), (-half, half)):
             mouse.move(*np.add(spot, corner))
         mouse.up()
         reader.shows(inside)

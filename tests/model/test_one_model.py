@@ -139,7 +139,7 @@ def test_choosing_a_map_does_not_flatter_random_labels(rng, monkeypatch):
 
     monkeypatch.setattr(cross_fit, "cross_fit", noting)
     scores = [jtemb.evaluate(jtemb.fit(rng.normal(size=(60, 8)), y))["accuracy"] for _ in range(40)]
-    assert compared == {None, "mcml", "pca"} and np.mean(scores) < 0.52
+    assert compared == {None, "mcml", "lda", "pca"} and np.mean(scores) < 0.52
 
 
 def test_choosing_features_does_not_flatter_random_labels(rng):
