@@ -169,7 +169,7 @@ def test_values_that_are_not_finite_are_located(model, blobs, value, cause):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *[("n_components", 0), ("objective", "lda"), ("kernel", "cauchy"), ("alpha", 0)],
+        *[("n_components", 0), ("objective", "lmnn"), ("kernel", "cauchy"), ("alpha", 0)],
         *[("beta", -1), ("solver", "sgd"), ("batch_size", 1), ("max_epochs", 2.5)],
         *[("validation_fraction", 1), ("hidden_layers", 5), ("schedule", "fast")],
     ],

@@ -16,12 +16,12 @@ from tests.gpu.faults import PLANTED
 from tests.gpu.jobs import JOBS
 
 _RECORD = Path(__file__).parents[2] / "experiments/results/compiled.json"
-# Each process may hold CIFAR-10's features twice.
-_AT_ONCE = 2
+# Each of these holds gigabytes of features, which the CPU's memory must take for the card's.
+_LARGE = ("make-mnist", "preset-paper", "preset-best", "preset-best-mirror")
 
 
 def environment(cuda, card, cache):
-    """The CPU plays the card's part, so its own code need not be quick, only quickly compiled."""
+    """Autotuning, and the choice of a sort, would both need the card itself."""
     flags = [
         "--xla_gpu_autotune_level=0",
         "--xla_gpu_enable_cub_radix_sort=false",
@@ -69,10 +69,18 @@ def main():
     args = parser.parse_args()
     plain = [(card, job) for card in args.cards for job in args.jobs]
     planted = [(x.card, x.job, name) for name, x in PLANTED.items() if (x.card, x.job) in plain]
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(_AT_ONCE) as pool:
-        cases = planted + plain
-        found = pool.map(lambda case: run(args.cuda.resolve(), Path(cache), *case), cases)
-        results = dict(zip(cases, found, strict=True))
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ThreadPoolExecutor(1) as for_large,
+        ThreadPoolExecutor(1) as for_small,
+    ):
+        begun = {
+            case: (for_large if case[1] in _LARGE else for_small).submit(
+                run, args.cuda.resolve(), Path(cache), *case
+            )
+            for case in planted + plain
+        }
+        results = {case: future.result() for case, future in begun.items()}
     failures = [f"{job} on {card}" for card, job in plain if results[card, job]["faults"]]
     for case in planted:
         if not any(PLANTED[case[2]].words in fault for fault in results[case]["faults"]):
@@ -80,7 +88,9 @@ def main():
     if failures:
         raise SystemExit(f"Failed: {'; '.join(failures)}")
     if args.publish:
-        jobs = {job: {card: results[card, job] for card in args.cards} for job in args.jobs}
+        jobs = json.loads(_RECORD.read_bytes())["jobs"] if _RECORD.exists() else {}
+        for card, job in plain:
+            jobs.setdefault(job, {})[card] = results[card, job]
         record = json.dumps({"jaxlib": version("jaxlib"), "jobs": jobs}, indent=1)
         _RECORD.write_text(record + "\n", encoding="utf-8")
     print(f"All compiled, and the {len(planted)} planted faults were found.")
