@@ -210,8 +210,9 @@ def backbones() -> Rows:
         n_items = int(n_scored.sum() if name == "cars/known" else n_scored.max(initial=1))
         lead = accuracy_gap(name, "jtemb", better, n_items)
         yield [*titles, *(mean(name, x) for x in methods), lead]
-    means = (np.array([values(name, x).mean() for _, name in rows]) for x in methods)
-    yield ["Mean", "", *map(number, means)]
+    recorded = [name for _, name in rows if len(values(name, "jtemb"))]
+    means = (np.array([values(name, x).mean() for name in recorded]) for x in methods)
+    yield [f"Mean of {len(recorded)}", "", *map(number, means)]
 
 
 @table
