@@ -177,6 +177,6 @@ def test_a_prepared_tfds_set_is_read_without_tensorflow(tmp_path, rng):
 
 
 def test_an_unprepared_set_names_the_extra_in_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("jtemb.data.prepared.find_spec", lambda name: None)
+    monkeypatch.setattr("jtemb.data.prepared.find_spec", lambda name: name != "tensorflow")
     with pytest.raises(OSError, match=r"^fashion_mnist is not prepared.*jtemb\[tfds\]'$"):
         load_dataset("fashion_mnist", tmp_path)
