@@ -17,7 +17,7 @@ from tests.gpu.jobs import JOBS
 
 _RECORD = Path(__file__).parents[2] / "experiments/results/compiled.json"
 # Each of these holds gigabytes of features, which the CPU's memory must take for the card's.
-_LARGE = ("make-mnist", "preset-paper", "preset-best", "preset-best-mirror")
+_LARGE = ("make-mnist", "preset-paper", "preset-best")
 
 
 def environment(cuda, card, cache):

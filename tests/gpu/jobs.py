@@ -41,7 +41,8 @@ def run_preset(name, folder):
         x, y = table(20_000)
         new = x[:4000]
     else:
-        data = made_up(50_000, 10_000, 32)
+        # Only its encoder differs from "best", and these images fill that one's largest blocks.
+        data = made_up(*(4096, 2048) if name == "best-mirror" else (50_000, 10_000), 32)
         x, y, new = data.train_images, data.train_labels, data.test_images
     model = jtemb.preset(name, random_state=0)
     if name == "map":
