@@ -44,6 +44,11 @@ class Request:
     def scaling(self) -> str:
         return "typical" if self.inputs in ("table", "array") else "together"
 
+    @property
+    def linear_scaling(self) -> bool | str:
+        """Patch features are standardised already."""
+        return False if self.inputs == "patches" else self.scaling
+
 
 def candidates(request: Request, width: int, targets: np.ndarray) -> list[TEmbedding]:
     """For features of this `width`. The first is taken unless another is clearly better."""
@@ -82,7 +87,7 @@ def _learned(request: Request, targets: np.ndarray) -> list[TEmbedding]:
 
 def _on_features(request: Request, targets: np.ndarray) -> list[TEmbedding]:
     """For classes: the map that is trained from the closed-form metric, and then that form."""
-    scaling = False if request.inputs == "patches" else request.scaling
+    scaling = request.linear_scaling
     if request.map == "deep":
         deep = {"hidden_layers": (256, 128), "pretrain": False, "standardize": False}
         return _by_objective(request, targets, deep)

@@ -163,8 +163,7 @@ def fit_scores(model: Model, test: Items | None, raw: Matrix) -> dict[str, Any]:
 def lda_folds(
     request: Request, rows: Chosen[Matrix], targets: np.ndarray, folds: np.ndarray
 ) -> list[Fold]:
-    scaling = False if request.inputs == "patches" else request.scaling
-    lda = TEmbedding(objective="lda", standardize=scaling, random_state=request.seed)
+    lda = TEmbedding(objective="lda", standardize=request.linear_scaling, random_state=request.seed)
     return cross_fit(lda, rows, targets, folds, fold_numbers(folds, _MOST_HELD_FOR_LDA))
 
 

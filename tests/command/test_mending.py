@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from functools import partial
 
 import nbformat
 import numpy as np
@@ -15,21 +14,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import jtemb
-from tests.command.browsing import Reader, launched, opened
+from tests.command.browsing import Reader
 from tests.command.conftest import CLASSES
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
-def browser(request):
-    with launched(request.param) as one:
-        yield one
-
-
-@pytest.fixture
-def reading(browser):
-    return partial(opened, browser)
 
 
 def accept_suspects(page):
