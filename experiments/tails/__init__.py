@@ -1,0 +1,1 @@
+"""When a heavy tail beats a Gaussian, with each of them tuned."""

@@ -1,0 +1,52 @@
+"""When a heavy tail beats a Gaussian: alpha against the dimensions, classes, wrong labels and loss.
+
+A cell is a data set. Those that test the rule run only the first and the last alpha. The cell slides
+tunes the scale in the slides' own recipe. --data-dir holds letter.csv, omniglot.npz and USPS, as
+for experiments.tables, experiments.unlabelled and experiments.deep_usps.
+"""
+
+from dataclasses import asdict
+from functools import partial
+from itertools import product
+
+from experiments.harness.cache import hash_arrays
+from experiments.harness.experiment import Experiment
+from experiments.harness.run import Run
+from experiments.tails import slides
+from experiments.tails.problems import FOUND_ON, PROBLEMS, Pools
+from experiments.tails.tuning import ARMS, GAUSSIAN, HEAVY, Condition, Setting, Size, study
+
+CONDITIONS = [
+    Condition(*one) for one in product(("linear", "deep"), ("mcml", "log_nca"), (2, 16), (0.0, 0.4))
+]
+_UNTUNED = {name: (value,) for name, value in Setting()._asdict().items()}
+_SIZES = {"full": Size(), "quick": Size(10, 3, 3), "tiny": Size(2, 2, 2, _UNTUNED)}
+
+
+def _study_cell(run: Run, name: str) -> None:
+    pools, size = Pools.of(run, PROBLEMS[name]), _SIZES[run.args.preset]
+    arms = ARMS if name in FOUND_ON else (HEAVY, GAUSSIAN)
+    settings = {"problem": name, "size": size._asdict(), "rows": hash_arrays(pools.x)}
+    runs = [
+        run.measured(settings | asdict(one), partial(study, pools, one, arms, size))
+        for one in CONDITIONS[: 1 if run.tiny else None]
+    ]
+    run.record(name, settings, runs)
+
+
+def cells(run: Run) -> None:
+    for name in filter(run.wants, PROBLEMS):
+        _study_cell(run, name)
+    if run.wants("slides"):
+        settings = {"size": run.args.preset}
+        runs = [
+            run.measured(settings | {"slides": kernel}, partial(slides.scales_of, run, kernel))
+            for kernel in slides.KERNELS
+        ]
+        run.record("slides", settings, runs)
+
+
+main = Experiment("tails", __doc__, cells)
+
+if __name__ == "__main__":
+    main()
