@@ -1,8 +1,8 @@
 """When a heavy tail beats a Gaussian: alpha against the dimensions, classes, wrong labels and loss.
 
-A cell is a data set. Those that test the rule run only the first and the last alpha. The cell slides
-tunes the scale in the slides' own recipe. --data-dir holds letter.csv, omniglot.npz and USPS, as
-for experiments.tables, experiments.unlabelled and experiments.deep_usps.
+A cell is a data set. Those that test the rule run only the first and the last alpha. The cell
+slides tunes the scale in the slides' own recipe. --data-dir holds letter.csv, omniglot.npz and
+USPS, as for experiments.tables, experiments.unlabelled and experiments.deep_usps.
 """
 
 from dataclasses import asdict

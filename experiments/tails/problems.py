@@ -83,25 +83,24 @@ class Pools:
     x: np.ndarray
     labels: np.ndarray
     pool: np.ndarray
-    n_classes: int
 
     @classmethod
     def of(cls, run: Run, problem: Problem) -> "Pools":
         inputs, labels = _inputs(run, problem.data)
+        classes = np.random.default_rng(0).permutation(np.unique(labels))[: problem.n_classes]
+        inputs, labels = inputs[kept := np.isin(labels, classes)], labels[kept]
         rows, pool = np.asarray(inputs, np.float32).reshape(len(labels), -1), _dealt(labels)
         axes = PCA(min(_WIDTH, rows.shape[1]), random_state=0).fit(rows[pool == "training"])
         x = axes.transform(rows) / np.sqrt(axes.explained_variance_.mean())
-        return cls(x, labels, pool, min(problem.n_classes, len(np.unique(labels))))
+        return cls(x, np.unique(labels, return_inverse=True)[1], pool)
 
     def draw(self, held: str, seed: int, wrong: float) -> Draw:
-        """Other classes and rows for each seed. The share `wrong` gets a random label."""
+        """Each seed draws its rows from the pools. The share `wrong` gets a random label."""
         rng = np.random.default_rng([seed, held == "test"])
-        classes = np.sort(rng.choice(np.unique(self.labels), self.n_classes, replace=False))
-        wanted = np.isin(self.labels, classes)
         trained, scored = (
-            rng.permutation(np.flatnonzero(wanted & (self.pool == name)))[:_MOST_ROWS]
+            rng.permutation(np.flatnonzero(self.pool == name))[:_MOST_ROWS]
             for name in ("training", held)
         )
-        y, held_y = (np.searchsorted(classes, self.labels[rows]) for rows in (trained, scored))
-        y = np.where(rng.random(len(y)) < wrong, rng.integers(len(classes), size=len(y)), y)
-        return Draw(self.x[trained], y, self.x[scored], held_y)
+        at_random = rng.integers(self.labels.max() + 1, size=len(trained))
+        y = np.where(rng.random(len(trained)) < wrong, at_random, self.labels[trained])
+        return Draw(self.x[trained], y, self.x[scored], self.labels[scored])

@@ -16,6 +16,7 @@ from experiments.harness.run import Record
 from experiments.tails.problems import Draw, Pools
 from jtemb import core
 from jtemb.classify import knn_accuracies
+from jtemb.objectives import OBJECTIVES
 
 ALPHAS = (1, 4, 15, 10_000)
 HEAVY, GAUSSIAN, LEARNED = str(ALPHAS[0]), str(ALPHAS[-1]), "learned"
@@ -45,7 +46,7 @@ class Size(NamedTuple):
 
     epochs: int = 30
     fewest_seeds: int = 5
-    most_seeds: int = 16
+    most_seeds: int = 12
     grid: Mapping[str, Sequence[float]] = GRID
 
 
@@ -77,8 +78,7 @@ class Scaled(core.Loss):
 
 
 class Fit(NamedTuple):
-    points: Array
-    held_points: Array
+    weights: object
     alpha: Array
 
 
@@ -87,7 +87,8 @@ def _fit(
     seed: int,
     map_: core.Map,
     pairs: core.PairLoss,
-    draw: Draw,
+    x: np.ndarray,
+    y: np.ndarray,
     setting: Setting,
     alpha: float,
     alpha_rate: float,
@@ -95,12 +96,12 @@ def _fit(
 ) -> Fit:
     """The numbers are leaves, so one program serves every alpha and setting."""
     loss = Scaled(pairs, setting.scale, alpha_rate / setting.rate)
-    sampler = core.shuffle(len(draw.x), _BATCH, together=_TOGETHER)
+    sampler = core.shuffle(len(x), _BATCH, together=_TOGETHER)
     fitted = core.fit(
         jax.random.key(seed),
         map_,
-        draw.x,
-        draw.y,
+        x,
+        y,
         objective=loss,
         alpha=alpha,
         beta=setting.beta,
@@ -109,8 +110,7 @@ def _fit(
         n_epochs=epochs,
     )
     last = loss.with_alpha(core.Params(None, jnp.log(fitted.alpha), fitted.head))
-    points = (map_.apply(fitted.params, x) for x in (draw.x, draw.held_x))
-    return Fit(*points, last.alpha)
+    return Fit(fitted.params, last.alpha)
 
 
 def _accuracies(
@@ -145,19 +145,22 @@ def reach(leads: np.ndarray) -> float:
 
 
 def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) -> Record:
-    d, wrong, pairs = condition.d, condition.wrong, core.PairLoss(condition.loss)
+    d, wrong, pairs = condition.d, condition.wrong, core.PairLoss(OBJECTIVES[condition.loss])
     map_ = core.linear(d) if condition.map == "linear" else core.mlp(_HIDDEN, d)
     arms = {str(alpha): (alpha, 0) for alpha in ALPHAS} | {LEARNED: (d - 1, _ALPHA_RATE)}
     validation = pools.draw("validation", 0, wrong)
 
-    def fit(arm: str, setting: Setting, draw: Draw, seed: int) -> Fit:
+    def fit(arm: str, setting: Setting, draw: Draw, seed: int) -> tuple[dict[int, float], float]:
+        """The accuracy for each k, and the last alpha."""
         numbers = jax.tree.map(np.float32, (setting, *arms[arm]))
-        return Fit(*_fit(seed, map_, pairs, draw, *numbers, size.epochs))
+        weights, alpha = _fit(seed, map_, pairs, draw.x, draw.y, *numbers, size.epochs)
+        points = (map_.apply(weights, x) for x in (draw.x, draw.held_x))
+        return _accuracies(draw, *points), float(alpha)
 
     def tuned(arm: str) -> Record:
         @cache
         def by_k(setting: Setting) -> dict[int, float]:
-            return _accuracies(validation, *fit(arm, setting, validation, 0)[:2])
+            return fit(arm, setting, validation, 0)[0]
 
         best = climb(lambda setting: max(by_k(setting).values()), size.grid)
         chosen = {"setting": best._asdict(), "k": _best_k(by_k(best))}
@@ -170,10 +173,10 @@ def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) 
         draw = pools.draw("test", seed, wrong)
         control.append(percent(_accuracies(draw, draw.x, draw.held_x)[control_k]))
         for arm, result in results.items():
-            fitted = fit(arm, Setting(**result["setting"]), draw, seed)
-            result["accuracy"].append(percent(_accuracies(draw, *fitted[:2])[result["k"]]))
+            by_k, alpha = fit(arm, Setting(**result["setting"]), draw, seed)
+            result["accuracy"].append(percent(by_k[result["k"]]))
             if arm == LEARNED:
-                result.setdefault("alpha", []).append(float(f"{fitted.alpha:.3g}"))
+                result.setdefault("alpha", []).append(float(f"{alpha:.3g}"))
         leads = np.subtract(results[HEAVY]["accuracy"], results[GAUSSIAN]["accuracy"])
         if seed >= size.fewest_seeds and reach(leads) <= _POINT:
             break
