@@ -1,10 +1,12 @@
 """Fine classes in real photographs: 196 models of car, on DINOv2's features.
 
-Half of the models are learned. The cell known classifies those over five folds, and unseen searches
-among the others. The folder cars in --data-dir holds Cars196's training images, cut to their boxes,
-as cars_train/00001.jpg and so on, and their classes from 1 in train_perfect_preds.txt.
+Half of the models are learned. The cell known classifies those over five folds, tuned trains the
+network's last blocks too, and unseen searches among the others. The folder cars in --data-dir holds
+Cars196's training images, cut to their boxes, as cars_train/00001.jpg and so on, and their classes
+from 1 in train_perfect_preds.txt.
 """
 
+import time
 from functools import partial
 
 import numpy as np
@@ -16,8 +18,9 @@ from experiments.harness.cells import percent
 from experiments.harness.experiment import Experiment
 from experiments.harness.identity import data_digest
 from experiments.harness.run import Record, Run
+from experiments.harness.verdicts import paired_gap
 from experiments.pretrained.accuracy import beside_peers
-from experiments.pretrained.sets import backbone_features, tuned_lda
+from experiments.pretrained.sets import BACKBONES, backbone_features, tuned_lda
 from jtemb import core
 
 SEARCHES = {
@@ -46,8 +49,12 @@ def features(run: Run) -> tuple[np.ndarray, np.ndarray]:
     return backbone_features(run, images, "dinov2")[0], labels
 
 
+def _folds(y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    return list(StratifiedKFold(5, shuffle=True, random_state=0).split(y, y))
+
+
 def known(x: np.ndarray, y: np.ndarray, fold: int) -> Record:
-    train, test = list(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y))[fold]
+    train, test = _folds(y)[fold]
     return beside_peers(x, y, train, test, seed=0)
 
 
@@ -68,7 +75,29 @@ def unseen(x: np.ndarray, y: np.ndarray, is_known: np.ndarray, seed: int) -> Rec
     }
 
 
+def tuned(run: Run) -> Record:
+    """`--tune 2` beside the frozen network, from the photographs, on the first of those folds."""
+    images, y = photographs(run)
+    rows = np.flatnonzero(y <= y.max() // 2)
+    train, test = (rows[part] for part in _folds(y[rows])[0])
+    started = time.process_time()
+    model = jtemb.fit(images[train], y[train], backbone=BACKBONES["dinov2"], tune=2)
+    seconds = round(time.process_time() - started)
+    x = backbone_features(run, images, "dinov2")[0]
+    frozen = jtemb.fit(x[train], y[train], vectors=True).predict(x[test]) == y[test]
+    right = jtemb.assess(model, images[test])["label"].to_numpy() == y[test]
+    return {
+        "tuned": percent(right.mean()),
+        "frozen": percent(frozen.mean()),
+        "gap": paired_gap(right[None], frozen[None]).interval(1),
+        "reported": percent(model[-1].report_["held_out"]["accuracy"]),
+        "tuned_seconds": seconds,
+    }
+
+
 def cells(run: Run) -> None:
+    if run.wants("tuned") and not run.tiny:
+        run.repeated("tuned", {"size": run.args.preset}, lambda _: tuned(run), n=1)
     if not (wanted := [cell for cell in ("known", "unseen") if run.wants(cell)]):
         return
     x, y = features(run)

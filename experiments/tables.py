@@ -1,9 +1,8 @@
 """`jtemb.fit` on tables, beside default gradient boosting, over three folds.
 
 Cells are METHOD-NAME for the methods jtemb, boosting, catboost and lda, and time-NAME, which fits
-the first fold in new processes. ablation-NAME changes the kernel and the number of members, and
-scale grows a made-up table. NAME.csv is in --data-dir, as docs/tables.md says. CatBoost is in
-`jtemb[peers]`.
+the first fold in new processes. ablation-NAME changes the kernel and the number of members.
+NAME.csv is in --data-dir, as docs/tables.md says. CatBoost is in `jtemb[peers]`.
 """
 
 import time
@@ -23,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jtemb
-from experiments.benchmarks.isolation import in_fresh_process, working_memory
+from experiments.benchmarks.isolation import in_fresh_process
 from experiments.harness.cache import hash_arrays
 from experiments.harness.experiment import Experiment
 from experiments.harness.run import Record, Run
@@ -43,7 +42,6 @@ WITH_GAPS = {
     "horse-colic": "23",
 }
 ABLATED = [name for name in (*TUNED_ON, *UNSEEN) if not name.startswith("reg-")]
-SCALES = (12_500, 50_000, 200_000)
 N_FOLDS = 3
 _LEAST_PROBABILITY = 1e-6
 Fold = tuple[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray]
@@ -112,7 +110,7 @@ def _lda(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame) -> tuple[Any, Any]:
 METHODS = {"jtemb": _jtemb, "boosting": _boosting, "catboost": _catboost}
 
 
-def _scored(shares: np.ndarray, classes: Any, truth: np.ndarray) -> Record:
+def scored(shares: np.ndarray, classes: Any, truth: np.ndarray) -> Record:
     own = truth[:, None] == np.asarray(classes, str)
     right, chances = own[np.arange(len(own)), shares.argmax(axis=1)], (shares * own).sum(axis=1)
     loss = -np.log(chances.clip(_LEAST_PROBABILITY)).mean()
@@ -127,7 +125,7 @@ def measure(method: str, fold: Fold) -> Record:
         return result | {
             "r2": round(1 - np.mean((model.predict(test) - truth) ** 2) / truth.var(), 4)
         }
-    return result | _scored(model.predict_proba(test), model.classes_, truth)
+    return result | scored(model.predict_proba(test), model.classes_, truth)
 
 
 def _log_laplace(z: Any, y: Any, alpha: Any, *, mask: Any) -> Any:
@@ -160,16 +158,8 @@ def ablation(fold: Fold) -> Record:
         for key, model in [(name, five), *[("one", five.members()[0])] * (name == "t")]:
             points = model.transform(test_rows), model.transform(rows)
             weights = softmax(log_kernel(euclidean_distances(*points, squared=True)), axis=1)
-            result[key] = _scored(weights @ (y[:, None] == classes), classes, truth)
+            result[key] = scored(weights @ (y[:, None] == classes), classes, truth)
     return result
-
-
-def at_scale(n_rows: int) -> Record:
-    x, y = made_up(n_rows + 10_000)
-    fold = (x[:n_rows], y[:n_rows], x[n_rows:], y[n_rows:])
-    with working_memory() as samples:
-        result = measure("jtemb", fold)
-    return result | {"training_rows": n_rows, "gib": round(max(samples), 2)}
 
 
 def _method_run(run: Run, method: str, name: str, number: int, fold: Fold) -> Record:
@@ -201,10 +191,6 @@ def cells(run: Run) -> None:
             else:
                 runs = [_method_run(run, task, name, *x) for x in enumerate(parts)]
             run.record(f"{task}-{name}", {"table": name}, runs)
-    if run.wants("scale"):
-        sizes = SCALES if run.args.preset == "full" else (200,)
-        runs = [run.measured({"scale": n}, partial(in_fresh_process, at_scale, n)) for n in sizes]
-        run.record("scale", {}, runs)
 
 
 main = Experiment("tables", __doc__, cells)

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from jtemb.model.verbs import assess, embed, evaluate, explain, search
     from jtemb.reading.own import read
     from jtemb.report.plotting import plot
+    from jtemb.run.feature_cache import cache
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names load on first use, so that `jtemb --help` does not wait for JAX and scikit-learn.
 _NAMES = {
@@ -49,6 +50,7 @@ _NAMES = {
     "model.removing": "remove",
     "model.verbs": "assess embed evaluate explain search",
     "report.plotting": "plot",
+    "run.feature_cache": "cache",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = [*_HOMES, "core", "objectives"]

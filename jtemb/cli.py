@@ -284,6 +284,19 @@ def remove(
     _show_change(report["last_remove"], "Removed {removed:,}.", target, as_json)
 
 
+@_verb()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Empty it.")] = False, as_json: Json = False
+) -> None:
+    """The size of the cache of images' features."""
+    found = jtemb.cache(clear=clear)
+    if as_json:
+        write_json(found)
+    else:
+        size, limit = (int(found[key]) / 2**30 for key in ("bytes", "limit"))
+        print(f"{found['file']} holds {size:.2f} GiB of at most {limit:g}.")
+
+
 def _show_change(summary: dict[str, Any], counts: str, target: Path, as_json: bool) -> None:
     if as_json:
         write_json({**summary, "model": str(target)})
@@ -311,7 +324,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # Compiling is most of a small job's time, so it is kept between runs.
+    # Compiled programs are kept between runs.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     sys.exit(run(sys.argv[1:]))

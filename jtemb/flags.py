@@ -70,6 +70,7 @@ class Reading:
     thumbnails: bool = True
     classes: Sequence[str] = ()
     most_side: int = 64
+    for_backbone: bool = False
     training: bool = False
 
     def __post_init__(self) -> None:
@@ -94,6 +95,7 @@ class Choices:
 
     features: Literal["patches", "conv"] = flag("patches", "Patch features, or a trained network.")
     backbone: str | None = flag(None, "A pretrained network, or its folder.", metavar="MODEL")
+    tune: int | None = flag(None, "Train the backbone's last blocks.", min=1, metavar="BLOCKS")
     symmetry: Literal["none", "mirror", "turns"] | None = flag(None, "What keeps a label.")
     layers: int | None = flag(None, "Layers of patch features.", min=1, max=2)
     patch_size: int | None = flag(None, "Side of a patch.", min=1)
@@ -106,7 +108,7 @@ class Choices:
     map: Literal["linear", "deep"] | None = flag(None, "From features to the embedding.")
     dimensions: int | None = flag(None, "Of the embedding.", min=1)
     beta: float | None = flag(None, "Weight of the penalty.", min=0)
-    epochs: int | None = flag(None, "Of --features conv.", min=1)
+    epochs: int | None = flag(None, "Of --features conv, or of --tune.", min=1)
     neighbors: int | None = flag(None, "Let the k nearest vote.", "--neighbors", "-k", min=1)
     time_limit: float | None = flag(
         None, "Then finish with the best so far.", min=0, metavar="SECONDS"
@@ -118,10 +120,14 @@ class Choices:
         _check(self)
         if self.features == "conv":
             refuse(self, f"{OF_PATCHES} backbone map", "--features conv is features and map in one")
-        else:
-            refuse(self, "epochs", "it is for --features conv")
+        elif not self.tune:
+            refuse(self, "epochs", "it is for --features conv, or for --tune")
         if self.backbone:
             refuse(self, OF_PATCHES, "--backbone gives the features")
+        else:
+            refuse(self, "tune", "it is for --backbone")
+        if self.tune and self.symmetry != "none":
+            refuse(self, "symmetry", "--tune sees one view of each image")
         if self.dictionary_from is not None:
             refuse(self, "atoms patch_size contrast unlabeled", "--dictionary-from has fixed that")
         if self.layers == 2:

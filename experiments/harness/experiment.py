@@ -5,6 +5,7 @@ import difflib
 import fnmatch
 import io
 import json
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -174,6 +175,8 @@ def launch(args: argparse.Namespace, jobs: Sequence[tuple[Experiment, argparse.N
         return
     cache = runs[0][1].cache
     _keep_compiled_programs(cache.root / "compiled")
+    # Features from an earlier run would flatter a fit's time.
+    os.environ.setdefault("JTEMB_FEATURE_CACHE_GIB", "0")
     hosts.check_alike(repr([wanted, cache.code, _flags_of_the_work(args)]), cache.root)
     for (experiment, run), own in zip(runs, wanted, strict=True):
         if own:

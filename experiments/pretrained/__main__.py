@@ -1,7 +1,7 @@
 """Pretrained features, probabilities, unfamiliar items, and the verbs that mend data.
 
-Cells are named TASK-FEATURES-SET. The tasks are accuracy, confidence, audit, suggest, add and
-tuning. The features are resnet18, dinov2 and patches. The sets are cifar10, and textures, faces and
+Cells are named TASK-FEATURES-SET. The tasks are accuracy, confidence, audit, suggest and add.
+The features are resnet18, dinov2 and patches. The sets are cifar10, and textures, faces and
 objects, which are NAME.npz in --data-dir with arrays `images` and `labels`. It needs
 `jtemb[pretrained]`, and the audit's peer needs `jtemb[peers]`.
 """
@@ -21,7 +21,6 @@ TASKS: dict[str, Callable[[Run, Pool, str, int], Record]] = {
     "audit": curation.audit,
     "suggest": curation.suggest,
     "add": curation.add,
-    "tuning": accuracy.tuning,
 }
 # Faces have too few images to pick from.
 CELLS = [
@@ -34,7 +33,6 @@ CELLS = [
     ),
     *(("suggest", "resnet18", name) for name in NAMES if name != "faces"),
     *(("add", "resnet18", name) for name in NAMES),
-    ("tuning", "resnet18", "faces"),
 ]
 
 

@@ -4,13 +4,11 @@ import time
 from functools import partial
 
 import numpy as np
-from sklearn.pipeline import make_pipeline
 
 import jtemb
 from experiments.harness.cells import percent
 from experiments.harness.run import Record, Run
 from experiments.pretrained.sets import (
-    BACKBONES,
     Pool,
     tuned_lda,
     tuned_regression,
@@ -34,15 +32,3 @@ def beside_peers(
 def on_backbone(run: Run, pool: Pool, features: str, seed: int) -> Record:
     x, _ = with_features(run, pool, features)
     return beside_peers(x, pool.labels, *pool.split(run, seed), seed)
-
-
-def tuning(run: Run, pool: Pool, backbone: str, seed: int) -> Record:
-    """The last two blocks are tuned, as in docs/extending.md, beside the frozen network."""
-    features = jtemb.PretrainedFeatures(BACKBONES[backbone], tuned_blocks=2)
-    embedding = jtemb.TEmbedding(map=features.top(50), max_epochs=30, random_state=seed)
-    model = make_pipeline(features, embedding, jtemb.NeighborClassifier())
-    (train, test), started = pool.split(run, seed), time.perf_counter()
-    model.fit(pool.images[train], pool.labels[train])
-    seconds = round(time.perf_counter() - started, 1)
-    tuned = percent(model.score(pool.images[test], pool.labels[test]))
-    return {"tuned": tuned, "tuned_seconds": seconds, **on_backbone(run, pool, backbone, seed)}

@@ -28,7 +28,7 @@ def audit(run: Run, pool: Pool, features: str, seed: int) -> Record:
     )
     flipped = rng.permutation(len(y)) < _FLIPPED * len(y)
     y = (y + flipped * rng.integers(1, len(classes), len(y))) % len(classes)
-    model = jtemb.calibrate(on_features(seed).fit(x, y), x, random_state=seed)
+    model = jtemb.fit(x, y, vectors=True, seed=seed)
     doubts = {"jtemb": jtemb.audit(model)["score"].sort_index()}
     if find_spec("cleanlab"):
         from cleanlab.rank import get_label_quality_scores

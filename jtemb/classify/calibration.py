@@ -12,7 +12,7 @@ from jax import Array
 from scipy.optimize import minimize
 
 from jtemb.classify.cross_fit import Fold, held_rows, thinned
-from jtemb.classify.voting import are_classes, even_sample, kernel_voters, sample_of
+from jtemb.classify.voting import are_classes, even_sample, kernel_voters
 from jtemb.core import vote as core
 from jtemb.core.numerics import AnyArray, namespace, round_up
 from jtemb.core.vote import Kernel
@@ -20,6 +20,7 @@ from jtemb.run.devices import jit_small
 
 COVERAGE = 0.9
 _MOST_QUERIES, _MOST_PAIRS = 1000, 2**22
+_MOST_FOR_SPREAD = 2**16
 # Padding lets data of similar size share a compiled loss.
 _SHARED_MULTIPLE = 128
 # Of the logarithms of the width and alpha, of the evenness, and of the logarithm of the power.
@@ -29,7 +30,8 @@ _FIRST_LOG_WIDTHS, _FIRST_LOG_ALPHA = (-8, -6, -4, -2, 0), 1.5
 
 def spread(points: np.ndarray) -> float:
     """The unit of squared distance, in which a width carries over from one fit to the next."""
-    return float(np.median(np.sum((points - np.median(points, axis=0)) ** 2, axis=1))) or 1.0
+    some = points[:: 1 + len(points) // _MOST_FOR_SPREAD]
+    return float(np.median(np.sum((some - np.median(some, axis=0)) ** 2, axis=1))) or 1.0
 
 
 def at_scale_of(points: np.ndarray, kernel: Kernel) -> Kernel:
@@ -56,7 +58,8 @@ def _standardized(values: np.ndarray, all_values: np.ndarray) -> np.ndarray:
 
 
 def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[_Questions]:
-    (points, known), held, sizes = fold.voting(targets), fold.held, np.zeros(1, int)
+    stored, held, sizes = fold.voting(targets), fold.held, np.zeros(1, int)
+    known = stored.targets
     if are_classes(targets):
         sizes = np.bincount(known, minlength=targets.max() + 1)
         held = held[sizes[targets[held]] > 0]
@@ -64,7 +67,7 @@ def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[
         known, targets = (_standardized(x, targets) for x in (known, targets))
     if len(held) == 0:
         return []
-    unit = spread(points)
+    unit = spread(stored.points)
     return [
         _Questions(
             truth=targets[held[block]],
@@ -74,7 +77,7 @@ def _questions_of(fold: Fold, targets: np.ndarray, weights: np.ndarray) -> list[
             counts=np.asarray(voters.counts),
             targets=known[voters.rows],
         )
-        for block, voters in kernel_voters(fold.points[held], points, known, fold.distance)
+        for block, voters in kernel_voters(fold.points[held], stored)
     ]
 
 
@@ -128,7 +131,7 @@ def _evaluated(questions: _Questions, variables: np.ndarray) -> tuple[float, np.
 
 def fit_kernel(folds: Sequence[Fold], targets: np.ndarray) -> Kernel:
     """The kernel that answers the held-out items best. Its width is in units of `spread`."""
-    n_voters = len(sample_of(folds[0].voting(targets).targets).rows)
+    n_voters = len(folds[0].voting(targets).sample.rows)
     count, rows = min(_MOST_QUERIES, _MOST_PAIRS // n_voters + 1), held_rows(folds)
     # A plain sample would miss a rare class, and the kernel would drown it.
     asked, weights = even_sample(targets[rows], count), np.zeros(len(targets), np.float32)

@@ -17,10 +17,14 @@ _SKEW = 4
 
 @dataclass(frozen=True)
 class Chosen(Generic[Candidate]):
-    """The best candidate and, where that is another, the best without one fold's labels."""
+    """The best candidate and, where that is another, the best without one fold's labels.
+
+    If the `overall` one `saw_labels`, only the folds that have their own can be held out.
+    """
 
     overall: Candidate
     by_fold: dict[int, Candidate] = field(default_factory=dict)
+    saw_labels: bool = False
 
     def without(self, fold: int) -> Candidate:
         return self.by_fold.get(fold, self.overall)
@@ -30,23 +34,24 @@ def choose(
     candidates: Sequence[Candidate],
     score: Callable[[Candidate], np.ndarray | float],
     *,
-    margin: float = 0,
+    margin: float | Sequence[float] = 0,
     hooks: Hooks = Hooks(),
 ) -> Candidate:
     """The candidate with the highest `score`, which is a number for each item or one for all.
 
-    The first stays unless another gains more than `margin` standard errors over it. Once `hooks`
-    say to stop, no more are scored.
+    The first stays unless another gains more than `margin` standard errors over it. Each may have
+    its own margin. Once `hooks` say to stop, no more are scored.
     """
     best, best_gain = candidates[0], 0.0
     if len(candidates) == 1:
         return best
     first = score(best)
-    for candidate in candidates[1:]:
+    margins = np.broadcast_to(margin, len(candidates))
+    for candidate, own_margin in zip(candidates[1:], margins[1:], strict=True):
         if hooks.stopped():
             break
         gains = np.atleast_1d(score(candidate) - first)
-        if gains.sum() > max(best_gain, margin * np.linalg.norm(gains)):
+        if gains.sum() > max(best_gain, own_margin * np.linalg.norm(gains)):
             best, best_gain = candidate, gains.sum()
     return best
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from jtemb.classify.choosing import Chosen, choose, is_skewed, item_scores, usable_ks
 from jtemb.classify.points import distance_of
-from jtemb.classify.voting import are_classes, knn_answers
+from jtemb.classify.voting import StoredPoints, are_classes, knn_answers
 from jtemb.core.distances import Distance
-from jtemb.core.numerics import ceil_div
+from jtemb.core.numerics import ceil_div, working_dtype
 from jtemb.run.callbacks import Hooks
 from jtemb.run.rows import Matrix
 
@@ -23,13 +23,6 @@ class FittedMap(Protocol):
     stop_reason_: str
 
     def transform(self, X: Matrix) -> np.ndarray: ...
-
-
-class Voting(NamedTuple):
-    """The points that answer a fold's held rows, and their targets."""
-
-    points: np.ndarray
-    targets: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +39,17 @@ class Fold:
     points: np.ndarray
     map: FittedMap | None = None
     whole: FittedMap | None = None
-    stand_ins: Voting | None = None
+    stand_ins: StoredPoints | None = None
     distance: Distance = "euclidean"
 
-    def voting(self, targets: np.ndarray) -> Voting:
-        return self.stand_ins or Voting(self.train_points, targets[self.train])
+    def voting(self, targets: np.ndarray) -> StoredPoints:
+        """The points that answer the held rows."""
+        if self.stand_ins is not None:
+            return replace(self.stand_ins, distance=self.distance)
+        return StoredPoints(self.train_points, targets[self.train], self.distance)
+
+    def voters_targets(self, targets: np.ndarray) -> np.ndarray:
+        return targets[self.train] if self.stand_ins is None else self.stand_ins.targets
 
     @property
     def train_points(self) -> np.ndarray:
@@ -103,9 +102,16 @@ def cross_fit(
     `hooks` cut short, unless there is no other.
     """
     numbers = fold_numbers(folds) if numbers is None else numbers
-    found = list(_each_fold(learner, rows, targets, folds, numbers, hooks))
+    if rows.saw_labels:
+        numbers = [number for number in numbers if number in rows.by_fold]
+    found = list(_each_fold(learner, rows, targets, folds, numbers, hooks)) if numbers else []
     finished = [x for x in found if x.map is None or x.map.stop_reason_ != "interrupted"]
     return finished or found[:1]
+
+
+def _in_working_precision(points: np.ndarray) -> np.ndarray:
+    """A map computes in this, and only widens its points for wider rows."""
+    return points.astype(working_dtype(), copy=False)
 
 
 def _each_fold(
@@ -128,6 +134,7 @@ def _each_fold(
     for number, held, fitted, whole in learner.fit_folds(rows, targets, folds, numbers, hooks):
         if fitted is not last:
             last, points = fitted, fitted.transform(rows.without(number))
+            points = _in_working_precision(points)
         fold = Fold(number, others(number), np.flatnonzero(held), np.asarray(points), fitted, whole)
         yield replace(fold, distance=distance_of(points))
 
@@ -158,11 +165,9 @@ def best_k(
 
     Without `ks`, those are tried that every fold's classes can fill.
     """
-    fewest = min((fold.voting(targets).targets for fold in folds), key=len)
+    fewest = min((fold.voters_targets(targets) for fold in folds), key=len)
     ks, rows = [min(k, len(fewest)) for k in ks or usable_ks(fewest)], held_rows(folds)
-    said = np.hstack(
-        [knn_answers(x.held_points, *x.voting(targets), ks, x.distance) for x in folds]
-    )
+    said = np.hstack([knn_answers(x.held_points, x.voting(targets), ks) for x in folds])
     scores = item_scores(said, targets, rows, balanced)
     best = choose(range(len(ks))[::-1], lambda place: scores[place])
     return BestK(ks[best], rows, said[best], scores[best])
@@ -183,7 +188,7 @@ def compare(
     targets: np.ndarray,
     folds: np.ndarray,
     *,
-    margin: float = 0,
+    margin: float | Sequence[float] = 0,
     hooks: Hooks = Hooks(),
 ) -> Comparison[Candidate]:
     """`choose` among learners, by the k nearest's out-of-fold answers for up to 2,000 items."""

@@ -6,6 +6,7 @@ Where a model may keep no sketches, the distance in the embedding is all that co
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from jtemb.classify.calibration import spread
 from jtemb.classify.cross_fit import Fold, thinned
 from jtemb.core.hardware import products_in
 from jtemb.features.axes import principal_axes
+from jtemb.run.index import MOST_EXACT, Index
 from jtemb.run.keys import host_key
-from jtemb.run.neighbors import nearest_neighbors
 from jtemb.run.rows import Matrix, Rows
 
 FLAGGED_SHARE = 0.05
@@ -70,12 +71,9 @@ class Placed(NamedTuple):
     points: np.ndarray
     sketches: np.ndarray | None
 
-    def subset(self, rows: np.ndarray) -> "Placed":
-        return Placed(self.points[rows], None if self.sketches is None else self.sketches[rows])
 
-
-def _nearest(queries: np.ndarray, stored: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    return nearest_neighbors(queries, stored, min(k, len(stored)))
+def _nearest(queries: np.ndarray, stored: Index, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return stored.nearest(queries, min(k, stored.n))
 
 
 def _log_mean(distances: np.ndarray) -> np.ndarray:
@@ -99,16 +97,40 @@ def _plainness(sketches: np.ndarray) -> np.ndarray:
     return np.asarray(-np.log(energy[:, _STRONG_COLUMNS:].sum(axis=1) / energy.sum(axis=1) + 1e-6))
 
 
-def _signs(new: Placed, stored: Placed) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True, eq=False)
+class References:
+    """The stored items that a new one is compared with: their points, and `rows` of `sketches`."""
+
+    points: Index
+    sketches: np.ndarray | None
+    rows: np.ndarray
+
+    @cached_property
+    def unit(self) -> float:
+        return float(spread(self.points.read(slice(None))) ** 0.5)
+
+    @cached_property
+    def lacks_sketch(self) -> np.ndarray:
+        if self.sketches is None:
+            return np.zeros(len(self.rows), bool)
+        return np.asarray(np.isnan(self.sketches[self.rows, 0]))
+
+    @cached_property
+    def some_sketches(self) -> tuple[np.ndarray, Index]:
+        assert self.sketches is not None
+        rows = self.rows[~self.lacks_sketch]
+        known = np.asarray(self.sketches[rows[:: 1 + len(rows) // _MOST_REFERENCES]])
+        return known, Index.of(_with_rest_apart(known, stored=True))
+
+
+def _signs(new: Placed, stored: References) -> tuple[np.ndarray, np.ndarray]:
     """Four logarithms an item, each larger for a stranger one, and whether it is a stored one."""
-    apart = _nearest(new.points, stored.points, _NEAREST)[0] / spread(stored.points) ** 0.5
+    apart = _nearest(new.points, stored.points, _NEAREST)[0] / stored.unit
     if new.sketches is None or stored.sketches is None:
         signs = np.zeros((len(apart), 4))
         signs[:, _IN_THE_EMBEDDING] = _log_mean(apart)
         return signs, apart[:, 0] < _LEAST_DISTANCE**2
-    known = stored.sketches[~np.isnan(stored.sketches[:, 0])]
-    known = known[:: 1 + len(known) // _MOST_REFERENCES]
-    references = _with_rest_apart(known, stored=True)
+    known, references = stored.some_sketches
     distances, found = _nearest(_with_rest_apart(new.sketches, stored=False), references, _AROUND)
     needed, places = np.unique(found, return_inverse=True)
     spacings, _ = _nearest(_with_rest_apart(known[needed], stored=False), references, _NEAREST + 1)
@@ -127,10 +149,10 @@ class Familiarity:
     usual: np.ndarray
     weights: np.ndarray
 
-    def strangeness(self, new: Placed, stored: Placed) -> np.ndarray:
+    def strangeness(self, new: Placed, stored: References) -> np.ndarray:
         """Over 1 for an unfamiliar item. A stored one is familiar, however far from the others."""
         signs, is_stored = _signs(new, stored)
-        if stored.sketches is not None and (lacking := np.isnan(stored.sketches[:, 0])).any():
+        if (lacking := stored.lacks_sketch).any():
             # Beside an item that was stored as a bare point, only the embedding can tell.
             beside = lacking[_nearest(new.points, stored.points, 1)[1][:, 0]]
             of_sketches = np.arange(signs.shape[1]) != _IN_THE_EMBEDDING
@@ -144,7 +166,7 @@ def _excess(signs: np.ndarray, usual: np.ndarray, weights: np.ndarray) -> np.nda
 
 def _spacing(points: np.ndarray, n_asked: int) -> float:
     some = points[:: 1 + len(points) // n_asked]
-    apart = _nearest(some, points, _NEAREST + 1)[0][:, 1:] / spread(points) ** 0.5
+    apart = _nearest(some, Index.of(points), _NEAREST + 1)[0][:, 1:] / spread(points) ** 0.5
     return float(np.median(_log_mean(apart)))
 
 
@@ -154,9 +176,12 @@ def fit_familiarity(
     """Set the bar that 95% of the held-out items stay under."""
     parts = []
     for fold in thinned(folds, _MOST_HELD):
-        placed = Placed(fold.points, stored.sketches)
-        known = Placed(fold.stand_ins.points, None) if fold.stand_ins else placed.subset(fold.train)
-        parts.append(_signs(placed.subset(fold.held), known)[0])
+        if fold.stand_ins is None:
+            known = References(Index.of(fold.train_points), stored.sketches, fold.train)
+        else:
+            known = References(Index.of(fold.stand_ins.points), None, fold.train)
+        sketches = None if stored.sketches is None else stored.sketches[fold.held]
+        parts.append(_signs(Placed(fold.held_points, sketches), known)[0])
     signs = np.vstack(parts)
     low, usual, high = np.quantile(signs, ndtr([-1, 0, 1]), axis=0)
     weights = 1 / np.maximum((high - low) / 2, _LEAST_DEVIATION)
@@ -170,10 +195,11 @@ def fit_familiarity(
     if folds[0].whole is not None:
         # Rows that are neighbours in one member are farther apart in the mean of all.
         n_asked = _MOST_HELD // len(folds)
-        usual[_IN_THE_EMBEDDING] += np.mean(
-            [
-                _spacing(stored.points[fold.train], n_asked) - _spacing(fold.train_points, n_asked)
-                for fold in folds
-            ]
-        )
+        gaps = []
+        for fold in folds:
+            rows = fold.train[:: 1 + len(fold.train) // MOST_EXACT]
+            gaps.append(
+                _spacing(stored.points[rows], n_asked) - _spacing(fold.points[rows], n_asked)
+            )
+        usual[_IN_THE_EMBEDDING] += np.mean(gaps)
     return Familiarity(sketcher, usual, weights / max(1.0, float(bar)))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,10 +21,11 @@ from jtemb.classify.cross_fit import Fold, best_k, cross_fit, fold_numbers, held
 from jtemb.classify.familiarity import Familiarity
 from jtemb.classify.metric import SearchMetric
 from jtemb.classify.points import Points, distance_of
-from jtemb.classify.stored import Table, apart, appended, has_target, numbered, spelled_as
-from jtemb.classify.voting import Vote, distinct_rows, probabilities
+from jtemb.classify.stored import Table, apart, appended, derived, has_target, numbered, spelled_as
+from jtemb.classify.voting import StoredPoints, Vote, distinct_rows, probabilities
 from jtemb.core.checks import check_count
 from jtemb.core.distances import Distance, check_distance
+from jtemb.core.neighbors import check_search
 from jtemb.data.splits import deal_folds
 from jtemb.reading.inputs import (
     Seed,
@@ -38,8 +40,10 @@ from jtemb.reading.inputs import (
     read_values,
 )
 from jtemb.reading.items import NO_LABEL, label_texts
+from jtemb.run.callbacks import Progress, silent
+from jtemb.run.index import Cells
 from jtemb.run.keys import host_generator
-from jtemb.run.neighbors import nearest_neighbors, nearest_others
+from jtemb.run.neighbors import nearest_others
 
 _FLOATS = (np.float64, np.float32)
 _MOST_HELD_FOR_K = 10_000
@@ -77,6 +81,8 @@ class Neighbors(BaseEstimator):
     familiarity_: Familiarity | None
     report_: dict[str, Any]
     metric_: SearchMetric | None = None
+    cells_: Cells | None = None
+    search_cells_: Cells | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """With `groups`, k is chosen on rows whose whole group is left out."""
@@ -111,7 +117,7 @@ class Neighbors(BaseEstimator):
         """Begin afresh with these items. `labels` is None if none has one yet."""
         self.vote_, self.n_neighbors_ = Vote(k=1), 1
         self.margins_, self.familiarity_, self.report_ = None, None, {}
-        self.metric_ = None
+        self.metric_, self.cells_, self.search_cells_ = None, None, None
         self._keep(table, labels)
         return self
 
@@ -182,7 +188,7 @@ class Neighbors(BaseEstimator):
                 raise ValueError("This model stores only means. Give the items to jtemb.add.")
             labels = self.spelled(check_labels_given(y, len(points)))
             table = {name: x for name, x in self.items_.items() if name != "features"}
-            new = {"point": points}
+            new, self.search_cells_ = {"point": points}, None
             if "source" in table:
                 new["source"] = np.full(len(points), table["source"].max() + 1)
             is_new = np.arange(len(table["point"]) + len(points)) >= len(table["point"])
@@ -236,10 +242,10 @@ class Neighbors(BaseEstimator):
         self.vote_ = replace(vote, kernel=kernel and at_scale_of(self.labelled().points, kernel))
         return vote
 
-    def calibrate(self, folds: Sequence[Fold]) -> None:
+    def calibrate(self, folds: Sequence[Fold], progress: Progress = silent) -> None:
         """Fit the vote, and keep the answers that it gives the held-out items."""
         folds, targets, rows = self._measured(folds), self.items_["target"], held_rows(folds)
-        answers = answer_folds(folds, targets, self.fit_vote(folds))
+        answers = answer_folds(folds, targets, self.fit_vote(folds), progress)
         self._keep_answers(folds, answers)
         if is_regressor(self):
             self.margins_ = fit_margins(targets[rows] - answers.predicted, answers.deviation)
@@ -272,10 +278,24 @@ class Neighbors(BaseEstimator):
 
     def labelled(self) -> Labelled:
         check_is_fitted(self)
-        rows = np.flatnonzero(has_target(self.items_["target"]))
-        if len(rows) == 0:
-            raise ValueError(NO_LABELS)
-        return Labelled(rows, self.items_["point"][rows], self.items_["target"][rows])
+        points, targets = self.items_["point"], self.items_["target"]
+
+        def with_labels() -> Labelled:
+            if not len(rows := np.flatnonzero(has_target(targets))):
+                raise ValueError(NO_LABELS)
+            if len(rows) == len(points):
+                return Labelled(rows, np.asarray(points), np.asarray(targets))
+            return Labelled(rows, points[rows], targets[rows])
+
+        return derived(self, "labelled", [points, targets], with_labels)
+
+    def stored_points(self) -> StoredPoints:
+        """The `labelled` items, ready to vote."""
+        (_, points, targets), distance, cells = self.labelled(), self.distance_, self.cells_
+        sources = [points, targets, distance, cells]
+        return derived(
+            self, "voting", sources, partial(StoredPoints, points, targets, distance, cells)
+        )
 
     def reference_rows(self) -> np.ndarray:
         """The stored rows that have a label or, if none has, all of them."""
@@ -283,8 +303,7 @@ class Neighbors(BaseEstimator):
 
     def answers(self, X: Any, own: np.ndarray | None = None) -> Answers:
         """`own` holds the items' own classes, for their `doubt`."""
-        queries, voters = self._queries(X), self.labelled()
-        return answer(queries, voters.points, voters.targets, self.vote_, own)
+        return answer(self._queries(X), self.stored_points(), self.vote_, own)
 
     def _queries(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -304,8 +323,8 @@ class Neighbors(BaseEstimator):
         if X is None:
             distances, found = nearest_others(voters.points, k, distance=self.distance_)
         else:
-            queries = self._queries(X)
-            distances, found = nearest_neighbors(queries, voters.points, k, distance=self.distance_)
+            check_search(queries := self._queries(X), voters.points, k)
+            distances, found = self.stored_points().index.nearest(queries, k)
         return (distances, voters.rows[found]) if return_distance else voters.rows[found]
 
 
@@ -344,12 +363,12 @@ class NeighborClassifier(ClassifierMixin, Neighbors):
 
         `calibrated` asks for the one or the other. The columns are in the order of `classes_`.
         """
-        queries, voters = self._queries(X), self.labelled()
+        queries, stored = self._queries(X), self.stored_points()
         if calibrated and self.vote_.kernel is None:
             raise NotFittedError(NOT_CALIBRATED)
         by_k = Vote(k=self.n_neighbors_, distance=self.distance_)
         vote = by_k if calibrated is False else self.vote_
-        return probabilities(queries, voters.points, voters.targets, vote)
+        return probabilities(queries, stored, vote)
 
     def predict(self, X: Any) -> np.ndarray:
         winners = self.answers(X).predicted

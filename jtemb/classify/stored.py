@@ -16,6 +16,10 @@
 Only the first two are always there.
 """
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -25,6 +29,24 @@ from jtemb.reading.inputs import encode_labels, has_label, read_values
 from jtemb.reading.items import NO_LABEL, label_texts
 
 Table = dict[str, np.ndarray]
+Derived = TypeVar("Derived")
+_DERIVED: WeakKeyDictionary[object, dict[str, tuple[Sequence[object], object]]] = (
+    WeakKeyDictionary()
+)
+
+
+def derived(
+    owner: object, name: str, sources: Sequence[object], make: Callable[[], Derived]
+) -> Derived:
+    """What `make` gives, kept for the `owner` until one of its `sources` is another object.
+
+    So a query does not pay again for work on all the items. A change to a model replaces arrays.
+    """
+    kept = _DERIVED.setdefault(owner, {})
+    before, value = kept.get(name, ([], None))
+    if [*map(id, before)] != [*map(id, sources)]:
+        kept[name] = sources, (value := make())
+    return cast(Derived, value)
 
 
 def take(table: Table, rows: np.ndarray) -> Table:
@@ -118,11 +140,14 @@ def spelled_as(
     return np.array([spellings.get(text, text) for text in texts], object)
 
 
-def names_of(table: Table) -> np.ndarray:
+def names_of(table: Table, rows: np.ndarray | None = None) -> np.ndarray:
+    """Of these rows, or of all. An item with no name goes by its number."""
     noun = "mean" if "count" in table else "item"
-    numbers = np.array([f"{noun} {row + 1}" for row in range(len(table["point"]))], object)
-    names = table.get("name", numbers)
-    return np.where(names == "", numbers, names)
+    rows = np.arange(len(table["point"])) if rows is None else rows
+    names = table["name"][rows] if "name" in table else np.full(len(rows), "", object)
+    lacking = names == ""
+    names[lacking] = [f"{noun} {row + 1}" for row in rows[lacking]]
+    return names
 
 
 def out_of_fold_points(table: Table) -> np.ndarray:

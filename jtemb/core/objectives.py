@@ -228,7 +228,8 @@ def log_nca(
         # A far class would round to nothing below the peak of all the pairs.
         peak, k = _below_peak(log_k, tile.valid, axis)
         own_peak, own_k = _below_peak(log_k, s > _LEAST_AFFINITY, axis)
-        return (peak, k.sum(axis)), (own_peak, jnp.sum(s * own_k, axis))
+        weighed = own_k if tile.similarity.dtype == bool else s * own_k
+        return (peak, k.sum(axis)), (own_peak, weighed.sum(axis))
 
     total, alike = summarize_pairs(
         summarize, z, y, mask, alpha, by_row=normalization == "row", distance=distance

@@ -138,14 +138,15 @@ def _to_voters(
 
 def kernel_voters(
     queries: AnyArray,
-    points: AnyArray,
+    sampled_points: AnyArray,
+    nearest_points: AnyArray,
     sample: Sample,
     nearest: AnyArray,
     distance: Distance = "euclidean",
 ) -> Voters:
     """Each query's `nearest` rows vote for themselves, and the `sample` for all the others."""
     xp, shape = namespace(queries), (len(queries), len(sample.rows))
-    to_sample, to_nearest = _to_voters(queries, points[sample.rows], points[nearest], distance)
+    to_sample, to_nearest = _to_voters(queries, sampled_points, nearest_points, distance)
     places = xp.searchsorted(sample.rows, nearest).clip(max=len(sample.rows) - 1)
     is_sampled = xp.where(sample.rows[places] == nearest, 1.0, 0.0)
     votes_already = class_sums(is_sampled, places, len(sample.rows)) > 0

@@ -15,6 +15,13 @@ from jtemb.core.checks import check_number
 N_FOLDS = 5
 
 
+def _commonest(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each group's commonest class, and of equals the first."""
+    counts = sparse.csr_array((np.ones(len(groups)), (groups, classes))).tocoo()
+    order = np.lexsort((counts.col, -counts.data, counts.row))
+    return np.asarray(counts.col[order][np.diff(counts.row[order], prepend=-1) > 0])
+
+
 def held_out_mask(
     rng: np.random.Generator,
     labels: np.ndarray,
@@ -30,8 +37,8 @@ def held_out_mask(
     classes = np.unique(labels, axis=0 if labels.ndim > 1 else None, return_inverse=True)[1].ravel()
     if groups is not None:
         members = np.unique(groups, return_inverse=True)[1]
-        commonest = sparse.csr_array((np.ones(len(labels)), (members, classes))).argmax(axis=1)
-        return np.asarray(held_out_mask(rng, np.ravel(commonest), fraction, keep=keep)[members])
+        commonest = _commonest(members, classes)
+        return np.asarray(held_out_mask(rng, commonest, fraction, keep=keep)[members])
     order = np.lexsort((rng.permutation(len(labels)), classes))
     marks = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + rng.random()))
     sizes, ranked = np.bincount(classes), classes[order]

@@ -1,5 +1,8 @@
 """The closed-form metric: rows whitened within their classes, as in shrinkage LDA."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +15,7 @@ from jtemb.core.directions import Preconditioner
 from jtemb.core.numerics import working_dtype
 from jtemb.embedding.ridge import leave_one_out, one_hot, sample_by_class
 from jtemb.features.axes import SHARED_MULTIPLE
+from jtemb.reading.items import digest
 from jtemb.run.batches import Labeled
 from jtemb.run.keys import host_generator
 
@@ -36,6 +40,19 @@ class Discriminant:
     shrinkage: float
     noise: float
     n_free: float
+
+
+_SHARED = ContextVar[dict[str, Discriminant] | None]("closed forms", default=None)
+
+
+@contextmanager
+def sharing_closed_forms() -> Iterator[None]:
+    """Meanwhile, candidates that are fitted to the same rows work their closed form out once."""
+    before = _SHARED.set({})
+    try:
+        yield
+    finally:
+        _SHARED.reset(before)
 
 
 def _principal(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,12 +98,23 @@ def fit_discriminant(key: Array, data: Labeled, d: int, shrinkage: float | None)
     most = _MOST_ROWS if width <= _MOST_FACTORISED else _MOST_FACTORISED
     sample = np.sort(sample_by_class(host_generator(key), classes, most))
     x, means = data.rows.read(sample), _class_means(data, classes).astype(working_dtype())
-    scores, energy, axes = _principal(x - x.mean(axis=0))
+    if (shared := _SHARED.get()) is None:
+        return _closed_form(x, classes[sample], means, d, shrinkage)
+    name = repr([d, shrinkage, *(digest(one.tobytes()) for one in (x, classes[sample], means))])
+    if name not in shared:
+        shared[name] = _closed_form(x, classes[sample], means, d, shrinkage)
+    return shared[name]
+
+
+def _closed_form(
+    x: np.ndarray, classes: np.ndarray, means: np.ndarray, d: int, shrinkage: float | None
+) -> Discriminant:
+    (n, width), (scores, energy, axes) = x.shape, _principal(x - x.mean(axis=0))
     if len(energy) == 0:
         raise ValueError("The labelled rows are all alike, so the classes cannot be told apart.")
-    shrinkage = shrinkage or _best_shrinkage(scores, energy, classes[sample])
+    shrinkage = shrinkage or _best_shrinkage(scores, energy, classes)
 
-    deviations = scores * np.sqrt(energy) - ((means - x.mean(axis=0)) @ axes.T)[classes[sample]]
+    deviations = scores * np.sqrt(energy) - ((means - x.mean(axis=0)) @ axes.T)[classes]
     within, turn = scipy.linalg.eigh(deviations.T @ deviations, driver="evd", check_finite=False)
     within, directions = within[::-1].clip(0), turn[:, ::-1].T @ axes
     floor = shrinkage * energy.mean()
@@ -99,6 +127,6 @@ def fit_discriminant(key: Array, data: Labeled, d: int, shrinkage: float | None)
     weights = whitening.apply(_directions(whitening.apply(means), directions, d))
     # Shrinking is to keep the covariance's trace, as it does in LDA.
     kept = (within.sum() + _NO_VARIANCE * floor) / (within.sum() + width * floor)
-    noise = float(np.sqrt(kept * floor / len(sample)))
+    noise = float(np.sqrt(kept * floor / n))
     n_free = float(np.sum(within / (within + floor)))
     return Discriminant(weights, whitening, float(shrinkage), noise, n_free)

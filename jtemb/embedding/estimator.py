@@ -35,12 +35,12 @@ from jtemb.embedding.arguments import (
 )
 from jtemb.embedding.fitting import Fit, TrainedMap, run_fits
 from jtemb.embedding.jobs import Earlier, output_width
-from jtemb.embedding.members import joining, side_by_side
+from jtemb.embedding.members import joined_points, joining
 from jtemb.embedding.objective import is_on_the_sphere, objectives_to_try
 from jtemb.embedding.preparing import WarmStart, prepare
 from jtemb.embedding.recipes import recipe_of, settings_of
 from jtemb.embedding.scaling import Scaling
-from jtemb.embedding.stopping import in_first_half
+from jtemb.embedding.stopping import MOST_FLATTERED, in_first_half
 from jtemb.embedding.training_data import (
     TrainingData,
     read_training_data,
@@ -58,7 +58,7 @@ from jtemb.reading.tables import as_table
 from jtemb.run.callbacks import Hooks
 from jtemb.run.console import progress_bars
 from jtemb.run.keys import host_generator, host_key, split_key
-from jtemb.run.rows import Matrix, Rows, embed
+from jtemb.run.rows import Matrix, Rows, embed, some_rows
 from jtemb.run.steps import n_at_once
 
 _OF_READING = ("layout_", "table_", "n_features_in_", "feature_names_in_", "_sklearn_output_config")
@@ -417,7 +417,7 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.joining_ is None:
             points = embed(rows, map_, self.params_)
         else:
-            points = side_by_side(rows, map_, self._members_params()) @ self.joining_
+            points = joined_points(rows, map_, self._members_params(), self.joining_)
         if self.spherical_:
             points = normalize(points)
         points = points.astype(np.float64 if source.dtype == np.float64 else np.float32, copy=False)
@@ -494,13 +494,22 @@ def _fit_without_labels(
 def _fit_members_as_folds(
     whole: TEmbedding, X: Matrix, targets: np.ndarray, folds: np.ndarray, hooks: Hooks
 ) -> Iterator[FoldFit]:
-    """Half of each fold picks the stopping step, and the other half is scored. Then they swap."""
-    fit = replace(whole.begin_fit(X, targets, hooks, folds=folds), by_halves=True)
+    """Half of each fold picks the stopping step, and the other half is scored. Then they swap.
+
+    Where only a small part of a fold picks the step, that flatters it too little to matter.
+    """
+    fit = whole.begin_fit(X, targets, hooks, folds=folds)
+    is_sampled = fit.plan.schedule.stop_on == "likelihood"
+    by_halves = not is_sampled or bool(np.sum(folds >= 0) <= N_FOLDS * MOST_FLATTERED)
+    fit = replace(fit, by_halves=by_halves)
     (maps,) = run_fits([fit])
     whole.keep(fit, maps)
     first = in_first_half(np.arange(len(folds)))
     for one in maps:
-        for scored, weights in zip((~first, first), one.weights_by_half, strict=True):
+        parts = [(folds >= 0, one.trained.weights)]
+        if by_halves:
+            parts = list(zip((~first, first), one.weights_by_half, strict=True))
+        for scored, weights in parts:
             if (held := scored & (folds == one.part.fold)).any():
                 yield FoldFit(one.part.fold, held, whole.member(weights), whole)
 
@@ -521,7 +530,7 @@ def _fit_each_fold(
         models, fits = [clone(template) for _ in now], []
         for model, number in zip(models, now, strict=True):
             seen = np.flatnonzero(folds != number)
-            X = rows.without(number)[seen]
+            X = some_rows(rows.without(number), seen)
             fits.append(model.begin_fit(X, targets[seen], hooks, shared_rows=int(known.sum())))
         for number, model, fit, maps in zip(now, models, fits, run_fits(fits), strict=True):
             if maps or not fit.parts:

@@ -11,12 +11,12 @@ from jtemb.core.unlabeled import gaussian_chances
 from jtemb.features.axes import principal_axes, project
 from jtemb.run import memory
 from jtemb.run.batches import Labeled, padding_multiple
-from jtemb.run.neighbors import nearest_others
+from jtemb.run.index import near_others
 from jtemb.run.rows import Rows, column_moments
 from jtemb.run.schedules import Schedule
 
 _SEARCH_DIMENSIONS = 50
-_MOST_EXACT = 100_000
+_CELLS_PROBED = 6
 _NEIGHBORS_PER_PERPLEXITY = 3
 
 
@@ -36,8 +36,8 @@ def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def near_rows(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k nearest others, and their distances. Past 100,000 rows they are approximate."""
-    return nearest_others(points, k, exact=len(points) <= _MOST_EXACT)
+    """Each row's k nearest others, and their distances. Among many they are approximate."""
+    return near_others(points, k, _CELLS_PROBED)
 
 
 def tsne_graph(key: Array, rows: Rows, perplexity: float) -> Graph:

@@ -19,6 +19,14 @@ def side_by_side(rows: Rows, map_: core.Map, members: Sequence[Any]) -> np.ndarr
     return np.hstack([embed(rows, map_, weights) for weights in members])
 
 
+def joined_points(
+    rows: Rows, map_: core.Map, members: Sequence[Any], matrix: np.ndarray
+) -> np.ndarray:
+    """`side_by_side(...) @ matrix`, with one member's points in memory at a time."""
+    shares = zip(members, np.split(matrix, len(members)), strict=True)
+    return np.asarray(sum(embed(rows, map_, weights) @ share for weights, share in shares))
+
+
 def joining(key: jax.Array, rows: Rows, map_: core.Map, members: Sequence[Any]) -> np.ndarray:
     """The (members x d, d) matrix that keeps most of the members' mean squared distances."""
     sample = rows.subset(example_rows(len(rows), min(len(rows), _SAMPLE)))

@@ -21,8 +21,8 @@ from jtemb.reading.inputs import is_auto
 from jtemb.run.batches import Labeled
 from jtemb.run.callbacks import Hooks
 
-# Past this many rows, padding a fit costs more time than compiling it would.
-_MOST_SHARED = 2000
+# Past this many rows, or numbers in several minibatches, padding costs more than compiling would.
+_MOST_SHARED, _MOST_SHARED_NUMBERS = 2000, 2**20
 
 
 class WarmStart(NamedTuple):
@@ -116,6 +116,8 @@ def _with_lent_labels(key: Array, data: TrainingData) -> TrainingData:
 
 def _padded(plan: Plan, parts: list[Part], shared_rows: int) -> Plan:
     padded_rows = max(len(part.trained) for part in parts) if len(parts) > 1 else 0
-    if plan.is_matrix and shared_rows <= min(_MOST_SHARED, plan.schedule.batch_size):
+    is_one_batch = shared_rows <= min(_MOST_SHARED, plan.schedule.batch_size)
+    is_narrow = shared_rows * max(parts[0].trained.rows.width, 32) <= _MOST_SHARED_NUMBERS
+    if plan.is_matrix and (is_one_batch or is_narrow):
         padded_rows = max(padded_rows, shared_rows)
     return replace(plan, schedule=replace(plan.schedule, padded_rows=padded_rows))

@@ -409,13 +409,13 @@ class TableRecipe(NetworkRecipe):
         return False
 
     def _usual_schedule(self, n: int, terms: Terms, facts: Facts) -> tuple[str, Schedule]:
-        """300 steps or, on more rows, more. Early stopping looks up to 40 times."""
+        """From 300 steps to 10,000, by the rows. Early stopping looks up to 40 times."""
         if terms.use_all_rows:
             return super()._usual_schedule(n, terms, facts)
-        steps = 300 * max(1, n / 2000) ** 0.75
+        steps = min(300 * max(1, n / 2000) ** 0.75, 10_000)
         batch_size = given_or(self.arguments.batch_size, 256)
         n_batches = ceil_div(n, batch_size)
-        n_passes = max(2, round(steps / 40 / n_batches))
+        n_passes = max(2 if n_batches < 200 else 1, round(steps / 40 / n_batches))
         epochs = max(3, round(steps / n_passes / n_batches))
         schedule = Schedule("adam", batch_size, max_epochs=epochs, learning_rate=0.01)
         return "table", replace(schedule, n_passes=n_passes)

@@ -23,6 +23,8 @@ from jtemb.run.rows import Rows
 from jtemb.run.schedules import Schedule
 
 _MOST_HELD, _MOST_KNOWN, _ROWS_AT_ONCE = 1000, 2000, 32
+# The likelihood is taken on a tenth of so many held rows.
+MOST_FLATTERED = 10 * _MOST_HELD
 _N_POWERS = 4
 _GOLDEN = (5**0.5 - 1) / 2
 Score = Callable[[np.ndarray], float]

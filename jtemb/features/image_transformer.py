@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from types import NoneType
 from typing import Any, Self
 
+import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -14,9 +16,10 @@ from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.checks import check_choice
 from jtemb.core.hardware import PRECISIONS
 from jtemb.core.patches.features import Features
-from jtemb.core.patches.layer import Recipe
+from jtemb.core.patches.layer import Coder, Recipe, TanhCoder
 from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
 from jtemb.reading.inputs import make_key
+from jtemb.reading.items import digest
 from jtemb.reading.own import is_files, read, values_and_layout, values_of
 from jtemb.run import patches
 from jtemb.run.callbacks import Progress
@@ -73,7 +76,7 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def codes(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """The pooled codes, cell after cell, before any standardising. It needs only the atoms."""
         check_is_fitted(self, "value_range_")
-        return self._encode(as_images(values_of(X, self.layout_)), progress)
+        return self.encode(as_images(values_of(X, self.layout_)), progress)
 
     def codes_by_grid(self, images: np.ndarray, grids: Sequence[int]) -> dict[int, np.ndarray]:
         """The codes that each `pool_grid` would give, from one encoding."""
@@ -89,13 +92,13 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def standardize_codes(self, codes: np.ndarray) -> np.ndarray:
         """Learn the standardising of these codes, and apply it to them in place."""
         self._keep_moments(*patches.fit_standardizer(codes))
-        return self._standardize(codes)
+        return self.standardized(codes)
 
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         check_is_fitted(self, "mean_")
         images = as_images(values_of(X, self.layout_))
         check_scale(images, self.value_range_)
-        return self._standardize(self._encode(images, progress))
+        return self.standardized(self.encode(images, progress))
 
     def core_features(self) -> Features:
         """What `core.extract` takes to give these features, for images on 0..1."""
@@ -107,7 +110,16 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """How many channels the fitted dictionary's images have."""
         return self._stack().layers[0].n_inputs
 
-    def _encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
+    def what_encodes(self) -> str | None:
+        """None for a user's own coder, whose code may change under one name."""
+        if type(getattr(self, "coder", None)) not in (NoneType, Coder, TanhCoder):
+            return None
+        leaves, structure = jax.tree.flatten(self._stack())
+        numbers = [digest(np.ascontiguousarray(leaf).data) for leaf in leaves]
+        return repr((structure, numbers, self.clips_, self.symmetry, self.precision, self.dtype))
+
+    def encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
+        """`codes`, for images that are read already."""
         with progress_bars(self.verbose, progress) as report:
             return patches.encode_stack(
                 images,
@@ -118,7 +130,8 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 progress=report,
             )
 
-    def _standardize(self, codes: np.ndarray) -> np.ndarray:
+    def standardized(self, codes: np.ndarray) -> np.ndarray:
+        """The features of these codes, in their place."""
         return patches.standardize(codes, self.mean_, getattr(self, "scale_", None))
 
     def _bounds(self, image_sets: Sequence[np.ndarray]) -> tuple[float, float]:

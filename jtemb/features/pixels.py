@@ -8,6 +8,7 @@ import numpy as np
 
 from jtemb.features.outliers import tame_images
 from jtemb.reading.items import with_channel_axis
+from jtemb.run import scratch
 
 # 12-bit values in 16-bit files are 16 times too dim.
 _SUSPECT_SCALE, _OTHER_SCALE = 12, 32
@@ -37,7 +38,8 @@ def check_value_range(given: Any) -> tuple[float, float] | None:
 def pixel_range(image_sets: Sequence[np.ndarray]) -> tuple[tuple[float, float], np.ndarray]:
     """The darkest and brightest pixel, and the numbers of the wild images that it leaves out."""
     axes = tuple(range(1, image_sets[0].ndim))
-    ends = [(images.min(axis=axes), images.max(axis=axes)) for images in image_sets]
+    parts = (part for images in image_sets for part in scratch.blocks(images))
+    ends = [(part.min(axis=axes), part.max(axis=axes)) for part in parts]
     lows, highs = np.hstack(ends).astype(float)
     if not np.isfinite([lows, highs]).all():
         raise ValueError(f"The images hold {'NaN' if np.isnan(lows).any() else 'infinity'}.")

@@ -19,6 +19,7 @@ from jtemb.core.hardware import PRECISIONS
 from jtemb.core.maps.base import Map
 from jtemb.data.backbones import read_checkpoint
 from jtemb.features.pixels import as_images, check_scale, check_value_range, pixel_range
+from jtemb.reading.items import digest
 from jtemb.reading.own import values_and_layout, values_of
 from jtemb.run.backbones import Viewed, backbone_features
 from jtemb.run.callbacks import Progress
@@ -60,6 +61,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         revision_: the hub's commit, or None for a folder.
         sha256_: the hash of the weights' file. Other weights are refused.
         value_range_: what `fit` settled on.
+        n_tuned_, tuned_: after `jtemb.fit(tune=)`, how many blocks were tuned, and their weights.
     """
 
     model: str | os.PathLike[str] = DEFAULT_MODEL
@@ -74,6 +76,8 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fetch the weights, and note the pixels' scale. Nothing is learned."""
         check_choice("precision", self.precision, PRECISIONS)
+        self.n_tuned_ = 0
+        self.tuned_: list[np.ndarray] | None = None
         check_choice("symmetry", self.symmetry, SYMMETRIES)
         backbone, source, self.revision_, self.sha256_ = read_checkpoint(os.fspath(self.model))
         self._check_blocks(backbone, least=0)
@@ -107,7 +111,8 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
                 f"The weights of {found.source} have changed since this model was fitted. "
                 "Restore them, or fit again."
             )
-        return replace(found.backbone, whole=not self.crop)
+        backbone = replace(found.backbone, whole=not self.crop)
+        return backbone if self.tuned_ is None else backbone.with_upper(self.n_tuned_, self.tuned_)
 
     def _check_blocks(self, backbone: Backbone, least: int) -> None:
         check_count("tuned_blocks", self.tuned_blocks, minimum=least)
@@ -127,11 +132,26 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         return self.symmetry, self.precision, self.tuned_blocks
 
     def transform(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
-        backbone, images = self.backbone(), as_images(values_of(X, self.layout_))
+        check_is_fitted(self, "sha256_")
+        images = as_images(values_of(X, self.layout_))
         check_scale(images, self.value_range_)
+        return self.encode(images, progress)
+
+    def encode(self, images: np.ndarray, progress: Progress | None) -> np.ndarray:
+        """`transform`, for images that are read and checked."""
         pixels = Pixels(images, self.value_range_, clips=True)
         with progress_bars(self.verbose, progress) as report:
-            return backbone_features(Viewed(backbone, *self.viewing()), pixels, report)
+            return backbone_features(Viewed(self.backbone(), *self.viewing()), pixels, report)
+
+    def what_encodes(self) -> str:
+        backbone = self.backbone()
+        sizes = backbone.family, backbone.short_side, backbone.crop, backbone.resampling
+        scaling = [*self.value_range_, *np.ravel([backbone.mean, backbone.deviation])]
+        tuned = [digest(np.ascontiguousarray(leaf).data) for leaf in self.tuned_ or ()]
+        return repr((self.sha256_, sizes, self.crop, self.viewing(), scaling, tuned))
+
+    def standardized(self, features: np.ndarray) -> np.ndarray:
+        return features
 
     @property
     def _n_features_out(self) -> int:

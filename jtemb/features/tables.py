@@ -1,6 +1,6 @@
 """`TableFeatures`: a DataFrame with missing values, text, categories and dates to numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import compress
 from typing import Any, Self
@@ -23,9 +23,11 @@ from jtemb.reading.own import is_files, read, values_of
 from jtemb.reading.schema import read_columns
 from jtemb.reading.sheets import require_columns
 from jtemb.reading.tables import as_table
+from jtemb.run import scratch
 
 _MOST_UNKNOWN = 1 / 3
 _FEWEST_FAR = 3
+_ROWS_AT_ONCE = 2**14
 _SIDES = ("is far below", "is far above")
 
 
@@ -107,6 +109,22 @@ def encode_numbers(
 def kept_parts(how: dict[str, Any]) -> np.ndarray:
     """Which of the four parts of `encode_numbers` a column uses."""
     return np.flatnonzero([True, how["marked"], *how["far"]])
+
+
+def _encoded(how: dict[str, Any], values: np.ndarray) -> np.ndarray:
+    if "categories" in how:
+        places = pd.Index(how["categories"]).get_indexer(values)
+        return np.asarray(places[:, None] == np.arange(len(how["categories"])))
+    numbers = encode_numbers(values, how["fill"], how["usual"], how["fences"])
+    return np.asarray(numbers[:, kept_parts(how)])
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """Each column in use, with its encoding and its words or numbers; and the reader's notes."""
+
+    columns: list[tuple[str, dict[str, Any], np.ndarray]]
+    notes: list[str]
 
 
 @dataclass(eq=False, repr=False)
@@ -198,41 +216,38 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         # Several far values may be what tells a rare class.
         return how | {"far": (_far(known, how).sum(axis=1) >= _FEWEST_FAR).tolist()}
 
-    def _read(self, X: Any, notes: Any = None) -> Iterator[tuple[str, dict[str, Any], np.ndarray]]:
-        """Each column in use: its name, its encoding, and its words or numbers."""
+    def parse(self, X: Any) -> Parsed:
+        """`transform`, `strangeness` and `notes` all take this, in place of parsing `X` again."""
         check_is_fitted(self, "columns_")
-        schema = self.layout_["columns"]
+        if isinstance(X, Parsed):
+            return X
+        schema, found = self.layout_["columns"], Parsed([], [])
         table = _as_frame(values_of(X, self.layout_), self.feature_names_in_, list(schema))
         require_columns("X", table, list(schema))
-        frame = read_columns(table, schema, notes=notes)[0]
+        frame = read_columns(table, schema, notes=found.notes)[0]
         parts = {
             part: x for name, cells in frame.items() for part, x in _parts(name, cells).items()
         }
         for name, how in self.columns_.items():
-            cells = parts[name]
-            yield (
-                name,
-                how,
-                category_words(cells, how["categories"])
-                if "categories" in how
-                else cells.to_numpy(),
-            )
+            if "categories" in how:
+                found.columns.append((name, how, category_words(parts[name], how["categories"])))
+            else:
+                found.columns.append((name, how, parts[name].to_numpy()))
+        return found
 
     def transform(self, X: Any) -> np.ndarray:
-        parts = []
-        for _, how, values in self._read(X):
-            if "categories" in how:
-                places = pd.Index(how["categories"]).get_indexer(values)
-                parts.append(places[:, None] == np.arange(len(how["categories"])))
-            else:
-                encoded = encode_numbers(values, how["fill"], how["usual"], how["fences"])
-                parts.append(encoded[:, kept_parts(how)])
-        return np.column_stack(parts).astype(float, copy=False)
+        columns, out = self.parse(X).columns, None
+        n_rows = len(columns[0][2])
+        for start in range(0, n_rows, _ROWS_AT_ONCE):
+            place = slice(start, start + _ROWS_AT_ONCE)
+            block = np.column_stack([_encoded(how, values[place]) for _, how, values in columns])
+            out = scratch.with_block(out, n_rows, place, block.astype(float, copy=False))
+        return np.asarray(out)
 
     def strangeness(self, X: Any) -> np.ndarray:
         """Over 1 where `transform` hides much: a wild cell, or a third that fit never met."""
         wild, unknown = 0.0, 0
-        for _, how, values in self._read(X):
+        for _, how, values in self.parse(X).columns:
             if "categories" in how:
                 unknown += pd.Index(how["categories"]).get_indexer(values) < 0
                 continue
@@ -248,8 +263,9 @@ class TableFeatures(TransformerMixin, BaseEstimator):
 
     def notes(self, X: Any) -> list[str]:
         """What `transform` changes in this table. Rows are counted from 1."""
-        notes, filled = list[str](), {}
-        for name, how, values in self._read(X, notes):
+        parsed = self.parse(X)
+        notes, filled = list(parsed.notes), {}
+        for name, how, values in parsed.columns:
             if "categories" in how:
                 if len(others := values[pd.Index(how["categories"]).get_indexer(values) < 0]):
                     notes.append(

@@ -15,9 +15,8 @@ from jtemb.model import privacy
 from jtemb.model.changing import MAP_STAYS, Output, changed, learn_again
 from jtemb.model.identity import Match, match_items
 from jtemb.model.inference import Embedded, embed_items
-from jtemb.model.learning import stored_features
 from jtemb.model.notes import check_labels, columns_like_the_label, name_clashes
-from jtemb.model.steps import Model, ModelOrFile
+from jtemb.model.steps import Model, ModelOrFile, stored_features
 from jtemb.reading.items import Items, label_texts, some
 from jtemb.reading.labels import look_alikes
 from jtemb.run.callbacks import note

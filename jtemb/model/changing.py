@@ -33,6 +33,7 @@ from jtemb.run.files import version_of
 
 Output = str | os.PathLike[str] | None
 MAP_STAYS = "This model holds no features, so its map is as it was."
+_TUNING_STAYS = "The tuned network and the map are as they were. Fit again to change them."
 
 
 @contextmanager
@@ -59,11 +60,11 @@ def learn_again(model: Model, fresh: np.ndarray, *, has_new_class: bool = False)
     model.neighbors.items_ = table | {
         name: joined_groups(table.get(name), groups) for name, groups in found.items()
     }
-    if "features" in table:
+    if "features" in table and not model.is_tuned:
         _fit_map(model, seed)
     else:
         _fit_vote(model, fresh, seed, has_new_class)
-        note(MAP_STAYS)
+        note(_TUNING_STAYS if model.is_tuned else MAP_STAYS)
 
 
 def _to_compare(table: Table) -> np.ndarray:
@@ -88,15 +89,15 @@ def _fit_map(model: Model, seed: int) -> None:
     )
     table["point"] = fresh.transform(features).astype(table["point"].dtype)
     neighbors.items_, sketcher = with_sketches(table, fresh)
-    neighbors.n_features_in_ = fresh.n_components_
+    neighbors.n_features_in_, neighbors.cells_ = fresh.n_components_, None
     calibrate_on(neighbors, learned.folds, sketcher)
-    learn_to_search(neighbors, fresh)
     if "picked" in report:
         of_features = {x: value for x, value in report["picked"].items() if x not in OF_THE_MAP}
         neighbors.report_ = report | {"picked": of_features | describe(fresh)}
     embedding.__dict__ = fresh.read_as(embedding).__dict__
     if model.table_step is not None and embedding.table_ is None:
         _expect_columns(embedding, model.table_step.get_feature_names_out())
+    learn_to_search(model)
 
 
 def _expect_columns(embedding: TEmbedding, names: np.ndarray) -> None:

@@ -64,12 +64,12 @@ def audit(model: ModelOrFile) -> pd.DataFrame:
 
 def _doubt(model: Model, points: np.ndarray) -> np.ndarray:
     """How near the second class is to the first; for values, how much the neighbours differ."""
-    neighbors, voters = model.neighbors, model.neighbors.labelled()
+    neighbors, voters = model.neighbors, model.neighbors.stored_points()
     if model.has_values:
-        count = min(max(neighbors.n_neighbors_, _FEWEST_TO_DIFFER), len(voters.rows))
-        _, found = nearest_neighbors(points, voters.points, count, distance=neighbors.distance_)
+        count = min(max(neighbors.n_neighbors_, _FEWEST_TO_DIFFER), len(voters.points))
+        _, found = voters.index.nearest(points, count)
         return np.asarray(voters.targets[found].std(axis=1))
-    ranked = np.sort(probabilities(points, voters.points, voters.targets, neighbors.vote_), axis=1)
+    ranked = np.sort(probabilities(points, voters, neighbors.vote_), axis=1)
     return np.asarray(1 - ranked[:, -1] + ranked[:, -2])
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from jtemb.classify.voting import distinct_rows
+from jtemb.classify.voting import blocks, distinct_rows
 from jtemb.model.likeness import (
     Near,
     chance_of_repeat,
@@ -22,10 +22,11 @@ from jtemb.model.likeness import (
     sketch,
 )
 from jtemb.reading.items import group_numbers
-from jtemb.run.neighbors import nearest_others
-from jtemb.run.rows import Matrix
+from jtemb.run.index import MOST_EXACT, near_others
+from jtemb.run.rows import Matrix, Rows
 
-_MOST_COPIES = 30
+_MOST_COPIES, _CELLS_PROBED = 30, 2
+_ROWS_AT_ONCE = 4096
 _FEWEST_COLUMNS, _MANY_COLUMNS = 4, 8
 _LEAST_AUTOCORRELATION = 0.8
 # Past this `chance_of_repeat`, equal rows are different records, as new rows will be too.
@@ -85,7 +86,7 @@ def _of_images(images: np.ndarray, labels: np.ndarray) -> Copies:
     first, kinds = distinct_rows(sketch(images))
     if len(first) < 4:
         return Copies(kinds, kinds)
-    near = nearest_images(images[first], min(_MOST_COPIES + 1, len(first) - 1))
+    near = nearest_images(images, first, min(_MOST_COPIES + 1, len(first) - 1))
     copies = duplicates = kinds
     for counts in _n_before_gaps(near, _GAP_OF_DUPLICATE, _DISTANCE_OF_DUPLICATE):
         copies = duplicates = _widened(duplicates, _mutual(near, counts)[kinds], labels)
@@ -99,15 +100,18 @@ def _of_images(images: np.ndarray, labels: np.ndarray) -> Copies:
 def _rounded_copies(columns: np.ndarray) -> np.ndarray:
     """Among distinct rows, join those that differ by little in every column, and not by chance."""
     n = len(columns)
-    low, high = np.quantile(columns, [0.25, 0.75], axis=0)
-    deviations = np.where(low < high, np.minimum(high - low, columns.std(0)), columns.std(0))
+    some = columns[:: 1 + n // MOST_EXACT]
+    low, high = np.quantile(some, [0.25, 0.75], axis=0)
+    deviations = np.where(low < high, np.minimum(high - low, some.std(0)), some.std(0))
     scaled = (columns - low) / np.where(deviations > 0, deviations, 1)
-    found = nearest_others(sketch(scaled), 1)[1][:, 0]
-    gaps = abs(scaled - scaled[found]).max(axis=1)
+    found = near_others(sketch(scaled), 1, 1)[1][:, 0]
+    parts = blocks(n, _ROWS_AT_ONCE)
+    gaps = np.hstack([abs(scaled[part] - scaled[found[part]]).max(axis=1) for part in parts])
     # Whole numbers that differ were not rounded, and so tell two records apart.
-    counts = columns[:, ~(columns % 1).any(axis=0)]
+    counts = columns[:, ~(some % 1).any(axis=0)]
     rows = np.flatnonzero((gaps < _ROUNDING) & (counts == counts[found]).all(axis=1))
-    rows = rows[chances_of_nearness(scaled, rows, 1.001 * gaps[rows]) < _BY_CHANCE]
+    if len(rows):
+        rows = rows[chances_of_nearness(scaled, rows, 1.001 * gaps[rows]) < _BY_CHANCE]
     return _linked(n, rows, found[rows])
 
 
@@ -117,14 +121,15 @@ def _of_rows(rows: Matrix, labels: np.ndarray) -> Copies:
     columns = columns[first]
     if chance_of_repeat(columns) > _REPEATS_BY_NATURE:
         return Copies(np.arange(len(kinds)), np.arange(len(kinds)))
-    if len(first) < 4 or not (fine := columns[:, is_fine(columns)]).size:
+    if len(first) < 4 or not (fine := is_fine(columns)).any():
         return Copies(kinds, kinds)
     copies = duplicates = _rounded_copies(columns)[kinds]
-    if fine.shape[1] >= _FEWEST_COLUMNS:
-        places = sketch((fine - fine.mean(axis=0)) / fine.std(axis=0))
-        near = Near(*nearest_others(places, min(_MOST_COPIES + 1, len(first) - 1)))
+    if fine.sum() >= _FEWEST_COLUMNS:
+        columns = columns[:, fine]
+        places = sketch(Rows.of(columns, columns.mean(axis=0), columns.std(axis=0)))
+        near = Near(*near_others(places, min(_MOST_COPIES + 1, len(first) - 1), _CELLS_PROBED))
         # In few dimensions, chance alone leaves wide gaps between the nearest neighbours.
-        gap = 0.5 if fine.shape[1] >= _MANY_COLUMNS else 0.1
+        gap = 0.5 if fine.sum() >= _MANY_COLUMNS else 0.1
         for counts in _n_before_gaps(near, gap, gap * np.sqrt(2 * places.var(axis=0).sum())):
             copies = _widened(copies, _mutual(near, counts)[kinds], labels)
     return Copies(copies, duplicates)
@@ -141,7 +146,7 @@ def stretches(rows: Matrix, targets: np.ndarray) -> np.ndarray | None:
     A stretch is a run of one class, and at most a tenth of the class.
     """
     classes = pd.Series(targets if targets.dtype.kind != "f" else np.zeros(len(targets)))
-    columns, runs = leading_columns(rows), (classes != classes.shift()).cumsum()
+    columns, runs = leading_columns(rows, MOST_EXACT), (classes != classes.shift()).cumsum()
     fine = pd.DataFrame(columns[:, is_fine(columns)], dtype=float)
     steps, around = fine.groupby(runs).diff(), fine - fine.groupby(classes).transform("mean")
     alike = 1 - (steps**2).mean() / (2 * (around**2).mean() + 1e-300)

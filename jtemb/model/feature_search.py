@@ -17,6 +17,7 @@ from jtemb.core import hardware
 from jtemb.core.augmentation import SYMMETRIES
 from jtemb.core.patches.layer import two_layers
 from jtemb.embedding.ridge import gram_of, leave_one_out_scores, one_hot, sample_by_class
+from jtemb.features.encoding import encoded
 from jtemb.features.layered import LayeredFeatures
 from jtemb.features.patches import PatchFeatures
 from jtemb.features.pixels import pixel_range
@@ -26,7 +27,8 @@ from jtemb.reading.images import LARGER_SIDE
 from jtemb.reading.items import Items
 from jtemb.run import memory
 from jtemb.run.callbacks import Progress, silent
-from jtemb.run.rows import Matrix
+from jtemb.run.feature_cache import FeatureCache
+from jtemb.run.rows import Matrix, some_rows
 
 _TRIAL_ATOMS = 256
 _TRIAL_PIXELS, _TRIAL_IMAGES = 2**20, (200, 600)
@@ -53,6 +55,7 @@ class Search:
     reused: ImageFeatures | None
     budget: Budget
     progress: Progress
+    cache: FeatureCache | None = None
 
 
 class _Setting(NamedTuple):
@@ -135,7 +138,7 @@ def best_features(
     if not (strata >= 0).any():
         return Chosen(_without_labels(images, search))
     rows = _sample(strata, images.shape[1] * images.shape[2], search.choices.seed)
-    sample, labels, folds = images[rows], strata[rows], folds[rows]
+    sample, labels, folds = np.array(some_rows(images, rows)), strata[rows], folds[rows]
     dictionaries = dictionaries_to_try(sample.shape, pixel_range([images])[0], search.choices)
     settings = _settings_to_try([search.reused] if search.reused else dictionaries, search.choices)
     grids = sorted({setting.pool_grid for setting in settings})
@@ -185,7 +188,7 @@ def _at_best_size(items: Items, strata: np.ndarray, trial: ImageFeatures, seed: 
         cost = _GAIN_FOR_SIZE if size == "larger" else 0
         return soft_accuracy(gram_of(features), strata[rows]) - cost
 
-    with suppress(MemoryError):
+    with suppress(MemoryError, OSError):
         if choose(["usual", "larger"], score) == "larger":
             larger = enlarge(items.names)
             layout = items.layout | {"shape": [*larger.shape[1:]]}
@@ -200,7 +203,10 @@ def patch_features(
     choices, budget, progress = search.choices, search.budget, search.progress
     found = best_features(items.values, strata, folds, search)
     trial = found.overall
-    others = {x: x.transform(items.values, progress=silent) for x in set(found.by_fold.values())}
+    others = {
+        features: features.standardized(encoded(features, items, search.cache, progress))
+        for features in set(found.by_fold.values())
+    }
     by_fold = {fold: others[features] for fold, features in found.by_fold.items()}
     tried_on = items.values
     if not search.reused and items.enlarge and not budget.spent(SEARCHING):
@@ -215,11 +221,13 @@ def patch_features(
         full, guarded = clone(trial).set_params(n_atoms=n_atoms), budget.guard(progress, FEATURES)
         with suppress(OutOfTime):
             full.fit_dictionary(items, choices.unlabeled, progress=guarded)
-            return items, full, Chosen(full.fit_standardizer(items, progress=guarded), by_fold)
+            codes = encoded(full, items, search.cache, guarded)
+            return items, full, Chosen(full.standardize_codes(codes), by_fold)
     if not hasattr(trial, "value_range_"):
         trial.fit_dictionary(items, progress=progress)
     trial.layout_ = items.layout
-    return items, trial, Chosen(trial.fit_standardizer(items, progress=progress), by_fold)
+    codes = encoded(trial, items, search.cache, progress)
+    return items, trial, Chosen(trial.standardize_codes(codes), by_fold)
 
 
 def pick_symmetry(images: np.ndarray, strata: np.ndarray, search: Search) -> str:

@@ -30,8 +30,9 @@ from jtemb.model import migration
 from jtemb.model.pipeline import Pipeline
 from jtemb.run import store
 from jtemb.run.files import one_writer, version_of
+from jtemb.run.index import Cells
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 # Each class, with what a fitted one must hold.
 _STATE = {
     PatchFeatures: "layout_ value_range_ atoms_ contrast_ whitening_mean_ whitening_matrix_",
@@ -41,7 +42,7 @@ _STATE = {
     BinaryCodes: "mean_ components_ bias_",
     NeighborClassifier: "items_ classes_ n_neighbors_ vote_",
     NeighborRegressor: "items_ n_neighbors_ vote_",
-    PretrainedFeatures: "layout_ value_range_ source_ revision_ sha256_ n_features_",
+    PretrainedFeatures: "layout_ value_range_ source_ revision_ sha256_ n_features_ tuned_",
     Pipeline: "",
 }
 _CLASSES = {known.__name__: known for known in _STATE}
@@ -55,6 +56,7 @@ _RECORDS = {
         Familiarity,
         Sketcher,
         SearchMetric,
+        Cells,
         core.Coder,
         core.TanhCoder,
     )
@@ -136,10 +138,12 @@ def _build(folder: Path, version: int, kind: str, name: str, parts: dict[str, An
         arguments = parts["arguments"]
         return _MAPS[name](**migration.map_arguments(arguments) if version < 6 else arguments)
     arguments, state = parts["arguments"], parts["state"]
-    if version < FORMAT_VERSION:
+    if version < 6:
         if name in migration.RETIRED:
             return state
         migration.upgrade(version, name, arguments, state)
+    if version < 7 and name == "PretrainedFeatures" and "sha256_" in state:
+        state |= {"n_tuned_": 0, "tuned_": None}
     made = _CLASSES[name](**arguments)
     vars(made).update({key: value for key, value in state.items() if _is_state(key)})
     if state.keys() - {_OUTPUT_SETTING} and not state.keys() >= set(_STATE[type(made)].split()):

@@ -13,6 +13,7 @@ from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor, Neig
 from jtemb.classify.stored import Table, has_target, numbered
 from jtemb.data.backbones import read_checkpoint
 from jtemb.embedding.training_data import without_warning
+from jtemb.features.encoding import encoded
 from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 from jtemb.flags import OF_PATCHES, Choices, Reading, refuse, taken
@@ -30,18 +31,19 @@ from jtemb.model.learning import (
     calibrate_on,
     learn,
     learn_to_search,
-    stored_features,
     with_sketches,
 )
 from jtemb.model.pipeline import Pipeline
 from jtemb.model.scores import advice, fit_scores, lda_folds, lda_score, on_test_folder
-from jtemb.model.steps import opened
+from jtemb.model.steps import opened, stored_features
+from jtemb.model.tuning import EPOCHS, Tuning
 from jtemb.reading.images import with_channels
 from jtemb.reading.items import Items, joined, label_texts, some
 from jtemb.reading.own import labelled_by, read_batches
 from jtemb.run.callbacks import Progress, note
 from jtemb.run.console import progress_bars
 from jtemb.run.devices import describe_devices
+from jtemb.run.feature_cache import FeatureCache
 from jtemb.run.rows import Matrix
 
 _FEWEST_UNLABELLED = 10
@@ -80,8 +82,11 @@ def fit(data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> Pipeli
         items = labelled_by(_read(data, reading, choices, reused, progress), y, groups)
         if reading.labels and not items.labelled.any():
             raise ValueError(f"{reading.labels} gives no item a label.")
+        cache = FeatureCache(writes=choices.store_items) if items.are_images else None
         with budget.catching_interrupt(), without_warning():
-            model = _fit_items(items, Search(choices, reused, budget, progress))
+            model = _fit_items(items, Search(choices, reused, budget, progress, cache))
+    if cache and items.ids is not None and not choices.store_items:
+        cache.forget(items.ids.tolist())
     note(*advice(model[-1].report_))
     return model
 
@@ -141,7 +146,7 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     note(f"Fitting {len(items):,} items on {describe_devices()}.")
 
     if items.are_images:
-        features = _image_features(items, strata_of(targets), folds, search)
+        features = _image_features(items, targets, folds, search)
     else:
         inputs = "vectors" if choices.vectors else "table" if table_step else "array"
         features = Features(items, table_step, Chosen(raw), inputs, {})
@@ -150,7 +155,7 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     learned = learn(tried, features.rows, targets, folds, budget, search.progress)
     if not choices.store_items:
         learned = learned._replace(folds=privacy.answered_by_means(learned.folds, table))
-    model = _assembled(features, learned, table, choices)
+    model = _assembled(features, learned, table, search)
 
     neighbors: Neighbors = model[-1]
     neighbors.report_ = {
@@ -165,7 +170,7 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
         "request": asdict(request),
     }
     neighbors.report_["picked"]["neighbors"] = neighbors.n_neighbors_
-    learn_to_search(neighbors, learned.embedding, budget.hooks(search.progress, 1))
+    learn_to_search(opened(model), budget.hooks(search.progress, 1))
     if "classes" in neighbors.report_ and features.inputs != "pixels" and not budget.spent():
         of_lda = learned.of_lda or lda_folds(request, features.rows, targets, folds)
         neighbors.report_["lda"] = lda_score(neighbors, of_lda)
@@ -196,7 +201,7 @@ def _read(
 ) -> Items:
     if choices.backbone:
         side = read_checkpoint(str(choices.backbone)).backbone.short_side
-        reading = replace(reading, most_side=side)
+        reading = replace(reading, most_side=side, for_backbone=True)
     items = joined(list(read_batches(data, None, reading, progress)))
     note(*items.notes)
     if items.are_images:
@@ -212,8 +217,10 @@ def _read(
 def _targets(items: Items, choices: Choices) -> np.ndarray:
     if not notes.is_unlabelled(items):
         notes.check_labels(items)
+        if items.has_values:
+            refuse(choices, "tune", "it needs classes")
         return numbered(items.labels, of_values=items.has_values)[1]
-    refuse(choices, "map beta neighbors", "the data has no labels")
+    refuse(choices, "map beta neighbors tune", "the data has no labels")
     how = f"Labels go in {'subfolders' if items.are_images else '--label COLUMN'} or --labels."
     if (n := len(items)) < _FEWEST_UNLABELLED:
         raise ValueError(f"With no labels it takes {_FEWEST_UNLABELLED} items, not {n}. {how}")
@@ -229,23 +236,38 @@ def _as_numbers(items: Items, *, private: bool) -> tuple[TableFeatures | None, M
     return step, step.transform(items.values)
 
 
-def _image_features(
-    items: Items, strata: np.ndarray, folds: np.ndarray, search: Search
+def _backbone_features(
+    items: Items, targets: np.ndarray, folds: np.ndarray, search: Search
 ) -> Features:
-    choices = search.choices
+    choices, read = search.choices, items.enlarge
+    network = PretrainedFeatures(str(choices.backbone), symmetry=choices.symmetry or "none")
+    if read is not None:
+        items = replace(items, layout=items.layout | {"shape": [*read(items.names[:1]).shape[1:]]})
+    network.set_params(tuned_blocks=choices.tune or 0).fit(items)
+    rows = encoded(network, items, search.cache, search.progress, read)
+    name = network.model if network.revision_ else Path(network.model).name
+    picked: dict[str, Any] = {"backbone": name, "symmetry": network.symmetry}
+    if not choices.tune:
+        return Features(items, network, Chosen(rows), "vectors", picked)
+    network.set_params(tuned_blocks=0)
+    amounts = choices.epochs or EPOCHS, choices.seed, search.budget, search.progress
+    network, tuned = Tuning(network, choices.tune, rows, *amounts).run(targets, folds)
+    return Features(items, network, tuned, "vectors", picked | {"tuned_blocks": network.n_tuned_})
+
+
+def _image_features(
+    items: Items, targets: np.ndarray, folds: np.ndarray, search: Search
+) -> Features:
+    choices, strata = search.choices, strata_of(targets)
     if choices.backbone:
-        network = PretrainedFeatures(choices.backbone, symmetry=choices.symmetry or "none")
-        rows = Chosen(network.fit(items).transform(items.values, progress=search.progress))
-        name = network.model if network.revision_ else Path(network.model).name
-        picked = {"backbone": name, "symmetry": network.symmetry}
-        found = Features(items, network, rows, "vectors", picked)
+        found = _backbone_features(items, targets, folds, search)
     elif choices.features == "conv":
         symmetry = feature_search.pick_symmetry(items.values, strata, search)
         found = Features(items, None, Chosen(items.values), "pixels", {"symmetry": symmetry})
     else:
         items, step, rows = feature_search.patch_features(items, strata, folds, search)
         found = Features(items, step, rows, "patches", feature_search.describe(step))
-    size = "{}x{}".format(*found.items.values.shape[1:])
+    size = "{}x{}".format(*found.items.layout["shape"])
     return found._replace(picked={"image_size": size, **found.picked})
 
 
@@ -255,15 +277,15 @@ def _request(features: Features, choices: Choices) -> Request:
         map=choices.map,
         dimensions=choices.dimensions,
         beta=choices.beta,
-        epochs=choices.epochs,
+        epochs=None if choices.tune else choices.epochs,
         symmetry=features.picked.get("symmetry", "none"),
         seed=choices.seed,
     )
 
 
-def _assembled(features: Features, learned: Learned, table: Table, choices: Choices) -> Pipeline:
+def _assembled(features: Features, learned: Learned, table: Table, search: Search) -> Pipeline:
     """The pipeline, with the items stored and the vote calibrated."""
-    items, rows = features.items, features.rows.overall
+    items, rows, choices = features.items, features.rows.overall, search.choices
     embedding = learned.embedding.set_params(checkpoint_dir=None)
     table = table | {"point": embedding.transform(rows)}
     if choices.store_items:
@@ -272,7 +294,7 @@ def _assembled(features: Features, learned: Learned, table: Table, choices: Choi
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0)
     neighbors.store(table, items.labels if has_target(table["target"]).any() else None)
-    calibrate_on(neighbors, learned.folds, sketcher)
+    calibrate_on(neighbors, learned.folds, sketcher, search.progress)
     steps = [("embedding", embedding), ("neighbors", neighbors)]
     if features.step is not None:
         return Pipeline([("features", features.step), *steps])

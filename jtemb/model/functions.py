@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jtemb import core
 from jtemb.classify.neighbors import NeighborClassifier, Neighbors
-from jtemb.classify.voting import n_nearest, sample_of
 from jtemb.core import vote
 from jtemb.core.checks import check_choice
 from jtemb.core.distances import Distance
@@ -123,7 +122,8 @@ class _Probabilities:
             _, nearest = core.nearest_neighbors(
                 queries, self.points, self.n_nearest, distance=self.distance
             )
-        voters = vote.kernel_voters(queries, self.points, self.sample, nearest, self.distance)
+        points = self.points[self.sample.rows], self.points[nearest]
+        voters = vote.kernel_voters(queries, *points, self.sample, nearest, self.distance)
         weights = vote.kernel_weights(voters.squared, voters.counts, self.kernel)
         sums = vote.class_sums(weights, self.labels[voters.rows], len(self.class_sizes))
         shares = vote.kernel_shares(sums, self.class_sizes, self.kernel)
@@ -178,16 +178,15 @@ def _probabilities(model: object) -> _Probabilities:
         )
     if isinstance(model, Pipeline) and is_lost_code(last.vote_.distance):
         opened(model)  # This hands the embedding's distance on.
-    _, points, labels = last.labelled()
-    sample = sample_of(labels)
+    stored = last.stored_points()
     return _Probabilities(
-        points=jnp.asarray(points),
-        labels=jnp.asarray(labels),
-        class_sizes=jnp.asarray(np.bincount(labels)),
-        sample=_on_device(sample),
+        points=jnp.asarray(stored.points),
+        labels=jnp.asarray(stored.targets),
+        class_sizes=jnp.asarray(stored.class_sizes),
+        sample=_on_device(stored.sample),
         kernel=last.vote_.kernel,
         k=last.vote_.k,
-        n_nearest=n_nearest(sample, len(points)),
+        n_nearest=stored.n_nearest,
         distance=Foreign(last.distance_) if callable(last.distance_) else last.distance_,
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from jtemb.classify.choosing import is_skewed, item_scores
 from jtemb.classify.cross_fit import Fold
 from jtemb.classify.neighbors import Neighbors
-from jtemb.classify.voting import knn_answers
+from jtemb.classify.voting import StoredPoints, knn_answers
 from jtemb.core.numerics import ceil_div, example_rows
 
 # The rows that are answered, over all the columns and for one, and those that vote.
@@ -36,7 +36,7 @@ def importances(
         points = np.vstack([fold.map.transform(block) for block in shuffled])
         voters = fold.train[example_rows(len(fold.train), min(len(fold.train), _MOST_VOTERS))]
         k = min(neighbors.n_neighbors_, len(voters))
-        said = knn_answers(points, fold.points[voters], targets[voters], [k])
+        said = knn_answers(points, StoredPoints(fold.points[voters], targets[voters]), [k])
         scores = item_scores(said.reshape(-1, len(held)), targets, held, is_skewed(targets))
         losses.append(scores[0] - scores[1:])
     means = np.hstack(losses).mean(axis=1).round(4)

@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jtemb.classify.familiarity import Placed
-from jtemb.classify.stored import Table, concatenated
+from jtemb.classify.familiarity import Placed, References
+from jtemb.classify.stored import Table, concatenated, derived
+from jtemb.features.encoding import encoded
+from jtemb.features.image_transformer import ImageTransformer
+from jtemb.features.pixels import as_images, check_scale
+from jtemb.features.pretrained import PretrainedFeatures
 from jtemb.features.tables import TableFeatures
 from jtemb.flags import Reading, refuse
 from jtemb.model.steps import Model
@@ -16,6 +20,8 @@ from jtemb.reading.items import Items, Layout, joined, label_texts
 from jtemb.reading.own import is_files, labelled_by, read_batches
 from jtemb.run.callbacks import note
 from jtemb.run.console import progress_bars
+from jtemb.run.feature_cache import FeatureCache
+from jtemb.run.index import Index
 
 
 class Embedded(NamedTuple):
@@ -56,14 +62,28 @@ def _layout(model: Model, data: Any) -> Layout | None:
     return layout
 
 
-def _embed_batch(model: Model, items: Items, with_features: bool, with_sketches: bool) -> Table:
+def _cache_of(model: Model) -> FeatureCache | None:
+    """For the models of `jtemb.fit`, whose one step before the embedding is known."""
+    if "request" not in model.neighbors.report_ or len(model.features) != 1:
+        return None
+    return FeatureCache(writes=not model.is_private)
+
+
+def _embed_batch(
+    model: Model, items: Items, cache: FeatureCache | None, with_features: bool, with_sketches: bool
+) -> Table:
     values, hidden = items.values, np.zeros(len(items))
     for step in (*model.features, model.embedding):
         table_step = model.embedding.table_ if step is model.embedding else step
         if isinstance(table_step, TableFeatures):
-            note(*table_step.notes(values))
-            hidden = table_step.strangeness(values)
-        if step is not model.embedding:
+            parsed = table_step.parse(values)
+            note(*table_step.notes(parsed))
+            hidden = table_step.strangeness(parsed)
+            values = parsed if step is table_step else values
+        if cache is not None and isinstance(step, ImageTransformer | PretrainedFeatures):
+            check_scale(as_images(values), step.value_range_)
+            values = step.standardized(encoded(step, items, cache))
+        elif step is not model.embedding:
             values = step.transform(values)
     columns = {"hidden": hidden, "point": np.asarray(model.embedding.transform(values))}
     if not (with_features or with_sketches):
@@ -92,11 +112,11 @@ def embed_items(
     refuse(reading, "ignore columns target image_size", "the model has fixed that")
     if (classes := model.neighbors.known_classes) is not None:
         reading = replace(reading, classes=list(label_texts(classes)))
-    batches, parts = [], []
+    batches, parts, cache = [], [], _cache_of(model)
     with progress_bars() as progress:
         for batch in read_batches(data, _layout(model, data), reading, progress):
             note(*batch.notes)
-            parts.append(_embed_batch(model, batch, with_features, with_sketches))
+            parts.append(_embed_batch(model, batch, cache, with_features, with_sketches))
             is_table = isinstance(batch.values, pd.DataFrame)
             batches.append(batch if is_table else replace(batch, values=np.zeros((len(batch), 0))))
     items = labelled_by(joined(batches), y)
@@ -111,6 +131,14 @@ def strangeness(model: Model, embedded: Embedded) -> np.ndarray:
     if (familiarity := model.neighbors.familiarity_) is None:
         return np.full(len(embedded.items), np.nan)
     new = Placed(embedded.points, embedded.table.get("sketch"))
-    stored = Placed(model.stored["point"], model.stored.get("sketch"))
-    references = stored.subset(model.neighbors.reference_rows())
+    neighbors, table = model.neighbors, model.stored
+
+    def prepared() -> References:
+        rows = neighbors.reference_rows()
+        if neighbors.cells_ is not None and neighbors.distance_ == "euclidean":
+            return References(neighbors.stored_points().index, table.get("sketch"), rows)
+        return References(Index.of(table["point"][rows]), table.get("sketch"), rows)
+
+    sources = [*map(table.get, ("point", "target", "sketch")), neighbors.cells_]
+    references = derived(neighbors, "references", sources, prepared)
     return np.asarray(np.maximum(familiarity.strangeness(new, references), embedded.hidden))

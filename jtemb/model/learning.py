@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
@@ -17,24 +16,25 @@ from jtemb.classify.neighbors import NOT_CALIBRATED, Neighbors
 from jtemb.classify.stored import Table, as_y, blank, has_target, out_of_fold_points
 from jtemb.classify.voting import are_classes
 from jtemb.data.splits import N_FOLDS
+from jtemb.embedding.discriminant import sharing_closed_forms
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.recipes import recipe_of
 from jtemb.embedding.training_data import without_warning
-from jtemb.features.image_transformer import ImageTransformer
 from jtemb.model.budget import MEASURING, Budget
 from jtemb.model.duplicates import kept_together
 from jtemb.model.folds import folds_of
 from jtemb.model.inference import embed_items
 from jtemb.model.search_metric import fit_search_metric
-from jtemb.model.steps import Model, ModelOrFile, opened
+from jtemb.model.searching import space_of, stored_index
+from jtemb.model.steps import Model, ModelOrFile, opened, stored_features
 from jtemb.reading.inputs import Seed
 from jtemb.reading.own import labelled_by
 from jtemb.run.callbacks import Hooks, Progress, silent
 from jtemb.run.rows import Matrix
 
 # The answers that pick a map are also those that are reported. With this margin, in standard
-# errors, luck seldom picks one.
-_MARGIN = 2
+# errors, luck seldom picks one. Training can undo what a closed form had, so that needs less.
+_MARGIN, _MARGIN_OF_CLOSED_FORM = 2, 1
 
 
 class Learned(NamedTuple):
@@ -82,7 +82,11 @@ def learn(
         points, in_turn = embedding.transform(features.overall), np.arange(len(targets)) % N_FOLDS
         return Learned(embedding, cross_fit(None, Chosen(points), targets, in_turn))
     hooks = budget.hooks(progress, MEASURING)
-    found = compare(candidates, features, targets, folds, margin=_MARGIN, hooks=hooks)
+    margins = [_MARGIN_OF_CLOSED_FORM if x.objective == "lda" else _MARGIN for x in candidates]
+    if candidates[0].shrinkage is None:
+        margins = [_MARGIN] * len(candidates)
+    with sharing_closed_forms():
+        found = compare(candidates, features, targets, folds, margin=margins, hooks=hooks)
     fitted = _all_folds(found.best, features, targets, folds, found.folds, hooks)
     of_lda = next((own for one, own in found.tried if one.objective == "lda"), [])
     learned = _on_everything(found.best, fitted, features, targets, budget, progress)
@@ -118,14 +122,6 @@ def _fitted(
         return embedding.set_params(unlabeled=None).fit(X, y, hooks=budget.hooks(progress, 1))
 
 
-def stored_features(steps: Sequence[object], features: Matrix) -> np.ndarray:
-    """Patch features are many, and standardised, so 16 bits hold them. Others stay as they are."""
-    if sparse.issparse(features):
-        return sparse.csr_array(features, copy=True)
-    of_patches = len(steps) > 0 and isinstance(steps[-1], ImageTransformer)
-    return np.array(features, np.float16 if of_patches else None)
-
-
 def with_sketches(table: Table, embedding: TEmbedding) -> tuple[Table, Sketcher | None]:
     if "features" not in table:
         return table, None
@@ -133,17 +129,24 @@ def with_sketches(table: Table, embedding: TEmbedding) -> tuple[Table, Sketcher 
     return table | {"sketch": sketcher.sketch(table["features"])}, sketcher
 
 
-def calibrate_on(neighbors: Neighbors, folds: Sequence[Fold], sketcher: Sketcher | None) -> None:
+def calibrate_on(
+    neighbors: Neighbors,
+    folds: Sequence[Fold],
+    sketcher: Sketcher | None,
+    progress: Progress = silent,
+) -> None:
     """Set the vote, and the bar for an unfamiliar item."""
     table = neighbors.items_
     if neighbors.has_labels:
-        neighbors.calibrate(folds)
+        neighbors.calibrate(folds, progress)
+        neighbors.cells_ = neighbors.stored_points().index.fit_cells()
     placed = Placed(table["point"], table.get("sketch"))
     neighbors.familiarity_ = fit_familiarity(folds, placed, sketcher)
 
 
-def learn_to_search(neighbors: Neighbors, embedding: TEmbedding, hooks: Hooks = Hooks()) -> None:
+def learn_to_search(model: Model, hooks: Hooks = Hooks()) -> None:
     """For features in one unit, and their classes. A table's columns are mixed in as they are."""
+    neighbors, embedding = model.neighbors, model.embedding
     table, report = neighbors.items_, neighbors.report_
     if "request" in report:
         in_one_unit = report["request"]["inputs"] in ("patches", "vectors")
@@ -153,6 +156,7 @@ def learn_to_search(neighbors: Neighbors, embedding: TEmbedding, hooks: Hooks = 
     neighbors.metric_ = None
     if in_one_unit and has_classes and "features" in table and neighbors.distance_ == "euclidean":
         neighbors.metric_ = fit_search_metric(table, embedding, report.get("seed", 0), hooks)
+    neighbors.search_cells_ = stored_index(model, space_of(model, None), None)[1].fit_cells()
 
 
 def calibrate_without_features(neighbors: Neighbors, fresh: np.ndarray, seed: Seed) -> None:
@@ -183,6 +187,8 @@ def calibrate(
     own = opened(model)
     if own.is_private:
         raise ValueError("This model stores only means, and jtemb.fit has calibrated it.")
+    if own.is_tuned:
+        raise ValueError("This model's features have seen its labels, and jtemb.fit calibrated it.")
     items, table, _ = embed_items(own, X, with_features=True)
     rows, points, targets = own.neighbors.labelled()
     if rows.max() >= len(items) or abs(table["point"][rows] - points).max() > 0.05 * points.std():
@@ -199,7 +205,7 @@ def calibrate(
     table["features"] = stored_features(own.features, features)
     own.neighbors.items_, sketcher = with_sketches(table, own.embedding)
     calibrate_on(own.neighbors, folds, sketcher)
-    learn_to_search(own.neighbors, own.embedding)
+    learn_to_search(own)
     return own.pipeline
 
 

@@ -9,10 +9,10 @@ from scipy import fft, ndimage
 from sklearn.preprocessing import normalize
 
 from jtemb.classify.voting import blocks
-from jtemb.run.neighbors import nearest_others
-from jtemb.run.rows import Matrix, Rows
+from jtemb.run.index import near_others
+from jtemb.run.rows import Matrix, Rows, some_rows
 
-_SKETCH = 64
+_SKETCH, _CELLS_PROBED = 64, 8
 _MANY_VALUES, _SAMPLE, _MOST_COLUMNS = 30, 5000, 1000
 _FEWEST_TO_JUDGE = 5
 _SIDES, _LOW_WAVES = (16, 32), 10
@@ -32,7 +32,7 @@ def sketch(values: Matrix | Rows, width: int = _SKETCH) -> np.ndarray:
     mixing = np.eye(min(width, rows.width))
     if rows.width > width:
         mixing = np.random.default_rng(0).standard_normal((rows.width, width))
-    return np.vstack([block @ mixing for _, block in rows.blocks()]).astype(np.float32)
+    return np.vstack([(block @ mixing).astype(np.float32) for _, block in rows.blocks()])
 
 
 def _details(images: np.ndarray) -> np.ndarray:
@@ -64,14 +64,18 @@ def _strengths(details: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(waves / (waves.mean(axis=(0, 1)) ** 0.7 + 1e-30)))
 
 
-def nearest_images(images: np.ndarray, k: int) -> Near:
-    """Each pair is turned, flipped and shifted to where it matches best. Distances reach √2."""
-    details = np.vstack([_details(images[part]) for part in blocks(len(images), _IMAGES_AT_ONCE)])
+def nearest_images(images: np.ndarray, rows: np.ndarray, k: int) -> Near:
+    """Among these rows. Each pair is turned, flipped and shifted to where it matches best.
+
+    Distances reach √2.
+    """
+    parts = blocks(len(rows), _IMAGES_AT_ONCE)
+    details = np.vstack([_details(some_rows(images, rows[part])) for part in parts])
     waves, upright = _strengths(details), fft.rfft2(details)
     # Sorted over the orientations, the strengths are the same in any of them.
     upper = np.triu_indices(waves.shape[2])
     unturned = np.sort(waves[:, :, upper[0], upper[1]], axis=1).reshape(len(waves), -1)
-    found = nearest_others(normalize(unturned - unturned.mean(axis=0)), k)[1]
+    found = near_others(normalize(unturned - unturned.mean(axis=0)), k, _CELLS_PROBED)[1]
 
     # An orientation's strengths and its mirror image's tell which one to try for each pair.
     waves, best = waves.reshape(len(waves), 4, -1), np.zeros(found.shape)
@@ -86,9 +90,9 @@ def nearest_images(images: np.ndarray, k: int) -> Near:
     return Near(np.sort(distances), np.take_along_axis(found, distances.argsort(), axis=1))
 
 
-def leading_columns(rows: Matrix) -> np.ndarray:
+def leading_columns(rows: Matrix, most_rows: int | None = None) -> np.ndarray:
     """As many columns as it takes to tell a row from the others, in a dense array."""
-    view = Rows.of(rows)
+    view = Rows.of(rows).subset(np.arange(rows.shape[0])[:most_rows])
     return np.vstack([block[:, :_MOST_COLUMNS].copy() for _, block in view.blocks()])
 
 

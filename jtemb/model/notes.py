@@ -63,18 +63,16 @@ def name_clashes(items: Items) -> None:
             note(f"{len(rows):,} items are the same as another under another label: {some(pair)}.")
 
 
-def _copies_the_label(items: Items, name: str) -> bool:
+def _copies_the_label(items: Items, cells: pd.Series, labels: np.ndarray) -> bool:
     """Whether the column's values and the labels pair off one to one, or rise together."""
-    cells, labels = items.values[name][items.labelled], label_texts(items.labels[items.labelled])
     if items.has_values:
         ranks = pd.Series(labels.astype(float), cells.index).rank()
         varied = cells.dtype == float and cells.nunique() > 1
         return bool(varied and abs(cells.rank().corr(ranks)) > 0.9999)
-    few = cells.nunique() <= len(set(labels))
+    if cells.nunique() > len(set(labels)):
+        return False
     return bool(
-        few
-        and len(set(zip(pd.factorize(cells)[0], labels, strict=True)))
-        == cells.nunique(dropna=False)
+        len(set(zip(pd.factorize(cells)[0], labels, strict=True))) == cells.nunique(dropna=False)
     )
 
 
@@ -82,7 +80,8 @@ def columns_like_the_label(items: Items) -> list[str]:
     """The inputs of a table that give its labels away."""
     if not isinstance(items.values, pd.DataFrame) or len(set(items.labels[items.labelled])) < 2:
         return []
-    return [name for name in items.values if _copies_the_label(items, name)]
+    table, labels = items.values[items.labelled], label_texts(items.labels[items.labelled])
+    return [name for name in table if _copies_the_label(items, table[name], labels)]
 
 
 def _kinds_table(step: TableFeatures) -> list[str]:

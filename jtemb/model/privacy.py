@@ -8,10 +8,10 @@ import pandas as pd
 
 from jtemb.classify.calibration import spread
 from jtemb.classify.choosing import Chosen
-from jtemb.classify.cross_fit import Fold, Voting, cross_fit
+from jtemb.classify.cross_fit import Fold, cross_fit
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table, numbered, take
-from jtemb.classify.voting import are_classes, distinct_rows
+from jtemb.classify.voting import StoredPoints, are_classes, distinct_rows
 from jtemb.model.duplicates import kept_together
 from jtemb.model.folds import folds_of
 from jtemb.model.identity import equal_rows
@@ -78,10 +78,10 @@ def means_of(table: Table) -> Table:
 def answered_by_means(folds: Sequence[Fold], table: Table) -> list[Fold]:
     """The folds, with means to vote in place of their training items, as they will in the model."""
 
-    def stand_ins(fold: Fold) -> Voting:
+    def stand_ins(fold: Fold) -> StoredPoints:
         own = {"point": fold.points, "target": table["target"], "duplicate": table["duplicate"]}
         means = means_of(take(own, fold.train))
-        return Voting(means["point"], means["target"])
+        return StoredPoints(means["point"], means["target"])
 
     return [replace(fold, stand_ins=stand_ins(fold)) for fold in folds]
 
@@ -98,6 +98,8 @@ def keep_only_means(neighbors: Neighbors) -> None:
     if kernel := neighbors.vote_.kernel:
         width = kernel.width * spread(means["point"]) / spread(own["point"])
         neighbors.vote_ = replace(neighbors.vote_, kernel=replace(kernel, width=width))
+    # A cell's centre may be the mean of fewer than ten items.
+    neighbors.cells_, neighbors.search_cells_ = None, None
     neighbors.relabel(means, neighbors.named(means["target"]))
 
 

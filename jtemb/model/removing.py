@@ -21,6 +21,7 @@ from jtemb.model.steps import Model, ModelOrFile
 from jtemb.reading.ignoring import group_code
 from jtemb.reading.items import label_texts, some
 from jtemb.run.callbacks import note
+from jtemb.run.feature_cache import FeatureCache
 
 _KEYS = ("id", "name", "group")
 _SCORES = ("held_out", "raw_knn", "lda", "out_of_fold")
@@ -41,7 +42,9 @@ def remove(
         if own.is_private:
             raise ValueError(f"{NO_ITEMS} Fit it again without these items.")
         gone = _found(own, items, by, flags)
+        ids = own.stored["id"][gone] if "id" in own.stored else []
         _forget(own, gone)
+        FeatureCache().forget(list(ids))
         summary = {"removed": int(gone.sum()), "items": own.n_items}
         own.neighbors.report_ = _report_without_gone(own) | {"last_remove": summary}
     return own.pipeline

@@ -1,6 +1,6 @@
 """How well a model did, and what to say when that is poor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,17 +21,18 @@ from jtemb.classify.cross_fit import (
 )
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table, has_target, names_of
-from jtemb.classify.voting import knn_answers
+from jtemb.classify.voting import StoredPoints, knn_answers
 from jtemb.data.splits import N_FOLDS
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.model.candidates import Request
 from jtemb.model.folds import comparable, groups_of, stored_answers
 from jtemb.model.steps import Model
 from jtemb.reading.items import Items
+from jtemb.run import scratch
 from jtemb.run.rows import Matrix, Rows, column_moments
 
 _MOST_HELD, _MOST_HELD_FOR_LDA = 10_000, 2000
-_RAW_SIDE = 64
+_RAW_PAIRS, _RAW_PIXELS, _RAW_SIDES = 2**28, 2**23, (12, 64)
 _WORST_VALUES = 64
 _Z = float(ndtri(0.975))
 
@@ -88,30 +89,42 @@ def stored_evaluation(neighbors: Neighbors) -> dict[str, Any]:
     return evaluation(names_of(stored)[rows], said, truth, groups_of(stored)[rows])
 
 
-def _raw_rows(raw: Matrix) -> list[np.ndarray]:
+def _thinned_pixels(images: np.ndarray, n_stored: int) -> np.ndarray:
+    """The more images are stored, the fewer of their pixels are compared."""
+    height, width = images.shape[1:3]
+    side = np.clip(np.sqrt(_RAW_PIXELS / n_stored), *_RAW_SIDES)
+    step = max(1, round(np.sqrt(height * width) / side))
+    parts = [
+        part[:, ::step, ::step].reshape(len(part), -1).copy() for part in scratch.blocks(images)
+    ]
+    return np.vstack(parts)
+
+
+def _raw_rows(raw: Matrix) -> Iterator[np.ndarray]:
     """For plain k-NN: thinned pixels, or rows with their numbers standardised and as they are."""
     if raw.ndim > 2:
-        step = max(1, round(np.sqrt(raw.shape[1] * raw.shape[2]) / _RAW_SIDE))
-        return [raw[:, ::step, ::step].reshape(len(raw), -1)]
+        yield _thinned_pixels(raw, len(raw))
+        return
     rows = Rows.of(raw)
     mean, variance = column_moments(rows)
     is_mark = np.all([np.isin(block, (0, 1)).all(axis=0) for _, block in rows.blocks()], axis=0)
     each = np.where(is_mark | (variance == 0), 1, variance**0.5)
     together = np.full_like(each, variance.mean() ** 0.5)
-    return [Rows.of(raw, mean, scale).read() for scale in (each, together)]
+    for scale in (each, together):
+        yield Rows.of(raw, mean, scale).read()
 
 
-def _plain_knn(table: Table, raw: Matrix) -> tuple[np.ndarray, BestK]:
-    """The better form of the raw rows, and k-NN's answers on it, over the model's own folds."""
-    targets, forms = table["target"], _raw_rows(raw)
+def _plain_knn(table: Table, raw: Matrix) -> BestK:
+    """k-NN's answers on the better form of the raw rows, over the model's own folds."""
+    targets = table["target"]
     # Items that were never held out vote in every fold.
     folds = np.where(has_target(targets) & (table["fold"] < 0), N_FOLDS, table["fold"])
-    numbers, found = fold_numbers(table["fold"], _MOST_HELD), []
-    for rows in forms:
-        held_out = thinned(cross_fit(None, Chosen(rows), targets, folds, numbers), _MOST_HELD)
+    most = int(np.clip(_RAW_PAIRS // len(targets), _MOST_HELD_FOR_LDA, _MOST_HELD))
+    numbers, found = fold_numbers(table["fold"], most), []
+    for rows in _raw_rows(raw):
+        held_out = thinned(cross_fit(None, Chosen(rows), targets, folds, numbers), most)
         found.append(best_k(held_out, targets, is_skewed(targets)))
-    best = choose(range(len(forms)), lambda form: found[form].scores)
-    return forms[best], found[best]
+    return choose(found, lambda one: one.scores)
 
 
 def _test_score(neighbors: Neighbors, said: np.ndarray, test: Items) -> dict[str, Any]:
@@ -123,7 +136,8 @@ def _plain_on_test_folder(
     neighbors: Neighbors, test: Items, raw: np.ndarray, k: int
 ) -> dict[str, Any]:
     voters = neighbors.labelled()
-    (said,) = knn_answers(_raw_rows(test.values)[0], raw[voters.rows], voters.targets, [k])
+    new, known = (_thinned_pixels(images, len(raw)) for images in (test.values, raw))
+    (said,) = knn_answers(new, StoredPoints(known[voters.rows], voters.targets), [k])
     return _test_score(neighbors, said, test)
 
 
@@ -139,7 +153,7 @@ def fit_scores(model: Model, test: Items | None, raw: Matrix) -> dict[str, Any]:
     """The model's figures and the baselines': on the `test` folder, or else out of fold."""
     neighbors, targets, groups = model.neighbors, model.stored["target"], groups_of(model.stored)
     rows, said, truth = stored_answers(neighbors)
-    raw_rows, plain = _plain_knn(model.stored, raw)
+    plain = _plain_knn(model.stored, raw)
     plain_said, plain_truth = (comparable(neighbors, x) for x in (plain.said, targets[plain.rows]))
     scores = {
         "held_out": score_report(said, truth, groups[rows]),
@@ -147,7 +161,7 @@ def fit_scores(model: Model, test: Items | None, raw: Matrix) -> dict[str, Any]:
     }
     if test is not None:
         scores["out_of_fold"] = scores["held_out"]
-        scores["raw_knn"] = _plain_on_test_folder(neighbors, test, raw_rows, plain.k)
+        scores["raw_knn"] = _plain_on_test_folder(neighbors, test, raw, plain.k)
         truth = test.labels
     if model.has_values:
         return scores

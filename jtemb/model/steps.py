@@ -1,10 +1,12 @@
 """A fitted pipeline, as the verbs take it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -12,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import Table
 from jtemb.embedding.estimator import TEmbedding
+from jtemb.features.image_transformer import ImageTransformer
 from jtemb.features.table_changes import are_late
 from jtemb.features.tables import TableFeatures
 from jtemb.model.files import load
 from jtemb.model.likeness import sketch
 from jtemb.reading.inputs import is_lost_code
+from jtemb.run import scratch
 from jtemb.run.rows import Matrix, Rows
 
 ModelOrFile: TypeAlias = Pipeline | str | os.PathLike[str]
@@ -50,6 +54,11 @@ class Model:
         return "count" in self.stored
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether the features were trained on the stored labels, and so flatter any new fold."""
+        return any(getattr(step, "tuned_", None) is not None for step in self.features)
+
+    @property
     def n_items(self) -> int:
         return int(self.stored["count"].sum() if self.is_private else len(self.stored["point"]))
 
@@ -66,6 +75,14 @@ class Model:
             # A row that was stored before its category had a column has no mark there.
             scale = np.where(are_late(self.table_step), np.inf, scale)
         return sketch(Rows.of(features, self.embedding.mean_, scale), _OUTLINE)
+
+
+def stored_features(steps: Sequence[object], features: Matrix) -> np.ndarray:
+    """Patch features are many, and standardised, so 16 bits hold them. Others stay as they are."""
+    if sparse.issparse(features):
+        return sparse.csr_array(features, copy=True)
+    of_patches = len(steps) > 0 and isinstance(steps[-1], ImageTransformer)
+    return scratch.taken(np.asarray(features), dtype=np.float16 if of_patches else None)
 
 
 def opened(model: ModelOrFile) -> Model:

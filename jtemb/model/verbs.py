@@ -3,29 +3,24 @@
 Each takes a model or its file, whatever `jtemb.read` takes or gives, and the flags for reading.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jtemb.classify.calibration import spread
 from jtemb.classify.stored import names_of
 from jtemb.classify.voting import weights_of
-from jtemb.core.checks import check_count, check_number
-from jtemb.embedding.recipes import recipe_of
+from jtemb.core.checks import check_count
 from jtemb.model.folds import comparable
 from jtemb.model.identity import known_rows
 from jtemb.model.inference import embed_items, strangeness
-from jtemb.model.learning import stored_features, with_answers
+from jtemb.model.learning import with_answers
 from jtemb.model.privacy import NO_ITEMS
 from jtemb.model.scores import evaluation, stored_evaluation
+from jtemb.model.searching import space_of, stored_index
 from jtemb.model.steps import Model, ModelOrFile, opened
 from jtemb.reading.items import Items, label_texts
 from jtemb.run.callbacks import note
-from jtemb.run.neighbors import nearest_neighbors
-from jtemb.run.rows import Rows
-
-_KEEP = 0.8
 
 
 def assess(model: ModelOrFile, X: Any, **flags: Any) -> pd.DataFrame:
@@ -60,8 +55,8 @@ def _matches(model: Model, items: Items, found: np.ndarray, **measures: np.ndarr
     columns = {
         "query": items.index[queries].to_numpy(),
         "rank": ranks + 1,
-        "match": names_of(model.stored)[rows],
-        "label": model.neighbors.labels()[rows],
+        "match": names_of(model.stored, rows),
+        "label": model.neighbors.named(model.stored["target"][rows]),
         **{name: values.ravel() for name, values in measures.items()},
     }
     return pd.DataFrame(columns, rows).infer_objects()
@@ -80,7 +75,7 @@ def explain(model: ModelOrFile, data: Any, k: int = 8, **flags: Any) -> pd.DataF
     shape = (len(embedded.items), min(k, len(voters.rows)))
     found, weights = np.zeros(shape, int), np.zeros(shape)
     for asked, rows, each in weights_of(
-        embedded.points, voters.points, voters.targets, own.neighbors.vote_
+        embedded.points, own.neighbors.stored_points(), own.neighbors.vote_
     ):
         heaviest = np.argsort(-each, axis=1, kind="stable")[:, :k]
         count = heaviest.shape[1]
@@ -90,69 +85,13 @@ def explain(model: ModelOrFile, data: Any, k: int = 8, **flags: Any) -> pd.DataF
     return matches[matches["weight"] > 0]
 
 
-class _Searched(NamedTuple):
-    items: Items
-    queries: np.ndarray
-    stored: np.ndarray
-
-
-def _has_sketches(model: Model) -> bool:
-    return "sketch" in model.stored and not np.isnan(model.stored["sketch"][:, 0]).any()
-
-
-def _with_features(model: Model, data: Any, keep: float, flags: dict[str, Any]) -> _Searched:
-    """The items' points and the stored ones, each beside its features if `keep` is over 0."""
-    check_number("keep", keep, positive=False, below=1 + 1e-9)
-    stored, embedding = model.stored, model.embedding
-    if not keep:
-        embedded = embed_items(model, data, flags=flags)
-        return _Searched(embedded.items, embedded.points, stored["point"])
-    if model.neighbors.distance_ != "euclidean":
-        raise ValueError("keep mixes Euclidean distances, and this model measures by another.")
-    if "features" in stored:
-        embedded = embed_items(model, data, flags=flags, with_features=True)
-        # A query is rounded as the stored items were, so that it finds itself at no distance.
-        sides = stored_features(model.features, embedded.table["features"]), stored["features"]
-        scaled = (Rows.of(side, embedding.mean_, embedding.scale_).read() for side in sides)
-        new, known = (rows.reshape(len(rows), -1) for rows in scaled)
-    elif _has_sketches(model):
-        embedded = embed_items(model, data, flags=flags, with_sketches=True)
-        new, known = (x["sketch"][:, :-1].astype(np.float32) for x in (embedded.table, stored))
-    else:
-        raise ValueError("This model stores no features to keep. See jtemb.calibrate.")
-    of_points = np.float32(1 - keep) ** 0.5
-    of_features = np.float32(keep * spread(stored["point"]) / spread(known)) ** 0.5
-    return _Searched(
-        embedded.items,
-        np.hstack([of_points * embedded.points, of_features * new]),
-        np.hstack([of_points * stored["point"], of_features * known]),
-    )
-
-
-def _as_searched(model: Model, data: Any, flags: dict[str, Any]) -> _Searched:
-    """By the learned metric or, for a model that has none, by the usual share of the features."""
-    if (metric := model.neighbors.metric_) is not None and "features" in model.stored:
-        embedded = embed_items(model, data, flags=flags, with_features=True)
-        new = stored_features(model.features, embedded.table["features"])
-        return _Searched(embedded.items, *map(metric.vectors, (new, model.stored["features"])))
-    on_fixed_features = _has_sketches(model) and not recipe_of(model.embedding).learns_features
-    is_euclidean = model.neighbors.distance_ == model.embedding.distance == "euclidean"
-    mixes = on_fixed_features and is_euclidean and not model.has_values
-    return _with_features(model, data, _KEEP if mixes else 0, flags)
-
-
-def _vectors(model: Model, data: Any, keep: float | None, flags: dict[str, Any]) -> _Searched:
-    if keep is None:
-        return _as_searched(model, data, flags)
-    return _with_features(model, data, keep, flags)
-
-
 def embed(model: ModelOrFile, data: Any, *, keep: float | None = 0, **flags: Any) -> pd.DataFrame:
     """Each item's point, in the columns z1, z2 and so on.
 
     With the `keep` of a `search`, None too, these are the vectors that it compares.
     """
-    items, points, _ = _vectors(opened(model), data, keep, flags)
+    own = opened(model)
+    items, points = space_of(own, keep).of_data(own, data, flags)
     return pd.DataFrame(points, items.index).rename(columns=lambda n: f"z{n + 1}")
 
 
@@ -169,11 +108,10 @@ def search(
     """
     check_count("k", k)
     own = opened(model)
-    items, queries, stored = _vectors(own, data, keep, flags)
-    among = np.flatnonzero(own.stored.get("source", np.zeros(len(stored))) >= 0)
-    count, distance = min(k, len(among)), own.neighbors.distance_
-    distances, found = nearest_neighbors(queries, stored[among], count, distance=distance)
-    return _matches(own, items, among[found], distance=distances)
+    items, queries = (space := space_of(own, keep)).of_data(own, data, flags)
+    rows, index = stored_index(own, space, keep)
+    distances, found = index.nearest(queries, min(k, len(rows)))
+    return _matches(own, items, rows[found], distance=distances)
 
 
 def _evaluate_out_of_fold(model: Model) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from PIL import ExifTags, Image, ImageOps
 from jtemb.flags import Reading
 from jtemb.reading.folders import Listing
 from jtemb.reading.items import DEFAULT_SIDE, Items, Layout, digest, joined, some
-from jtemb.run import memory
-from jtemb.run.callbacks import Progress
+from jtemb.run import scratch
+from jtemb.run.callbacks import Progress, silent
 
 MAX_PIXELS = 80_000_000
 LARGER_SIDE = 128
@@ -127,6 +127,10 @@ def resize(pixels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     if pixels.shape[:2] == tuple(shape):
         return pixels
     dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
+    if dtype is np.uint8 and pixels.shape[-1] == 3:
+        return np.asarray(
+            Image.fromarray(pixels).resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
+        )
     planes = (Image.fromarray(plane.astype(dtype)) for plane in np.moveaxis(pixels, -1, 0))
     small = [plane.resize((shape[1], shape[0]), Image.Resampling.BICUBIC) for plane in planes]
     return np.stack([np.asarray(plane) for plane in small], axis=-1)
@@ -274,28 +278,55 @@ def stream_images(
         yield replace(batch, values=values, layout=layout)
 
 
+def _on_disk(batches: Iterator[Items], n_files: int) -> Items:
+    """The batches as one, whose pixels do not all lie in memory. If none has colour, it is grey."""
+    pixels, rest, n, is_grey = None, [], 0, True
+    for batch in batches:
+        pixels = scratch.with_block(pixels, n_files, slice(n, n + len(batch)), batch.values)
+        is_grey = is_grey and bool((batch.values == batch.values[..., :1]).all())
+        rest.append(replace(batch, values=None))
+        n += len(batch)
+    assert pixels is not None
+    return replace(
+        joined(rest), values=scratch.taken(pixels[:n, ..., :1]) if is_grey else pixels[:n]
+    )
+
+
+def _larger_shape(shapes: Sequence[Sequence[int]], reading: Reading) -> tuple[int, int] | None:
+    """For a backbone it is a square, so that more files leave the others' features as they are."""
+    native = np.sqrt(np.median(shapes, axis=0).prod())
+    if reading.image_size is not None:
+        return None
+    if not reading.for_backbone:
+        is_detailed = native >= 1.5 * DEFAULT_SIDE
+        return working_shape(shapes, min(round(native), LARGER_SIDE)) if is_detailed else None
+    if native >= reading.most_side:
+        return reading.most_side, reading.most_side
+    return working_shape(shapes, None, reading.most_side) if native > DEFAULT_SIDE else None
+
+
 def read_images(listing: Listing, reading: Reading, progress: Progress) -> Items:
-    """All the images, for `fit`, in a shape that suits them. If none has colour, they are grey."""
-    shapes = _surveyed(listing)
+    """All the images, for `fit`, in a shape that suits them.
 
-    def read(listing: Listing, side: int | None, reading: Reading) -> Items:
-        shape = working_shape(shapes or [(1, 1)], side, reading.most_side)
-        listing.notes.extend(unlike_notes(shapes, shape))
-        n, size = len(listing.files), 2 * shape[0] * shape[1] * 3
-        memory.require(n * size, memory.host_bytes(), f"Reading {n:,} images", "--image-size")
-        return joined(list(_batches(listing, shape, reading, progress)))
-
-    items = read(listing, reading.image_size, reading)
-    images, native = items.values, np.sqrt(np.median(shapes, axis=0).prod())
-    if (images == images[..., :1]).all():
-        images = images[..., :1].copy()
+    A backbone's larger images are read again as they are encoded, by `enlarge`.
+    """
+    shapes = _surveyed(listing) or [(1, 1)]
+    files = dict(zip(listing.names, listing.files, strict=True))
+    # Files in a list may share a name, and then cannot be found again.
+    larger = _larger_shape(shapes, reading) if len(files) == len(listing.files) else None
+    most_side = DEFAULT_SIDE if reading.for_backbone and larger else reading.most_side
+    shape = working_shape(shapes, reading.image_size, most_side)
+    listing.notes.extend(unlike_notes(shapes, shape))
+    items = _on_disk(_batches(listing, shape, reading, progress), len(listing.files))
+    n_channels = items.values.shape[-1]
 
     def enlarge(names: np.ndarray) -> np.ndarray:
-        files = dict(zip(listing.names, listing.files, strict=True))
+        assert larger is not None
         chosen = Listing([files[name] for name in names], names, names, [])
-        larger = read(chosen, min(round(native), LARGER_SIDE), Reading(thumbnails=False))
-        return with_channels(larger.values, images.shape[-1])
+        shown = silent if reading.for_backbone else progress
+        pixels = _on_disk(_batches(chosen, larger, Reading(thumbnails=False), shown), len(names))
+        return with_channels(pixels.values, n_channels)
 
-    detailed = reading.image_size is None and native >= 1.5 * DEFAULT_SIDE
-    layout = image_layout(images) | ({"exclude": list(reading.exclude)} if reading.exclude else {})
-    return replace(items, values=images, layout=layout, enlarge=enlarge if detailed else None)
+    layout = image_layout(items.values)
+    layout |= {"exclude": list(reading.exclude)} if reading.exclude else {}
+    return replace(items, layout=layout, enlarge=enlarge if larger else None)

@@ -9,6 +9,8 @@ from typing import Any, Self, TypedDict
 import numpy as np
 import pandas as pd
 
+from jtemb.run import scratch
+
 NO_LABEL = ""
 FINGERPRINT = "fingerprint"
 DEFAULT_SIDE = 64
@@ -59,7 +61,7 @@ class Items:
         tested: marks the items of a test folder beside a training one.
         cells: a table's cells as they were written, for showing.
         source: the file or folder, or None for data in memory.
-        enlarge: reads the named images again at a larger size, if they hold far more detail.
+        enlarge: reads the named images again at a larger size, if they hold more detail.
         frame_index: the index of the DataFrame that the items came in.
     """
 
@@ -118,8 +120,12 @@ class Items:
         return FINGERPRINT, texts(f"x{x:016x}-{n}" for x, n in zip(hashes, repeats, strict=True))
 
     def subset(self, marked: np.ndarray) -> Self:
-        names = (*_PER_ITEM, "frame_index")
+        names = (*_PER_ITEM[1:], "frame_index")
         parts = {name: x[marked] for name in names if (x := getattr(self, name)) is not None}
+        if self.are_images:
+            parts["values"] = scratch.taken(self.values, np.arange(len(self))[marked])
+        else:
+            parts["values"] = self.values[marked]
         return replace(self, **parts)
 
 
@@ -158,7 +164,10 @@ def label_text(label: object) -> str:
 
 
 def label_texts(labels: Any) -> np.ndarray:
-    return texts(map(label_text, np.asarray(labels, object).tolist()))
+    given = np.asarray(labels, object)
+    if pd.api.types.infer_dtype(given, skipna=False) == "string" and given.ndim == 1:
+        return texts(given)
+    return texts(map(label_text, given.tolist()))
 
 
 def texts(values: Any) -> np.ndarray:

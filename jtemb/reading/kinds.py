@@ -143,7 +143,8 @@ class Text:
 
 def rough_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """The columns that are half numbers or more, under whichever mark reads more of the cells."""
-    text = Text(table)
+    text = Text(table.select_dtypes(exclude=float))
     values = min(text.by_mark.values(), key=lambda values: np.isnan(values).sum())
-    numbers = pd.DataFrame({name: values[at] for name, at in text.codes.items()}, table.index)
+    columns = {x: values[text.codes[x]] if x in text.codes else table[x] for x in table}
+    numbers = pd.DataFrame(columns, table.index, copy=False)
     return numbers.loc[:, numbers.notna().mean() >= 0.5]

@@ -10,6 +10,7 @@ A kind that the user named is marked as `given`.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -134,7 +135,7 @@ def _from_dtype(column: pd.Series, how: Column, is_new: bool) -> np.ndarray:
     if how["kind"] != "date":
         numbers = column.dt.total_seconds() if column.dtype.kind == "m" else column
         values = numbers.to_numpy(float, na_value=np.nan)
-        return np.where(np.isfinite(values), values, np.nan)
+        return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
     clock = column.dt.tz_localize(None).to_numpy("datetime64[us]")
     if column.dt.tz is None:
         return np.asarray(clock)
@@ -147,6 +148,12 @@ def _from_dtype(column: pd.Series, how: Column, is_new: bool) -> np.ndarray:
 def _is_typed(kind: str | None, of_dtype: str | None) -> bool:
     """Whether a column needs no parsing to be of this kind."""
     return kind is not None and (kind in (of_dtype, "category") or {kind, of_dtype} <= _NUMERIC)
+
+
+@cache
+def _no_text() -> Text:
+    """Parsing no cells takes longer than answering a query does."""
+    return Text(pd.DataFrame())
 
 
 def read_columns(
@@ -166,7 +173,8 @@ def read_columns(
     of_dtype = {name: kind_of_dtype(column) for name, column in given.items()}
     new = {name for name, how in schema.items() if not isinstance(how, dict)}
     kinds = {x: (how or of_dtype[x]) if x in new else how["kind"] for x, how in schema.items()}
-    text = Text(table[[x for x in schema if not _is_typed(kinds[x], of_dtype[x])]])
+    to_parse = [x for x in schema if not _is_typed(kinds[x], of_dtype[x])]
+    text = Text(table[to_parse]) if to_parse else _no_text()
     used: Schema = {}
     for name, how in schema.items():
         if name not in new:
@@ -194,4 +202,4 @@ def read_columns(
         else:
             values = reader.durations(name, how)
         columns[name] = reader.checked(name, how, values, name in new)
-    return pd.DataFrame(columns, table.index), used
+    return pd.DataFrame(columns, table.index, copy=False), used

@@ -17,16 +17,31 @@ import pandas as pd
 from jtemb.flags import Reading
 from jtemb.reading.cells import folded, looks_numeric
 from jtemb.reading.items import some
+from jtemb.reading.long_files import check_cells, read_body
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 20_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".xlsx", ".xlsm", ".parquet")
+_UNREADABLE = (
+    ValueError,
+    LookupError,
+    EOFError,
+    OSError,
+    ParseError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 _LINES_SEARCHED = 50
+_LONG_BYTES, _HEAD_BYTES = 2**23, 2**19
+
+
+class _TooLarge(ValueError):
+    """For the reader of text."""
 
 
 def _check_size(size: int) -> None:
     if size > MAX_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB; use an .npz file")
+        raise _TooLarge(f"it is over the limit of {MAX_BYTES >> 20} MiB; save it as Parquet")
 
 
 def _check_width(n_columns: int) -> None:
@@ -34,12 +49,16 @@ def _check_width(n_columns: int) -> None:
         raise ValueError(f"it is over the limit of {MAX_COLUMNS:,} columns")
 
 
+def _first_bytes(path: Path, count: int) -> bytes:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+        content: Any = stream.read(count)
+    return bytes(content)
+
+
 def _text(path: Path, encoding: str | None, notes: list[str]) -> str:
     from bs4 import UnicodeDammit
 
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-        content: Any = stream.read(MAX_BYTES + 1)
-    _check_size(len(content))
+    _check_size(len(content := _first_bytes(path, MAX_BYTES + 1)))
     if not content:
         raise ValueError("it is empty")
     if encoding:
@@ -128,7 +147,7 @@ def _from_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
     described = parquet.read_metadata(path)
-    _check_size(described.num_rows * described.num_columns * 2)
+    check_cells(described.num_rows * described.num_columns)
     frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
@@ -179,41 +198,76 @@ def _named(path: Path, cells: pd.DataFrame, header: int, notes: list[str]) -> pd
     return table[~again].set_axis(named, axis=1).loc[:, used]
 
 
+def _below_names(
+    path: Path, cells: pd.DataFrame, wanted: Sequence[str], notes: list[str]
+) -> pd.DataFrame:
+    cells = _stripped(cells)
+    cells = cells[(cells != "").any(axis=1)]
+    if cells.empty:
+        raise ValueError(f"Cannot read the table {path}: it is empty.")
+    return _named(path, cells, _header(cells, wanted), notes)
+
+
+def _from_long_text(
+    path: Path, reading: Reading, wanted: Sequence[str], as_text: Sequence[str], notes: list[str]
+) -> tuple[pd.DataFrame, str]:
+    """The first lines are read as any file's are, and say how to read the others."""
+    encoding, start = reading.encoding or "utf-8", _first_bytes(path, _HEAD_BYTES)
+    text = start[: start.rindex(b"\n")].decode(encoding).lstrip("\ufeff")
+    (cells, separator), own_notes = _from_text(text), list[str]()
+    head = _below_names(path, cells, wanted, own_notes)
+    folded_names = {name.casefold() for name in as_text}
+    kept = [name for name in head if reading.decimal == "," or name.casefold() in folded_names]
+    body = read_body(path, head, separator, encoding, kept)
+    words = list(body.select_dtypes(exclude=float))
+    body[words] = _stripped(body[words]).to_numpy()
+    if (body.loc[head.index, words] != head[words]).any(axis=None):
+        raise ValueError("its quotes are not plain")
+    if words and (again := (body[words] == words).all(axis=1)).any():
+        raise ValueError(f"line {again.idxmax()} repeats the column names")
+    notes += own_notes
+    is_filled = (body[words] != "").any(axis=1) | body.drop(columns=words).notna().any(axis=1)
+    return body if is_filled.all() else body[is_filled], separator
+
+
 def read_sheet(
     path: Path,
     reading: Reading,
     wanted: Sequence[str],
     notes: list[str],
     optional: str | None = None,
+    as_text: Sequence[str] | None = None,
 ) -> tuple[pd.DataFrame, str | None]:
     """The cells by line and column name, without empty rows; and a text file's separator.
 
-    They are text, except in Parquet, which has types of its own.
+    They are text, except in Parquet, which has types of its own. If the columns that must stay
+    `as_text` are named, a long file's other columns of plain decimals are floats.
     """
-    suffix, separator = path.suffix.lower(), None
+    suffix, separator, irregular = path.suffix.lower(), None, ""
     with path.open("rb") as stream:
         is_workbook = stream.read(4) == b"PK\x03\x04" or suffix.startswith(".xls")
     if reading.sheet_name is not None and not is_workbook:
         raise ValueError(f"--sheet-name is for .xlsx files, and {path} is not one.")
+    is_long = not is_workbook and suffix != ".parquet" and path.stat().st_size > _LONG_BYTES
+    if is_long and as_text is not None:
+        try:
+            table, separator = _from_long_text(path, reading, wanted, as_text, notes)
+            return by_names(table.rename_axis("line"), wanted, optional), separator
+        except _UNREADABLE as error:
+            irregular = f" A longer file must be regular, and in this one: {str(error)[:200]}."
     try:
-        _check_size(path.stat().st_size)
         if suffix == ".parquet":
             return by_names(_from_parquet(path), wanted, optional), None
+        _check_size(path.stat().st_size)
         if is_workbook:
             cells = _from_workbook(path, reading.sheet_name, notes)
         else:
             cells, separator = _from_text(_text(path, reading.encoding, notes).lstrip("\ufeff"))
         _check_width(cells.shape[1])
-    except (
-        *(ValueError, LookupError, EOFError, OSError, ParseError, zlib.error, zipfile.BadZipFile),
-    ) as error:
-        raise ValueError(f"Cannot read the table {path}: {error}.") from error
-    lengths = cells.notna().sum(axis=1)
-    cells = _stripped(cells)
-    cells = cells[(cells != "").any(axis=1)]
-    if cells.empty:
-        raise ValueError(f"Cannot read the table {path}: it is empty.")
-    table = _named(path, cells, _header(cells, wanted), notes)
+    except _UNREADABLE as error:
+        why = irregular if isinstance(error, _TooLarge) else ""
+        raise ValueError(f"Cannot read the table {path}: {error}.{why}") from error
+    lengths, table = cells.notna().sum(axis=1), _below_names(path, cells, wanted, notes)
     if separator and len(short := table.index[lengths[table.index] < table.shape[1]]):
         notes.append(f"{len(short):,} line(s) end early, such as line {short[0]}.")
     return by_names(table.rename_axis("line"), wanted, optional), separator

@@ -141,6 +141,15 @@ def _needed(layout: Layout | None, reading: Reading) -> tuple[list[str], str | N
     return [name for name in named if name], (layout or {}).get("label")
 
 
+def _as_text(layout: Layout | None, reading: Reading) -> list[str]:
+    """The columns whose spelling counts."""
+    known = layout or {}
+    roles = [reading.label, reading.group, reading.id, known.get("label"), known.get("group")]
+    columns = known.get("columns", {}).items()
+    others = [name for name, how in columns if how["kind"] != "number"]
+    return [name for name in (*roles, known.get("id"), *reading.kinds, *others) if name]
+
+
 def as_table(frame: pd.DataFrame, wanted: Any = (), optional: str | None = None) -> pd.DataFrame:
     """With text for its columns' names. A named index counts as a column."""
     named = any(name and name not in frame for name in frame.index.names)
@@ -173,7 +182,7 @@ def read_table(path: Path, layout: Layout | None, reading: Reading) -> Items:
     }
     reading = replace(reading, **single, **many)
     (needed, label), notes = _needed(layout, reading), list[str]()
-    table, separator = read_sheet(path, reading, needed, notes, optional=label)
+    table, separator = read_sheet(path, reading, needed, notes, label, _as_text(layout, reading))
     if (reading.training or not layout) and path.suffix.lower() != ".parquet":
         label = reading.label or label
         labels = table[label] if label in table else pd.Series(NO_LABEL, table.index, dtype=str)

@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.exceptions import NotFittedError
 
+from jtemb import core
 from jtemb.classify.stored import out_of_fold_points
 from jtemb.embedding.estimator import TEmbedding
 from jtemb.embedding.training_data import without_warning
@@ -27,6 +28,8 @@ from jtemb.run.files import atomic_write
 
 MOST_LOSS = 0.03
 _FEWEST_LAID_OUT, _MOST_LAID_OUT = 30, 10_000
+# A smaller network lays so few out as well, in a third of the time.
+_FEW = 896
 _FRAME_HEIGHT = 760
 # The frame is shut off from the notebook, and so from its storage. This keeps its corrections.
 _KEEPER = """const identity = 'IDENTITY', frame = this.contentWindow;
@@ -173,8 +176,12 @@ def _plane(points: np.ndarray, straight: bool = False) -> Any:
         return TEmbedding(2, objective="pca", standardize=False, random_state=0).fit(points)
     with without_warning():
         # With fewer neighbours, noise falls into clumps.
-        settings = {"features__standardize": False, "embedding__perplexity": 50}
-        return preset("map", random_state=0).set_params(**settings).fit(points)
+        flat = preset("map", random_state=0)
+        flat.set_params(features__standardize=False, embedding__perplexity=50)
+        if len(points) <= _FEW:
+            network = core.mlp((64,) * 3, 2, activation="silu")
+            flat.set_params(embedding__map=network, embedding__batch_size=128)
+        return flat.fit(points)
 
 
 def plot(model: Any, X: Any, y: Any = None, *, names: Any = None, **flags: Any) -> Page:

@@ -9,7 +9,7 @@ import numpy as np
 from jtemb.classify.calibration import at_scale_of, spread
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import has_target, out_of_fold_points
-from jtemb.classify.voting import Vote, are_classes, weights_of
+from jtemb.classify.voting import StoredPoints, Vote, are_classes, weights_of
 from jtemb.core.vote import class_sums, mean_values
 from jtemb.run.neighbors import nearest_neighbors
 
@@ -32,6 +32,10 @@ class Poll(NamedTuple):
     points: np.ndarray
     vote: Vote
     exact: bool = True
+
+    def stored(self, known: np.ndarray) -> StoredPoints:
+        """`known` holds the voters' targets."""
+        return StoredPoints(self.points, known, self.vote.distance)
 
 
 class Reasons(NamedTuple):
@@ -92,7 +96,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 def _weighed(poll: Poll, known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """As `weights_of`. Where a small k leaves places free, the next nearest fill them."""
     count = min(MOST_VOTERS, len(known))
-    for numbers, rows, weights in weights_of(poll.queries, poll.points, known, poll.vote):
+    for numbers, rows, weights in weights_of(poll.queries, poll.stored(known), poll.vote):
         if (n_free := count - rows.shape[1]) > 0:
             _, rows = nearest_neighbors(
                 poll.queries[numbers], poll.points, count, distance=poll.vote.distance

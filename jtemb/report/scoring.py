@@ -10,7 +10,7 @@ from sklearn.base import is_regressor
 from jtemb.classify.answers import answer
 from jtemb.classify.neighbors import Neighbors
 from jtemb.classify.stored import has_target, out_of_fold_points
-from jtemb.classify.voting import knn_answers
+from jtemb.classify.voting import StoredPoints, knn_answers
 from jtemb.model.scores import score_report
 from jtemb.reading.items import Items, label_texts
 from jtemb.report.reasons import polls
@@ -33,7 +33,7 @@ def _doubts(
     """For stored items that now have other labels, `own`: their folds' doubt in those."""
     doubts, targets = np.zeros(len(rows)), neighbors.items_["target"]
     for poll in polls(neighbors, rows, points):
-        found = answer(poll.queries, poll.points, targets[poll.voters], poll.vote, own[poll.asked])
+        found = answer(poll.queries, poll.stored(targets[poll.voters]), poll.vote, own[poll.asked])
         doubts[poll.asked] = found.doubt
     return doubts
 
@@ -92,7 +92,9 @@ def scores_of(neighbors: Neighbors, items: pd.DataFrame, flat_voters: np.ndarray
     for fold, rows in scored.groupby("fold").indices.items():
         others = neighbors.items_["fold"][voters] != fold if fold >= 0 else slice(None)
         k = min(neighbors.n_neighbors_, len(targets[others]))
-        (said[rows],) = knn_answers(flat[rows], flat_voters[others], targets[others], [k])
+        (said[rows],) = knn_answers(
+            flat[rows], StoredPoints(flat_voters[others], targets[others]), [k]
+        )
     plain: Any = (lambda x: np.array(x, float)) if is_regressor(neighbors) else label_texts
     answers = {"model": scored["prediction"], "held_out": neighbors.named(said)}
     return {name: score_report(plain(x), plain(scored["label"])) for name, x in answers.items()}

@@ -1,20 +1,45 @@
-"""Progress bars on standard error."""
+"""Progress on standard error: bars on a terminal, and lines in a log."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 import jax
 from tqdm import tqdm
 
-from jtemb.run.callbacks import Progress, silent
+from jtemb.run.callbacks import Progress, note, silent
 from jtemb.run.devices import describe_devices
 
-_QUIET_SECONDS = 3
+_QUIET_SECONDS, _FIRST_LINE_SECONDS, _LINE_SECONDS = 3, 10, 30
+_LINE = "{desc}: {percentage:.0f}%, {n_fmt}/{total_fmt}, {elapsed} spent, {remaining} left"
 _FORMAT = (
     "{desc}: {percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt}, {elapsed} spent, {remaining} left"
 )
+
+
+def _can_redraw() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+class _Lines:
+    """In place of a bar, for a log file: a line now and then."""
+
+    def __init__(self, *, desc: str, initial: int, total: int, **_: object) -> None:
+        self.desc, self.initial, self.n, self.total = desc, initial, initial, total
+        self.started = monotonic()
+        self.due = self.started + _FIRST_LINE_SECONDS
+
+    def update(self, n_more: int) -> None:
+        self.n, now = self.n + n_more, monotonic()
+        if now >= self.due and self.initial < self.n < self.total:
+            self.due, spent = now + _LINE_SECONDS, now - self.started
+            options = {"prefix": self.desc, "initial": self.initial, "bar_format": _LINE}
+            note(tqdm.format_meter(self.n, self.total, spent, **options))
+
+    def close(self) -> None:
+        """A log keeps its lines."""
 
 
 @contextmanager
@@ -37,13 +62,12 @@ def progress_bars(enabled: bool = True, instead: Progress | None = None) -> Iter
             return
         if stage not in bars or done < bars[stage].n:
             close()
-            bars[stage] = tqdm(
+            bars[stage] = (tqdm if _can_redraw() else _Lines)(
                 desc=f"{stage} on {describe_devices()}",
                 initial=done,
                 total=total,
                 delay=_QUIET_SECONDS,
                 mininterval=1,
-                disable=False if "ipykernel" in sys.modules else None,  # None: unless in a pipe
                 bar_format=_FORMAT,
             )
         bars[stage].update(done - bars[stage].n)

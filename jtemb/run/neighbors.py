@@ -1,7 +1,6 @@
-"""The one search for nearest neighbours, for any number of rows: exact, or through faiss."""
+"""The exact search for nearest neighbours, for any number of rows."""
 
-from functools import cache, partial
-from importlib.util import find_spec
+from functools import partial
 
 import jax
 import numpy as np
@@ -15,11 +14,9 @@ from jtemb.core.neighbors import STORED_MULTIPLE, check_search, search
 from jtemb.core.numerics import ceil_div, example_rows, round_up, working_dtype
 from jtemb.core.pytrees import Foreign
 from jtemb.run import devices, memory
-from jtemb.run.callbacks import note
 from jtemb.run.rows import Rows
 
 _QUERIES_AT_ONCE = 1024
-_CELLS_SEARCHED = 8
 # A search within both limits takes the host less time than compiling for its shape would.
 _HOST_PAIRS, _HOST_PRODUCTS = 2**21, 2**28
 
@@ -43,19 +40,13 @@ def nearest_neighbors(
     stored: np.ndarray,
     k: int,
     *,
-    exact: bool = True,
     distance: Distance = "euclidean",
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distances to each query's k nearest stored rows, and their row numbers.
-
-    Unless it is `exact`, the search may miss a few of them, and is far quicker among many rows.
-    """
+    """The distances to each query's k nearest stored rows, and their row numbers."""
     check_search(queries, stored, k)
     if callable(distance):
         return _by_function(queries, stored, k, distance)
     queries, stored = (np.asarray(as_measured(x, distance)) for x in (queries, stored))
-    if not exact and _has_faiss():
-        return _in_near_cells(queries, stored, k)
     pairs = len(queries) * len(stored)
     if pairs <= _HOST_PAIRS and pairs * stored.shape[1] <= _HOST_PRODUCTS:
         return _on_the_host(queries, stored, k)
@@ -73,35 +64,6 @@ def _by_function(
     if not np.isfinite(distances).all():
         raise ValueError("distance gave NaN or infinity for some of these points.")
     return distances, numbers
-
-
-@cache
-def _has_faiss() -> bool:
-    if find_spec("faiss"):
-        return True
-    note(
-        "Without faiss every search is exact, which is slow among this many rows. "
-        "On macOS 14 or later: pip install faiss-cpu"
-    )
-    return False
-
-
-def _in_near_cells(
-    queries: np.ndarray, stored: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    import faiss
-
-    (n, width), origin = stored.shape, stored.mean(axis=0)
-    queries, stored = (np.ascontiguousarray(x - origin, np.float32) for x in (queries, stored))
-    cells = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, max(1, int(2 * n**0.5)))
-    cells.cp.max_points_per_centroid, cells.nprobe = 64, _CELLS_SEARCHED
-    cells.train(stored)
-    cells.add(stored)
-    squared, found = cells.search(queries, k)
-    distances = np.sqrt(squared.clip(0))
-    if (too_few := (found < 0).any(axis=1)).any():
-        distances[too_few], found[too_few] = nearest_neighbors(queries[too_few], stored, k)
-    return distances, found
 
 
 def _on_the_host(queries: np.ndarray, stored: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,11 +100,18 @@ def _on_the_devices(
     return np.sqrt(squared), numbers
 
 
+def without_themselves(
+    near: tuple[np.ndarray, np.ndarray], own: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """All but one of the neighbours that were found for the stored rows with the numbers `own`."""
+    distances, numbers = near
+    others = np.argsort(numbers == own[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)
+
+
 def nearest_others(
-    stored: np.ndarray, k: int, *, exact: bool = True, distance: Distance = "euclidean"
+    stored: np.ndarray, k: int, *, distance: Distance = "euclidean"
 ) -> tuple[np.ndarray, np.ndarray]:
     """`nearest_neighbors` for the stored rows, each leaving itself out."""
-    distances, numbers = nearest_neighbors(stored, stored, k + 1, exact=exact, distance=distance)
-    is_itself = numbers == np.arange(len(stored))[:, None]
-    others = np.argsort(is_itself, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(distances, others, 1), np.take_along_axis(numbers, others, 1)
+    near = nearest_neighbors(stored, stored, k + 1, distance=distance)
+    return without_themselves(near, np.arange(len(stored)))

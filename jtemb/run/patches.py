@@ -15,10 +15,10 @@ from jtemb.core import hardware
 from jtemb.core.numerics import ceil_div, power_of_two_below, round_up
 from jtemb.core.patches import dictionary, features
 from jtemb.core.patches.layer import Layer, LayerSettings, Recipe
-from jtemb.run import devices, memory
+from jtemb.run import devices, memory, scratch
 from jtemb.run.callbacks import Progress, silent
 from jtemb.run.keys import host_uniform
-from jtemb.run.rows import Rows, aligned_empty, column_moments, should_stay_on_device
+from jtemb.run.rows import Rows, column_moments, should_stay_on_device
 
 
 class Stack(NamedTuple):
@@ -46,6 +46,7 @@ class Pixels:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         pixels, (low, high) = self.images[devices.to_host(index)], map(float, self.value_range)
+        scratch.release(self.images)
         shifted = np.subtract(pixels, low, dtype=np.result_type(pixels.dtype, np.float32))
         shifted /= high - low
         if self.clips:
@@ -146,7 +147,7 @@ def _outputs(
         if stays:
             out.append(block)
         else:
-            out = out or [aligned_empty((len(which), *block.shape[1:]), dtype)]
+            out = out or [scratch.aligned_empty((len(which), *block.shape[1:]), dtype)]
             out[0][place] = block
         progress("encoding", place.stop, len(which))
     return jnp.concatenate(out) if stays else out[0]
@@ -238,6 +239,7 @@ def standardize(codes: Any, mean: np.ndarray, scale: np.ndarray | None) -> Any:
         return _standardized(codes, mean, scale)
     for place, block in Rows.of(codes).blocks():
         codes[place] = features.standardize(block, mean, scale)
+    scratch.release(codes)
     return codes
 
 

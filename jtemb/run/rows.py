@@ -3,7 +3,6 @@
 The source is an array, a memory map, a sparse matrix, or an array that an accelerator holds.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,7 +15,7 @@ from scipy import sparse
 from jtemb.core.hardware import on_cpu
 from jtemb.core.maps.base import Map
 from jtemb.core.numerics import example_rows, working_dtype
-from jtemb.run import devices, memory
+from jtemb.run import devices, memory, scratch
 
 _BLOCK_NUMBERS = 2**19
 _CPU_NUMBERS, _DEVICE_NUMBERS = 2**23, 2**26
@@ -24,19 +23,15 @@ _DEVICE_ROWS = 1024
 # The host works through fewer bytes sooner than an accelerator would compile the steps.
 LARGE_BYTES = 2**28
 _CPU_IMAGES = 64
-_ALIGNMENT = 64
 
 
 Matrix = Any
 """Rows or images of numbers, in any of the forms above. They share no type."""
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array that a CPU device can use where it lies."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + n_bytes].view(dtype).reshape(shape)
+def some_rows(source: Matrix, rows: np.ndarray) -> Matrix:
+    """`source[rows]`, which stays out of memory if it is large."""
+    return scratch.taken(source, rows) if isinstance(source, np.ndarray) else source[rows]
 
 
 def should_stay_on_device(n_bytes: int) -> bool:
@@ -100,6 +95,7 @@ class Rows:
                 yield place, _gathered(self.source, self.index[place], self.mean, self.scale)
                 continue
             block = self.source[self.index[place]]
+            scratch.release(self.source)
             block = (block.toarray() if sparse.issparse(block) else block).astype(dtype, copy=False)
             # Centre before rounding to 32 bits, which would lose the detail on a large offset.
             if self.mean is not None:
@@ -114,7 +110,7 @@ class Rows:
     def read(self, positions: np.ndarray | None = None, dtype: Any = None) -> np.ndarray:
         """The rows at `positions`, or all, aligned so that a CPU device needs no copy."""
         chosen = self if positions is None else self.subset(positions)
-        out = aligned_empty(chosen.shape, dtype or working_dtype())
+        out = scratch.aligned_empty(chosen.shape, dtype or working_dtype())
         for place, block in chosen.blocks():
             out[place] = block
         return out.reshape(len(out), *self.image_shape or [self.width])

@@ -39,6 +39,14 @@ def _describe_record(value: Any) -> tuple[str, str, dict[str, Any]]:
     return "record", type(value).__name__, {name: getattr(value, name) for name in names}
 
 
+def _joined_texts(values: np.ndarray | jax.Array) -> np.ndarray | None:
+    """A million names are read far sooner from one run of UTF-8 than from a list in JSON."""
+    items = values.tolist()
+    if not items or not all(isinstance(item, str) and "\0" not in item for item in items):
+        return None
+    return np.frombuffer("\0".join(items).encode(errors="surrogatepass"), np.uint8)
+
+
 def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
     """`value` as JSON, with its arrays moved into `arrays`."""
 
@@ -59,6 +67,8 @@ def _pack(value: Any, arrays: dict[str, Any], describe: Describe) -> Any:
             if value.dtype == object and isinstance(next(iter(value.ravel()), None), bytes):
                 whole = np.frombuffer(b"".join(value), np.uint8)
                 return {"bytes": pack([whole, np.cumsum([len(x) for x in value])])}
+            if value.dtype == object and (joined := _joined_texts(value)) is not None:
+                return {"texts": pack(joined)}
             if value.dtype == object:
                 return {"objects": pack(value.tolist())}
             arrays[name := f"array_{len(arrays)}"] = devices.to_host(value)
@@ -94,6 +104,9 @@ def unpack(packed: Any, arrays: Arrays, build: Build) -> Any:
         case "sparse":
             *parts, shape = unpack(content, arrays, build)
             return sparse.csr_array(tuple(parts), shape=tuple(shape))
+        case "texts":
+            text = unpack(content, arrays, build).tobytes().decode(errors="surrogatepass")
+            return np.array(text.split("\0"), object)
         case "objects":
             return np.array(unpack(content, arrays, build), dtype=object)
     named = {key: unpack(item, arrays, build) for key, item in content.items()}
@@ -125,15 +138,18 @@ def write(
                 archive.writestr(_MANIFEST, manifest)
 
 
-def _array(stream: BinaryIO, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
-    """A large array is mapped from the file, and takes memory only as it is used.
+def _is_mapped(member: zipfile.ZipInfo) -> bool:
+    """A large array is mapped from the file, and is read only as it is used.
 
     Windows cannot replace a file that is mapped, so there all are read.
     """
+    is_plain = member.compress_type == zipfile.ZIP_STORED and member.filename != _MANIFEST
+    return member.file_size > _LARGEST_READ and is_plain and os.name != "nt"
+
+
+def _array(stream: BinaryIO, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
     assert archive.zip is not None
-    member = archive.zip.getinfo(f"{name}.npy")
-    is_plain = member.compress_type == zipfile.ZIP_STORED
-    if member.file_size <= _LARGEST_READ or not is_plain or os.name == "nt":
+    if not _is_mapped(member := archive.zip.getinfo(f"{name}.npy")):
         return np.asarray(archive[name])
     stream.seek(member.header_offset)
     stream.seek(sum(_ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size))), os.SEEK_CUR)
@@ -149,8 +165,10 @@ def opened(stream: BinaryIO) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """A file's manifest, and its arrays by name."""
     with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
         # NumPy may stop short of a member's end, which is where zipfile checks its sum.
-        if damaged := archive.zip and archive.zip.testzip():
-            raise ValueError(f"{damaged} is damaged.")
+        assert archive.zip is not None
+        for member in archive.zip.infolist():
+            if not _is_mapped(member):
+                archive.zip.read(member)
         manifest = json.loads(bytes(archive[_MANIFEST]))
         if "checksum" in manifest and manifest["checksum"] != _checksum(manifest["model"]):
             raise ValueError(f"{_MANIFEST} was changed.")
@@ -165,6 +183,8 @@ def read(path: Path, classes: Sequence[type] = ()) -> Any:
     by_name = {known.__name__: known for known in classes}
     try:
         with path.open("rb") as stream, opened(stream) as (manifest, arrays):
+            if zipfile.ZipFile(stream).testzip():
+                return None
             return unpack(manifest["model"], arrays, lambda _, name, parts: by_name[name](**parts))
     except (OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile, zlib.error):
         return None

@@ -6,7 +6,7 @@ from sklearn.svm import LinearSVC
 
 from jtemb import core
 from jtemb.classify import fit_svm, knn_accuracies, nearest_neighbors
-from jtemb.classify.voting import PAPER_KS, Vote, probabilities
+from jtemb.classify.voting import PAPER_KS, StoredPoints, Vote, probabilities
 from jtemb.run.neighbors import nearest_others
 
 
@@ -14,7 +14,9 @@ def vote(neighbours, n_classes):
     """Each row of `neighbours` holds the labels at the distances 1, 2, 3 and so on."""
     n, k = neighbours.shape
     places = (100.0 * np.arange(n)[:, None] + np.arange(1, k + 1)).reshape(-1, 1)
-    shares = probabilities(100.0 * np.arange(n)[:, None], places, neighbours.ravel(), Vote(k))
+    shares = probabilities(
+        100.0 * np.arange(n)[:, None], StoredPoints(places, neighbours.ravel()), Vote(k)
+    )
     assert shares.shape == (n, n_classes)
     return shares
 

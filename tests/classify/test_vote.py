@@ -21,7 +21,7 @@ def test_the_kernel_is_the_same_on_the_host_even_for_a_light_tail(rng):
 @pytest.mark.parametrize("vote", [voting.Vote(k=5), voting.Vote(kernel=Kernel(0.01, 9.0))])
 def test_thousands_of_tied_rows_all_count_whatever_their_order(vote):
     points, labels = np.tile([[0.0], [9.0]], (10_000, 1)), np.arange(20_000) // 2 >= 7000
-    shares = voting.probabilities(points[:2], points, labels.astype(int), vote)
+    shares = voting.probabilities(points[:2], voting.StoredPoints(points, labels.astype(int)), vote)
     np.testing.assert_allclose(shares, [[0.7, 0.3]] * 2, atol=0.02)
 
 

@@ -49,7 +49,7 @@ def test_three_rows_are_enough_for_a_graph():
 def test_past_the_limit_nearly_the_same_neighbours_are_found(monkeypatch, rng):
     x = rng.normal(size=(7000, 4)) + 1e4
     exact = near_rows(x, 5)
-    monkeypatch.setattr("jtemb.embedding.graph._MOST_EXACT", 10)
+    monkeypatch.setattr("jtemb.run.index.MOST_EXACT", 10)
     distances, found = near_rows(x, 5)
     assert np.mean(found == exact[1]) > 0.95 and (found != np.arange(7000)[:, None]).all()
     np.testing.assert_allclose(distances, np.linalg.norm(x[found] - x[:, None], axis=2), atol=1e-2)

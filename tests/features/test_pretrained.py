@@ -14,6 +14,7 @@ from sklearn.datasets import load_sample_image
 import jtemb
 from jtemb import PretrainedFeatures
 from jtemb.cli import run
+from tests.model.conftest import write_images
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 # The first features and the length that timm 1.0.32 and transformers 5.27.1 give for `photograph`.
@@ -175,3 +176,26 @@ def test_the_last_blocks_start_as_the_frozen_network_and_are_tuned(name, digits)
         assert 0 < abs(after - before).max() < 0.01
     with pytest.raises(ValueError, match="more than this network's"):
         PretrainedFeatures(name, tuned_blocks=99).top()
+
+
+@pytest.mark.slow
+def test_fit_tunes_the_last_block_and_measures_on_a_fold_that_it_never_saw(rng, tmp_path, capsys):
+    fetched(DINO)
+    images, y = rng.integers(0, 255, (24, 70, 80, 3), "u1"), np.arange(24) % 2
+    folder = write_images(tmp_path / "images", images[:20], y[:20])
+    jtemb.save(jtemb.fit(folder, backbone=DINO, tune=1, epochs=3), path := tmp_path / "model")
+    model, frozen = jtemb.load(path), PretrainedFeatures(DINO).fit(images)
+    stored, picked = model[-1].items_, model[-1].report_["picked"]
+    assert (picked["tuned_blocks"], picked["image_size"]) == (1, "70x80")
+    assert model[-1].report_["held_out"]["n"] == np.sum(stored["fold"] >= 0) == 4
+    np.testing.assert_allclose(model[0].transform(images[:1]), stored["features"][:1], atol=1e-2)
+    assert abs(frozen.transform(images[:1]) - stored["features"][:1]).max() > 0.1
+    after = jtemb.add(path, images[20:], y[20:].astype(str))[-1].items_["point"]
+    np.testing.assert_array_equal(after[:20], stored["point"])
+    assert len(after) == 24 and "as they were" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [{}, {"backbone": DINO, "symmetry": "mirror"}])
+def test_tuning_is_refused_where_it_cannot_be_done(flags, photograph):
+    with pytest.raises(ValueError, match="--tune"):
+        jtemb.fit(photograph, tune=1, **flags)

@@ -64,9 +64,17 @@ def test_the_kernels_shares_equal_their_sums_and_a_sample_stands_in(rng, monkeyp
         sums / sums.sum(axis=1, keepdims=True),
         voting.Vote(None, Kernel(2, 3, 0.5, 1.5)),
     )
-    np.testing.assert_allclose(voting.probabilities(queries, points, labels, vote), expected, 1e-4)
-    monkeypatch.setattr(voting, "_MOST_SAMPLED", 1000)
-    assert 0 < np.abs(voting.probabilities(queries, points, labels, vote) - expected).mean() < 0.02
+    np.testing.assert_allclose(
+        voting.probabilities(queries, voting.StoredPoints(points, labels), vote), expected, 1e-4
+    )
+    monkeypatch.setattr(voting, "MOST_SAMPLED", 1000)
+    assert (
+        0
+        < np.abs(
+            voting.probabilities(queries, voting.StoredPoints(points, labels), vote) - expected
+        ).mean()
+        < 0.02
+    )
 
 
 @pytest.mark.parametrize("k", [1, 5])

@@ -1,5 +1,7 @@
 """The one vote, as an explanation, as a JAX function, and with an interval for values."""
 
+import copy
+
 import jax
 import numpy as np
 import pandas as pd
@@ -29,8 +31,8 @@ def by_class(model, k):
 
 @pytest.mark.parametrize("most_sampled", [8192, 30])
 def test_the_weights_sum_to_the_probabilities(most_sampled, monkeypatch):
-    model = pipeline()
-    monkeypatch.setattr(voting, "_MOST_SAMPLED", most_sampled)
+    model = copy.deepcopy(pipeline())
+    monkeypatch.setattr(voting, "MOST_SAMPLED", most_sampled)
     np.testing.assert_allclose(by_class(model, 1000), model.predict_proba(NEW), atol=1e-5)
     whole, first = jtemb.explain(model, NEW, 1000), jtemb.explain(model, NEW)
     pd.testing.assert_frame_equal(first, whole[whole["rank"] <= 8])
@@ -48,8 +50,8 @@ def test_a_given_k_is_explained_by_its_votes():
 @pytest.mark.parametrize("most_sampled", [8192, 30])
 @pytest.mark.parametrize(("k", "calibrated"), [("auto", True), (4, True), (4, False)])
 def test_the_function_gives_the_models_probabilities(k, calibrated, most_sampled, monkeypatch):
-    model = pipeline(k, calibrated)
-    monkeypatch.setattr(voting, "_MOST_SAMPLED", most_sampled)
+    model = copy.deepcopy(pipeline(k, calibrated))
+    monkeypatch.setattr(voting, "MOST_SAMPLED", most_sampled)
     function, rows = jtemb.as_function(model, output="probabilities"), NEW.astype("f")
     served = jax.export.export(jax.jit(function))(rows)
     for shares in (function(NEW), served.call(rows), jax.jit(lambda f: f(rows))(function)):

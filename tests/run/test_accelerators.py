@@ -16,7 +16,8 @@ from jtemb.core.patches.whitening import Whitening
 from jtemb.core.svm import Planes, descend_svm
 from jtemb.run import batches, memory, neighbors, patches, steps, training
 from jtemb.run.callbacks import Hooks
-from jtemb.run.rows import Rows, aligned_empty
+from jtemb.run.rows import Rows
+from jtemb.run.scratch import aligned_empty
 from tests import plain
 from tests.counting import compilations
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from jtemb.data import load_dataset, prepared
-from jtemb.run import neighbors
+from jtemb.run import index
 
 PROJECT = Path(__file__).parents[2] / "pyproject.toml"
 
@@ -36,10 +36,10 @@ def test_a_gpu_that_jax_cannot_use_is_named_once(asked, n_notes, tmp_path):
 
 
 def test_without_faiss_the_search_is_exact_and_says_so(rng, monkeypatch, capsys):
-    monkeypatch.setattr(neighbors, "find_spec", lambda name: None)
-    monkeypatch.setattr(neighbors, "_has_faiss", neighbors._has_faiss.__wrapped__)
+    monkeypatch.setattr(index, "find_spec", lambda name: None)
+    monkeypatch.setattr(index, "_has_faiss", index._has_faiss.__wrapped__)
     x = rng.normal(size=(300, 9))
-    _, found = neighbors.nearest_neighbors(x[:20], x[20:], 5, exact=False)
+    _, found = index.Index.of(x[20:], cells=index.Cells(x[:9], 1)).nearest(x[:20], 5)
     np.testing.assert_array_equal(found, cdist(x[:20], x[20:]).argsort(axis=1)[:, :5])
     (line,) = capsys.readouterr().err.splitlines()
     assert "pip install faiss-cpu" in line

@@ -62,6 +62,14 @@ class Backbone:
         """The same function, in the form that suits the device and the precision in force."""
         return replace(self, blocks=[block.quickened() for block in self.blocks])
 
+    def upper(self, n_blocks: int) -> tuple[list[Any], Any]:
+        """The weights of the last `n_blocks` blocks, and of the top."""
+        return self.blocks[-n_blocks:], self.top
+
+    def with_upper(self, n_blocks: int, leaves: list[np.ndarray]) -> "Backbone":
+        blocks, top = jax.tree.unflatten(jax.tree.structure(self.upper(n_blocks)), leaves)
+        return replace(self, blocks=[*self.blocks[:-n_blocks], *blocks], top=top)
+
     def below(self, images: AnyArray, n_blocks: int) -> Array:
         """What the last `n_blocks` blocks are given."""
         family, blocks = FAMILIES[self.family], self.blocks[:-n_blocks]

@@ -13,7 +13,7 @@ from jaxtyping import Real, Shaped
 from jtemb.core.checks import check_count, check_number
 from jtemb.core.hardware import product
 from jtemb.core.maps.base import Map, built_in
-from jtemb.core.numerics import AnyArray, as_floats, example_rows, matmul, safe_divide
+from jtemb.core.numerics import AnyArray, as_floats, ceil_div, example_rows, matmul, safe_divide
 from jtemb.core.patches.whitening import principal_axes
 from jtemb.core.targets import Target, as_target
 
@@ -127,7 +127,9 @@ def _apply(numbers: tuple[int, ...] | None, params: Network, x: AnyArray, kept: 
 def _with_dropout(
     numbers: tuple[int, ...] | None, share: float, params: Network, x: AnyArray, key: Array
 ) -> tuple[Array, Network]:
-    draws = jax.random.bits(key, (len(x), len(params.bias)), jnp.uint8)
+    # A word costs as much to draw as a byte does.
+    words = jax.random.bits(key, (len(x), ceil_div(len(params.bias), 4)), jnp.uint32)
+    draws = lax.bitcast_convert_type(words, jnp.uint8).reshape(len(x), -1)[:, : len(params.bias)]
     dropped = min(round(256 * share), 255)
     kept = (draws >= dropped).astype(params.bias.dtype) / (1 - dropped / 256)
     return _apply(numbers, params, x, kept), params

@@ -1,0 +1,1 @@
+"""Large folders, long tables and many stored items, each at two sizes."""
