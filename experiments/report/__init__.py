@@ -4,7 +4,16 @@ import re
 from pathlib import Path
 
 from experiments.harness.run import ROOT
-from experiments.report import care, headline, papers, practice, speed, unlabelled  # noqa: F401
+from experiments.report import (  # noqa: F401
+    care,
+    headline,
+    papers,
+    practice,
+    scaling,
+    speed,
+    tails,
+    unlabelled,
+)
 from experiments.report.records import TABLES, hardware, markdown
 from jtemb.run.files import atomic_write
 

@@ -224,12 +224,11 @@ def cars() -> Rows:
 
 @table
 def tuning() -> Rows:
-    columns = {
-        "Frozen, %": ("jtemb", 1),
-        "Tuned, %": ("tuned", 1),
-        "Its fit, s": ("tuned_seconds", 0),
-    }
-    return _task("tuning", columns, ("tuned", "jtemb"), N_SCORED)
+    record = read("cars/tuned")["runs"]
+    yield ["Cars, 98 models", "Frozen, %", "`--tune 2`", "Gap, 95% interval", "Reported by `fit`"]
+    for found in (run["result"] for run in record):
+        figures = [number(found[key]) for key in ("frozen", "tuned")]
+        yield ["One fold", *figures, found["gap"], number(found["reported"])]
 
 
 @table
@@ -253,7 +252,7 @@ def suggest() -> Rows:
     keys = {
         "Suggested": "jtemb",
         "As many at random": "random",
-        "Half as many more": "random_with_more",
+        "1.5 times as many": "random_with_more",
     }
     columns = {title: (key, 1) for title, key in keys.items()}
     return _task("suggest", columns, ("jtemb", "random_with_more"), _N_SCORED_OF_HALF)

@@ -99,13 +99,6 @@ def tables_time() -> Rows:
 
 
 @table
-def tables_scale() -> Rows:
-    yield ["Rows", "Seconds", "Working memory, GiB", "Accuracy, %"]
-    for x in (run["result"] for run in read("tables/scale")["runs"]):
-        yield [f"{x['training_rows']:,}", round(x["fit_seconds"]), x["gib"], number(x["accuracy"])]
-
-
-@table
 def compiled() -> Rows:
     """The record is written by `make gpu-check ARGS=--publish`."""
     record, cards = read("compiled"), ("T4", "H100", "8xH100")

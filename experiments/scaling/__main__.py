@@ -15,7 +15,7 @@ from experiments.harness.experiment import Experiment
 from experiments.harness.run import Record, Run
 from experiments.scaling import folders, rows
 
-_SIZES = {
+_SIZES: dict[str, dict[str, tuple[int, ...]]] = {
     "full": {"folder": (2000, 20_000), "folder-cheap": (100_000,), "table": (100_000, 1_000_000)},
     "quick": {"folder": (1000, 2000), "folder-cheap": (10_000,), "table": (10_000, 100_000)},
     "tiny": {"folder": (60,), "folder-cheap": (60,), "table": (200,)},

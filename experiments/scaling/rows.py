@@ -87,7 +87,7 @@ def queries(n_rows: int, path: Path) -> Record:
     result["points"] = _milliseconds(lambda rows: model[-1].kneighbors(points[rows], _NEAREST))
     found = model[-1].kneighbors(points, _NEAREST, return_distance=False)
     result["points"]["recall"] = recall = _recall(found, points, stored)
-    result["faiss"] = _by_faiss(np.float32(points), np.float32(stored), recall)
+    result["faiss"] = _by_faiss(points.astype("f"), stored.astype("f"), recall)
     result["predict"] = _milliseconds(lambda rows: model.predict(new[rows]))
     result["search"] = _milliseconds(lambda rows: jtemb.search(model, new[rows], _NEAREST))
     found = jtemb.search(model, new, _NEAREST).index.to_numpy().reshape(-1, _NEAREST)

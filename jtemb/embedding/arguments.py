@@ -54,7 +54,7 @@ class Arguments:
     precision: str | None = None
     centre_weight: float | str = "auto"
     stop_on: str = "auto"
-    patience: int = 10
+    patience: int | str = "auto"
     dropout: float | str = "auto"
     pretrain_epochs: int = 50
     target: str = "classes"

@@ -154,7 +154,8 @@ class TEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             graph. That is skipped where a regression does clearly better than the graph.
         stop_on: what early stopping watches: "objective", "accuracy" or "likelihood". "auto" is
             the likelihood for "log_nca", and else the accuracy wherever there are classes.
-        patience: how many epochs without a better score there end the fit.
+        patience: how many epochs without a better score there end the fit. "auto" is 10 or,
+            without a line search, a quarter of `max_epochs` if that is more.
         dropout: the share of the inputs that the deep map drops, under Adam or Muon. "auto" is 0.2.
         pretrain_epochs: the epochs of each RBM.
         n_members: how many maps to train. Each leaves out one fold, and stops early on it. Their

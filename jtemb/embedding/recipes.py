@@ -53,6 +53,11 @@ def scaled_beta(n_rows: int) -> float:
     return float(0.3 / np.sqrt(n_rows))
 
 
+def _usual_patience(schedule: Schedule) -> int:
+    """A few rows get many epochs of Adam, of which ten are too few steps to move a score."""
+    return max(Schedule.patience, 0 if schedule.searches else schedule.max_epochs // 4)
+
+
 @dataclass(frozen=True)
 class Recipe(ABC):
     arguments: Arguments
@@ -116,9 +121,10 @@ class Recipe(ABC):
             usual,
             **given,
             stop_on=stop_on,
-            patience=arguments.patience,
             own_sampler=arguments.sampler,
         )
+        patience = given_or(arguments.patience, _usual_patience(schedule))
+        schedule = replace(schedule, patience=patience)
         if "learning_rate" in given and schedule.solver not in ("adam", "muon"):
             raise ValueError("learning_rate is for solver='adam' or 'muon'. Any other has its own.")
         if "n_iterations" in given and not schedule.searches:
@@ -463,7 +469,7 @@ def settings_of(arguments: Arguments, plan: Plan, d: int) -> dict[str, object]:
     settings |= {"alpha": plan.alpha or default_alpha(d), "beta": plan.beta}
     if arguments.sampler is None:
         settings["batch_size"] = schedule.batch_size
-    settings["stop_on"] = schedule.stop_on
+    settings |= {"stop_on": schedule.stop_on, "patience": schedule.patience}
     if isinstance(schedule.solver, str):
         amount = "n_iterations" if schedule.searches else "learning_rate"
         settings |= {"solver": schedule.solver, amount: getattr(schedule, amount)}

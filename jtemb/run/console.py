@@ -13,7 +13,7 @@ from jtemb.run.callbacks import Progress, note, silent
 from jtemb.run.devices import describe_devices
 
 _QUIET_SECONDS, _FIRST_LINE_SECONDS, _LINE_SECONDS = 3, 10, 30
-_LINE = "{desc}: {percentage:.0f}%, {n_fmt}/{total_fmt}, {elapsed} spent, {remaining} left"
+_LINE = "{desc}: {percentage:.0f}%, {n_fmt}/{total_fmt}, {remaining} left"
 _FORMAT = (
     "{desc}: {percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt}, {elapsed} spent, {remaining} left"
 )
@@ -28,13 +28,17 @@ class _Lines:
 
     def __init__(self, *, desc: str, initial: int, total: int, **_: object) -> None:
         self.desc, self.initial, self.n, self.total = desc, initial, initial, total
-        self.started = monotonic()
-        self.due = self.started + _FIRST_LINE_SECONDS
+        self.due = monotonic() + _FIRST_LINE_SECONDS
+        self.timed_from: float | None = None
 
     def update(self, n_more: int) -> None:
         self.n, now = self.n + n_more, monotonic()
-        if now >= self.due and self.initial < self.n < self.total:
-            self.due, spent = now + _LINE_SECONDS, now - self.started
+        if self.timed_from is None:
+            # The first step may wait for a compiler, and tells nothing of the others' pace.
+            if n_more:
+                self.timed_from, self.initial = now, self.n
+        elif now >= self.due and self.initial < self.n < self.total:
+            self.due, spent = now + _LINE_SECONDS, now - self.timed_from
             options = {"prefix": self.desc, "initial": self.initial, "bar_format": _LINE}
             note(tqdm.format_meter(self.n, self.total, spent, **options))
 

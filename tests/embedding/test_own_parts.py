@@ -86,7 +86,7 @@ def test_a_balanced_sampler_follows_the_rows_that_are_trained_on(blobs, tmp_path
     embedding = TEmbedding(2, sampler=core.balanced(names, 2, 8), random_state=0)
     embedding.set_params(validation_fraction=0.2, checkpoint_dir=str(tmp_path)).fit(x, names)
     assert embedding.method_.sampler.n_batches == 6 and len(embedding.method_.sampler.classes) == 96
-    model = make_pipeline(embedding.set_params(validation_fraction=None), NeighborClassifier())
+    model = make_pipeline(embedding, NeighborClassifier())
     assert cross_val_score(model, x, names, cv=2, error_score="raise").min() > 0.9
     jtemb.save(embedding, tmp_path / "model.jtemb")
     with pytest.raises(ValueError, match=r"set_params\(sampler="):

@@ -36,6 +36,7 @@ def environment(cuda, card, cache):
         "JAX_COMPILATION_CACHE_DIR": str(cache / "compiled"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JTEMB_CACHE_DIR": str(cache),
+        "JTEMB_FEATURE_CACHE_GIB": "0",
         "OPENBLAS_NUM_THREADS": "1",
     }
 
@@ -69,18 +70,14 @@ def main():
     args = parser.parse_args()
     plain = [(card, job) for card in args.cards for job in args.jobs]
     planted = [(x.card, x.job, name) for name, x in PLANTED.items() if (x.card, x.job) in plain]
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        ThreadPoolExecutor(1) as for_large,
-        ThreadPoolExecutor(1) as for_small,
-    ):
-        begun = {
-            case: (for_large if case[1] in _LARGE else for_small).submit(
-                run, args.cuda.resolve(), Path(cache), *case
-            )
-            for case in planted + plain
-        }
-        results = {case: future.result() for case, future in begun.items()}
+    cases, results = planted + plain, {}
+    large = [case for case in cases if case[1] in _LARGE]
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(2) as lanes:
+
+        def in_turn(some):
+            results.update({case: run(args.cuda.resolve(), Path(cache), *case) for case in some})
+
+        list(lanes.map(in_turn, [large, *([case] for case in cases if case not in large)]))
     failures = [f"{job} on {card}" for card, job in plain if results[card, job]["faults"]]
     for case in planted:
         if not any(PLANTED[case[2]].words in fault for fault in results[case]["faults"]):

@@ -62,12 +62,12 @@ def test_an_array_too_large_for_the_disk_is_refused():
 
 
 def test_a_log_gets_lines_with_the_time_left(monkeypatch, capsys):
-    clock = iter([0, 1, 20, 21, 60, 61])
+    clock = iter([0, 1, 100, 118, 119, 160, 161])
     monkeypatch.setattr(console, "monotonic", lambda: next(clock))
     with console.progress_bars() as progress:
-        for done in (0, 10, 11, 30, 100):
+        for done in (0, 1, 10, 11, 30, 100):
             progress("reading", done, 100)
     assert capsys.readouterr().err.splitlines() == [
-        "reading on cpu: 10%, 10/100, 00:20 spent, 03:00 left",
-        "reading on cpu: 30%, 30/100, 01:00 spent, 02:20 left",
+        "reading on cpu: 10%, 10/100, 03:00 left",
+        "reading on cpu: 30%, 30/100, 02:24 left",
     ]
