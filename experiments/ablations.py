@@ -12,12 +12,14 @@ from experiments.harness.protocol import paper_embedding
 from experiments.harness.reduced import REDUCED, reduced_images, validation_cell
 from experiments.harness.run import Run
 
+# A large alpha gives exp(-d² / 2), and "gaussian" exp(-d²). Twice the beta makes their losses one.
+_GAUSSIAN = {"kernel": "gaussian", "beta": 0.02}
 EMBEDDINGS: dict[str, dict[str, Any]] = {
     "base": {},
-    "gaussian": {"kernel": "gaussian"},
+    "gaussian": _GAUSSIAN,
     "fixed-alpha": {"learn_alpha": False},
     "dimensions-2": {"n_components": 2},
-    "dimensions-2-gaussian": {"n_components": 2, "kernel": "gaussian"},
+    "dimensions-2-gaussian": {"n_components": 2, **_GAUSSIAN},
     "dimensions-10": {"n_components": 10},
     **{f"beta-{beta:g}": {"beta": beta} for beta in (0, 0.001, 0.1)},
 }

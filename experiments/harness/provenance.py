@@ -49,7 +49,9 @@ def _processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
+    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
+    return f"{names[0] if names else platform.machine()}, {cores}"
 
 
 # Read at import, since the checkout may move on while a long run works.

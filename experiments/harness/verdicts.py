@@ -26,12 +26,23 @@ class Gap(NamedTuple):
             return "needs more seeds"
         return "better" if self.lead > 0 else "worse"
 
+    @property
+    def reach(self) -> float:
+        return (self.high - self.low) / 2
+
     def interval(self, decimals: int = 2) -> str:
         return f"{self.low:+.{decimals}f} to {self.high:+.{decimals}f}"
 
 
 def _t(n: int) -> float:
     return float(stats.t.ppf(_UPPER_QUANTILE, max(n - 1, 1)))
+
+
+def gap_of_seeds(ours: Sequence[float], theirs: Sequence[float]) -> Gap:
+    """From two or more seeds' scores in percent, where each seed draws its own test items."""
+    leads = np.subtract(ours, theirs)
+    lead, reach = float(leads.mean()), _t(len(leads)) * float(stats.sem(leads))
+    return Gap(lead, lead - reach, lead + reach, len(leads))
 
 
 def paired_gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:

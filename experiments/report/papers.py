@@ -89,13 +89,13 @@ _VARIANTS = {
     "ablations": {
         "base": "400 atoms, 50 dimensions, Student-t, learned alpha, beta 0.01",
         "no-contrast-step": "no contrast step",
-        "gaussian": "Gaussian kernel",
+        "gaussian": "Gaussian kernel, beta 0.02",
         "fixed-alpha": "fixed alpha",
         "atoms-quarter": "100 atoms",
         "atoms-double": "800 atoms",
         "dimensions-10": "10 dimensions",
         "dimensions-2": "2 dimensions",
-        "dimensions-2-gaussian": "2 dimensions, Gaussian kernel",
+        "dimensions-2-gaussian": "2 dimensions, Gaussian kernel, beta 0.02",
         **{f"beta-{beta}": f"beta {beta}" for beta in ("0", "0.001", "0.1")},
     },
     "two_step": {

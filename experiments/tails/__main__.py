@@ -1,10 +1,11 @@
 """When a heavy tail beats a Gaussian: alpha against the dimensions, classes, wrong labels and loss.
 
 A cell is a data set. Those that test the rule run only the first and the last alpha. The cell
-slides tunes the scale in the slides' own recipe. --data-dir holds letter.csv, omniglot.npz and
-USPS, as for experiments.tables, experiments.unlabelled and experiments.deep_usps.
+slides tunes the scale in the slides' own recipe, and figure draws the records. --data-dir holds
+letter.csv, omniglot.npz and USPS, as for the experiments tables, unlabelled and deep_usps.
 """
 
+import json
 from dataclasses import asdict
 from functools import partial
 from itertools import product
@@ -13,6 +14,7 @@ from experiments.harness.cache import hash_arrays
 from experiments.harness.experiment import Experiment
 from experiments.harness.run import Run
 from experiments.tails import slides
+from experiments.tails.figure import leads_figure
 from experiments.tails.problems import FOUND_ON, PROBLEMS, Pools
 from experiments.tails.tuning import ARMS, GAUSSIAN, HEAVY, Condition, Setting, Size, study
 
@@ -34,6 +36,18 @@ def _study_cell(run: Run, name: str) -> None:
     run.record(name, settings, runs)
 
 
+def _draw(run: Run) -> None:
+    paths = {name: run.results / run.name / f"{name}{run.suffix}.json" for name in PROBLEMS}
+    studies = {
+        name: [one["result"] for one in json.loads(path.read_bytes())["runs"]]
+        for name, path in paths.items()
+        if path.exists()
+    }
+    if not studies:
+        raise SystemExit("The figure draws the records of the data sets. Run one of those first.")
+    run.draw("leads", leads_figure(studies))
+
+
 def cells(run: Run) -> None:
     for name in filter(run.wants, PROBLEMS):
         _study_cell(run, name)
@@ -44,6 +58,8 @@ def cells(run: Run) -> None:
             for kernel in slides.KERNELS
         ]
         run.record("slides", settings, runs)
+    if run.wants("figure"):
+        _draw(run)
 
 
 main = Experiment("tails", __doc__, cells)

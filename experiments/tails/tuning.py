@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy import stats
 
 from experiments.harness.cells import percent
 from experiments.harness.run import Record
+from experiments.harness.verdicts import gap_of_seeds
 from experiments.tails.problems import Draw, Pools
 from jtemb import core
 from jtemb.classify import knn_accuracies
@@ -139,11 +139,6 @@ def climb(score: Callable[[Setting], float], grid: Mapping[str, Sequence[float]]
     return best
 
 
-def reach(leads: np.ndarray) -> float:
-    """Half the width of the 95% interval of the mean."""
-    return float(stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads))
-
-
 def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) -> Record:
     d, wrong, pairs = condition.d, condition.wrong, core.PairLoss(OBJECTIVES[condition.loss])
     map_ = core.linear(d) if condition.map == "linear" else core.mlp(_HIDDEN, d)
@@ -177,7 +172,7 @@ def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) 
             result["accuracy"].append(percent(by_k[result["k"]]))
             if arm == LEARNED:
                 result.setdefault("alpha", []).append(float(f"{alpha:.3g}"))
-        leads = np.subtract(results[HEAVY]["accuracy"], results[GAUSSIAN]["accuracy"])
-        if seed >= size.fewest_seeds and reach(leads) <= _POINT:
+        ends = results[HEAVY]["accuracy"], results[GAUSSIAN]["accuracy"]
+        if seed >= size.fewest_seeds and gap_of_seeds(*ends).reach <= _POINT:
             break
     return asdict(condition) | {"control": control, "alphas": results}
