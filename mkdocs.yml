@@ -33,6 +33,6 @@ nav:
   - How to:
       [tables.md, no-labels.md, values.md, pretrained.md, conv.md, page.md, confidence.md, items.md,
        extending.md, experiments.md, scaling.md]
-  - Results: [results-2012.md, results-2010.md, results-beyond.md, performance.md]
+  - Results: [results-2012.md, results-2010.md, tails.md, results-beyond.md, performance.md]
   - Reference:
       [api.md, reference.md, flags.md, method.md, model-files.md, CHANGELOG.md, CONTRIBUTING.md]

@@ -14,18 +14,38 @@ from nbclient import NotebookClient
 from PIL import Image
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+# The notebooks are kept with MNIST's outputs, and tested on these, which need no download.
+SMALL = {
+    "1": ("glyphs", 60),
+    "2": ("glyphs", 1000),
+    "3": ("glyphs", 400),
+    "4": ("glyphs", 400),
+    "5": ("digits", 500),
+    "6": ("glyphs", 1000),
+    "7": ("glyphs", 600),
+}
 # What each notebook's text says of its results, in its own variables.
 CLAIMS = {
     "1": "right.passed and list(wrong.failed) == ['alpha']",
     "2": "accuracy > 0.5 and features.shape == (1000, 512)",
-    "3": "abs(means[0, 0] - means[1, 0]) < 2 and 2.5 < means[0, 2] - means[1, 2] < 6",
+    "3": "leads[2][1] > 2.5 and leads[16][0] < 0 and control[0].mean() > control[1].mean()",
     "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (work / 'report.html').exists()"
     " and sorted(Path(x).stem for x in suspects['item'][:3]) == ['0', '1', '2']",
     "5": "check.passed and min(ours.mean(), theirs.mean()) > 75",
-    "6": "(jax.vmap(log_share)(new + 1e-2 * saliency / abs(saliency).max((1, 2, 3), keepdims=True),"
-    " new_labels) >= jax.vmap(log_share)(new, new_labels)).all() and (said == 8).all()",
+    "6": "(jax.vmap(log_share)(changed, eights) >= jax.vmap(log_share)(new, eights)).all()"
+    " and (said == 8).all()",
     "7": "accuracy > 0.85",
 }
+
+
+def small(path):
+    notebook, n_set = nbformat.read(path, as_version=4), 0
+    for cell in notebook.cells:
+        setting = f"DATA, N_IMAGES = {SMALL[path.name[0]]}"
+        cell.source, n = re.subn(r'DATA, N_IMAGES = "mnist", \d+', setting, cell.source)
+        n_set += n
+    assert n_set == 1
+    return notebook
 
 
 def figures(notebook):
@@ -82,7 +102,7 @@ def test_the_first_cell_installs_what_the_hardware_needs(
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
+    notebook = small(path)
     kept = figures(notebook)
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {CLAIMS[path.name[0]]}"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
@@ -94,7 +114,7 @@ def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
 @pytest.mark.slow
 def test_the_notebook_with_no_labels_holds_for_other_seeds(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    cells = [x for x in nbformat.read(NOTEBOOKS[6], as_version=4).cells if x.cell_type == "code"]
+    cells = [x for x in small(NOTEBOOKS[6]).cells if x.cell_type == "code"]
     # The page is only drawn, and takes no part in the labelling.
     code = "\n".join(x.source for x in cells[1:] if "jtemb.plot(" not in x.source)
     scores = []

@@ -1,8 +1,9 @@
 """When a heavy tail beats a Gaussian: alpha against the dimensions, classes, wrong labels and loss.
 
 A cell is a data set. Those that test the rule run only the first and the last alpha. The cell
-slides tunes the scale in the slides' own recipe, and figure draws the records. --data-dir holds
-letter.csv, omniglot.npz and USPS, as for the experiments tables, unlabelled and deep_usps.
+slides tunes the scale in the slides' own recipe, default tries a faster alpha in `TEmbedding`, and
+figure draws the records. --data-dir holds letter.csv, omniglot.npz and USPS, as for
+experiments.tables, experiments.unlabelled and experiments.deep_usps.
 """
 
 import json
@@ -13,13 +14,15 @@ from itertools import product
 from experiments.harness.cache import hash_arrays
 from experiments.harness.experiment import Experiment
 from experiments.harness.run import Run
-from experiments.tails import slides
+from experiments.tails import default, slides
 from experiments.tails.figure import leads_figure
 from experiments.tails.problems import FOUND_ON, PROBLEMS, Pools
 from experiments.tails.tuning import ARMS, GAUSSIAN, HEAVY, Condition, Setting, Size, study
 
+_DIMENSIONS, _SHARES = (2, 16), (0.0, 0.4)
 CONDITIONS = [
-    Condition(*one) for one in product(("linear", "deep"), ("mcml", "log_nca"), (2, 16), (0.0, 0.4))
+    Condition(*one)
+    for one in product(("linear", "deep"), ("mcml", "log_nca"), _DIMENSIONS, _SHARES)
 ]
 _UNTUNED = {name: (value,) for name, value in Setting()._asdict().items()}
 _SIZES = {"full": Size(), "quick": Size(10, 3, 3), "tiny": Size(2, 2, 2, _UNTUNED)}
@@ -34,6 +37,17 @@ def _study_cell(run: Run, name: str) -> None:
         for one in CONDITIONS[: 1 if run.tiny else None]
     ]
     run.record(name, settings, runs)
+
+
+def _default_cell(run: Run) -> None:
+    settings, n_seeds = {"size": run.args.preset}, _SIZES[run.args.preset].fewest_seeds
+    runs = []
+    for name in [*FOUND_ON][: 1 if run.tiny else None]:
+        pools = Pools.of(run, PROBLEMS[name])
+        for d, wrong in product(_DIMENSIONS, _SHARES):
+            compute = partial(default.rates_of, pools, d, wrong, n_seeds)
+            runs.append(run.measured(settings | {"default": [name, d, wrong]}, compute))
+    run.record("default", settings, runs)
 
 
 def _draw(run: Run) -> None:
@@ -58,6 +72,8 @@ def cells(run: Run) -> None:
             for kernel in slides.KERNELS
         ]
         run.record("slides", settings, runs)
+    if run.wants("default"):
+        _default_cell(run)
     if run.wants("figure"):
         _draw(run)
 

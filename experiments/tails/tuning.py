@@ -22,9 +22,9 @@ ALPHAS = (1, 4, 15, 10_000)
 HEAVY, GAUSSIAN, LEARNED = str(ALPHAS[0]), str(ALPHAS[-1]), "learned"
 ARMS = (*map(str, ALPHAS), LEARNED)
 KS = (1, 5, 15, 45)
-_HIDDEN, _BATCH, _TOGETHER = (64, 64), 125, 4
+HIDDEN, _BATCH, _TOGETHER = (64, 64), 125, 4
 # Whatever the map's rate, the logarithm of a learned alpha can travel about 10 in a fit.
-_ALPHA_RATE = 0.05
+ALPHA_RATE = 0.05
 _POINT = 1.0
 
 
@@ -113,7 +113,7 @@ def _fit(
     return Fit(fitted.params, last.alpha)
 
 
-def _accuracies(
+def accuracies(
     draw: Draw, points: Array | np.ndarray, held: Array | np.ndarray
 ) -> dict[int, float]:
     """For each k. A fit that has diverged gets nothing right."""
@@ -141,8 +141,8 @@ def climb(score: Callable[[Setting], float], grid: Mapping[str, Sequence[float]]
 
 def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) -> Record:
     d, wrong, pairs = condition.d, condition.wrong, core.PairLoss(OBJECTIVES[condition.loss])
-    map_ = core.linear(d) if condition.map == "linear" else core.mlp(_HIDDEN, d)
-    arms = {str(alpha): (alpha, 0) for alpha in ALPHAS} | {LEARNED: (d - 1, _ALPHA_RATE)}
+    map_ = core.linear(d) if condition.map == "linear" else core.mlp(HIDDEN, d)
+    arms = {str(alpha): (alpha, 0) for alpha in ALPHAS} | {LEARNED: (d - 1, ALPHA_RATE)}
     validation = pools.draw("validation", 0, wrong)
 
     def fit(arm: str, setting: Setting, draw: Draw, seed: int) -> tuple[dict[int, float], float]:
@@ -150,7 +150,7 @@ def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) 
         numbers = jax.tree.map(np.float32, (setting, *arms[arm]))
         weights, alpha = _fit(seed, map_, pairs, draw.x, draw.y, *numbers, size.epochs)
         points = (map_.apply(weights, x) for x in (draw.x, draw.held_x))
-        return _accuracies(draw, *points), float(alpha)
+        return accuracies(draw, *points), float(alpha)
 
     def tuned(arm: str) -> Record:
         @cache
@@ -162,11 +162,11 @@ def study(pools: Pools, condition: Condition, names: Sequence[str], size: Size) 
         return chosen | {"validation": percent(max(by_k(best).values())), "accuracy": []}
 
     results = {arm: tuned(arm) for arm in names}
-    control_k = _best_k(_accuracies(validation, validation.x, validation.held_x))
+    control_k = _best_k(accuracies(validation, validation.x, validation.held_x))
     control = []
     for seed in range(1, size.most_seeds + 1):
         draw = pools.draw("test", seed, wrong)
-        control.append(percent(_accuracies(draw, draw.x, draw.held_x)[control_k]))
+        control.append(percent(accuracies(draw, draw.x, draw.held_x)[control_k]))
         for arm, result in results.items():
             by_k, alpha = fit(arm, Setting(**result["setting"]), draw, seed)
             result["accuracy"].append(percent(by_k[result["k"]]))

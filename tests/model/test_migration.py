@@ -81,6 +81,7 @@ def with_likeliest(shares, labels):
         *((4, kind) for kind in KINDS),
         *((5, kind) for kind in [*KINDS, "private", "k"]),
         *((6, kind) for kind in ("patches", "table", "values")),
+        *((7, kind) for kind in ("patches", "table")),
     ],
 )
 def test_each_kind_that_the_command_writes(version, kind, digits, tmp_path):
