@@ -3,29 +3,40 @@
 import numpy as np
 
 from experiments.report.records import Rows, mean, number, table, values
-from experiments.tables import ABLATED
+from experiments.tables import ABLATED, UNSEEN
 
 
 @table
 def headline() -> Rows:
     def of_tables(method: str) -> str:
-        return number(np.array([values(f"tables/{method}-{name}").mean() for name in ABLATED]))
+        names = [name for name in UNSEEN if name in ABLATED]
+        return number(np.array([values(f"tables/{method}-{name}").mean() for name in names]))
+
+    def with_alpha(name: str, decimals: int) -> str:
+        return f"{mean(name, decimals=decimals)} (alpha {mean(name, 'alpha', 0)})"
 
     drawn, first = "unlabelled/map-mnist", "unlabelled/first-labels"
     yield ["Accuracy on held-out items, %", "jtemb", "Beside"]
     for title, page, ours, beside in (
         (
-            "CIFAR-10, the 2012 method (t-MCML)",
+            "CIFAR-10, the 2012 method (t-MCML), by the paper's schedule",
             "results-2012",
-            mean("cifar10/P-mcml-100"),
-            "the paper: 78.7",
+            with_alpha("cifar10/D-mcml-100,neighbors=15,schedule=paper", 1),
+            "the paper: 80.1",
         ),
         (
-            "MNIST, the same",
+            "The same, by our pooled schedule",
             "results-2012",
-            mean("mnist/P-mcml-100", decimals=2),
+            with_alpha("cifar10/D-mcml-100", 1),
+            "",
+        ),
+        (
+            "MNIST, the 2012 method, by the paper's schedule",
+            "results-2012",
+            with_alpha("mnist/P-mcml-100,neighbors=10,schedule=paper", 2),
             "the paper: 99.56",
         ),
+        ("The same, by our pooled schedule", "results-2012", with_alpha("mnist/P-mcml-100", 2), ""),
         (
             "MNIST in 2-D, the 2010 method (dt-MCML)",
             "results-2010",
@@ -60,7 +71,12 @@ def headline() -> Rows:
             mean("cars/unseen", "search.recall_at_1"),
             f"the frozen features: {mean('cars/unseen', 'frozen.recall_at_1')}",
         ),
-        ("Twelve tables", "tables", of_tables("jtemb"), f"CatBoost: {of_tables('catboost')}"),
+        (
+            "Six tables that were not tuned on",
+            "tables",
+            of_tables("jtemb"),
+            f"CatBoost: {of_tables('catboost')}",
+        ),
         (
             "MNIST in 2-D, with no labels",
             "no-labels",

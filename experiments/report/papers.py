@@ -135,7 +135,7 @@ def paper(data: str) -> Rows:
 
 @table
 def schedules() -> Rows:
-    yield ["Data", "Cell", "The paper's schedule", "Pooled", "The paper"]
+    yield ["Data", "Cell", "The paper's schedule", "Pooled", "The paper", "Learned alphas"]
     for data, cell, *flags in (
         ("cifar10", "D-mcml-100", ",neighbors=15,schedule=paper", ""),
         *(("cifar10", x, ",schedule=paper", "") for x in ("D-mcml-5", "D-cmm-5", "RP-cmm-10")),
@@ -147,6 +147,7 @@ def schedules() -> Rows:
             cell,
             *(_figure(f"{data}/{cell}{x}") for x in flags),
             _theirs(data, cell),
+            " and ".join(mean(f"{data}/{cell}{x}", "alpha", 0) for x in flags),
         ]
 
 

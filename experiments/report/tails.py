@@ -91,3 +91,14 @@ def tails_slides() -> Rows:
     for scale in results["t"]["validation"]:
         errors = (number(results[kernel]["validation"][scale]) for kernel in KERNELS)
         yield [f"Validation, at scale {float(scale):g}", *errors]
+
+
+@table
+def tails_default() -> Rows:
+    yield ["d", "Labels", "`TEmbedding`, %", "With the study's rate", "Gap"]
+    for d, wrong in product((2, 16), _LABELS):
+        results = _results(["default"], d=d, wrong=wrong)
+        usual, faster = (np.mean([x[key] for x in results], axis=0) for key in ("usual", "faster"))
+        gap = gap_of_seeds(faster, usual)
+        lead = f"{gap.lead:+.1f} ({gap.interval(1)})"
+        yield [d, _LABELS[wrong], number(usual), number(faster), lead]

@@ -68,7 +68,7 @@ def _principal(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _class_means(data: Labeled, classes: np.ndarray) -> np.ndarray:
     sizes = np.bincount(classes)
     shares = sparse.csc_array((1 / sizes[classes], (classes, np.arange(len(classes)))))
-    return np.sum([shares[:, at] @ np.asarray(x) for at, x in data.rows.blocks()], axis=0)
+    return np.asarray(sum(shares[:, at] @ np.asarray(x) for at, x in data.rows.blocks()))
 
 
 def _best_shrinkage(scores: np.ndarray, energy: np.ndarray, classes: np.ndarray) -> float:
