@@ -72,7 +72,7 @@ _DATA = {"cifar10": "CIFAR-10, accuracy", "stl10": "STL-10, accuracy", "mnist": 
 _OF_A_CLAIM = {
     "better": "held",
     "worse": "did not hold",
-    "unresolved": "not resolved",
+    "unresolved": "within noise",
     "needs more seeds": "one seed only",
 }
 _VARIANTS = {

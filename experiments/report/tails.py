@@ -53,7 +53,7 @@ def tails_learned() -> Rows:
         "alpha = 15": lambda _: "15",
         "the Gaussian": lambda _: GAUSSIAN,
     }
-    yield ["A learned alpha, against", "Labels", "Mean lead", "Ahead", "Unresolved", "Behind"]
+    yield ["A learned alpha, against", "Labels", "Mean lead", "Ahead", "Within noise", "Behind"]
     for (title, rival), wrong in product(rivals.items(), _LABELS):
         gaps = [_gap(x, LEARNED, rival(x)) for x in _results(FOUND_ON, wrong=wrong)]
         verdicts = Counter(gap.verdict for gap in gaps)
@@ -72,7 +72,7 @@ def _by_the_rule(result: Record) -> Gap:
 def tails_rule() -> Rows:
     groups = {"The four that it was found on": [*FOUND_ON]}
     groups |= {PROBLEMS[name].title: [name] for name in HELD_OUT}
-    yield ["Conditions in which the rule is", "Right", "Unresolved", "Wrong", "Known to a point"]
+    yield ["Conditions in which the rule is", "Right", "Within noise", "Wrong", "Known to a point"]
     for title, names in groups.items():
         gaps = [_by_the_rule(x) for x in _results(names)]
         verdicts, n_narrow = Counter(x.verdict for x in gaps), sum(x.reach <= 1 for x in gaps)
