@@ -18,7 +18,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 SMALL = {
     "1": ("glyphs", 60),
     "2": ("glyphs", 1000),
-    "3": ("glyphs", 400),
+    "3": ("digits", 400),
     "4": ("glyphs", 400),
     "5": ("digits", 500),
     "6": ("glyphs", 1000),
@@ -108,7 +108,8 @@ def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     for drawn, before in zip(figures(notebook), kept, strict=True):
         assert drawn.shape == pytest.approx(before.shape, rel=0.1)
-        assert (drawn < 250).mean() == pytest.approx((before < 250).mean(), rel=0.3)
+        # Other data fills a scatter plot to another extent.
+        assert 0.4 < (drawn < 250).mean() / (before < 250).mean() < 1.3
 
 
 @pytest.mark.slow

@@ -192,8 +192,9 @@ def fit_familiarity(
     )
     # Weibull's positions are those at which a new item passes the quantile as often as asked.
     bar = np.quantile(_excess(signs, usual, weights), 1 - FLAGGED_SHARE, method="weibull")
-    if folds[0].whole is not None:
-        # Rows that are neighbours in one member are farther apart in the mean of all.
+    if folds[0].whole is not None and folds[0].stand_ins is None:
+        # Rows that are neighbours in one member are farther apart in the mean of all. The way to
+        # a private model's means hardly grows.
         n_asked = _MOST_HELD // len(folds)
         gaps = []
         for fold in folds:

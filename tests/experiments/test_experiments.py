@@ -204,7 +204,7 @@ def test_cached_features_are_the_transformers_and_are_made_once(flags, tmp_path,
     first = featured(run, images, patches)
     np.testing.assert_array_equal(first.x, patches.fit_transform(images.x))
     np.testing.assert_array_equal(first.test_x, patches.transform(images.test_x))
-    monkeypatch.setattr(PatchFeatures, "_encode", None)
+    monkeypatch.setattr(PatchFeatures, "encode", None)
     np.testing.assert_array_equal(featured(run, images, patches).x, first.x)
 
 
