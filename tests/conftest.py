@@ -3,6 +3,7 @@ import os
 import tempfile
 import warnings
 from importlib.metadata import version
+from pathlib import Path
 
 # The workers fill the cores, and idle threads that spin would only take time from them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -21,6 +22,8 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 _cache = tempfile.TemporaryDirectory()
 os.environ["JTEMB_CACHE_DIR"] = _cache.name
+# No test is to find another's features. Those of the cache turn it on.
+os.environ["JTEMB_FEATURE_CACHE_GIB"] = "0"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # These compile in little over half the time. XLA aborts on a flag that it does not know.
 if version("jaxlib").startswith("0.10."):
@@ -29,6 +32,17 @@ if version("jaxlib").startswith("0.10."):
         "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
         "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
     )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled program maps memory, and past Linux's 65,530 maps XLA crashes."""
+    import jax
+
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ _FORMAT = (
 
 
 def _can_redraw() -> bool:
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    return in_notebook or bool(sys.stderr and sys.stderr.isatty())
 
 
 class _Lines:

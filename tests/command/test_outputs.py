@@ -103,7 +103,6 @@ def test_a_greek_label_on_a_windows_1252_stream(monkeypatch, terminal, written):
 
 def test_bars_stay_out_of_a_pipe(monkeypatch, capsys):
     monkeypatch.setattr(console, "_QUIET_SECONDS", 0)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     with console.progress_bars() as progress:
         progress("work", 1, 2)
     assert capsys.readouterr().err == ""

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import jtemb
 from jtemb.cli import run
@@ -16,6 +17,7 @@ CHUNK = 16
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JTEMB_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("JTEMB_FEATURE_CACHE_GIB")
     monkeypatch.setattr("jtemb.features.encoding._CPU_CHUNK", CHUNK)
 
 
@@ -76,7 +78,9 @@ jtemb.fit(sys.argv[1], **SMALL)
 """
 
 
+# The child has one thread, and their number moves the dictionary's last bits.
 @pytest.mark.slow
+@threadpool_limits.wrap(1)
 def test_a_killed_fit_resumes_to_the_same_model(folder, encoded, monkeypatch):
     assert subprocess.run([sys.executable, "-c", KILLED, folder]).returncode == -9
     resumed = jtemb.fit(folder, **SMALL)

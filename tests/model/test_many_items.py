@@ -46,7 +46,6 @@ def test_a_model_with_cells_answers_as_one_without(monkeypatch, tmp_path):
 
 def test_a_folder_that_lies_on_disk_gives_the_same_model(three_digits, tmp_path, monkeypatch):
     folder = write_images(tmp_path, three_digits[0][:60], three_digits[1][:60])
-    monkeypatch.setenv("JTEMB_FEATURE_CACHE_GIB", "0")
     plain = jtemb.fit(folder, **SMALL)
     monkeypatch.setattr(scratch, "_MOST_IN_MEMORY", 0)
     monkeypatch.setattr(scratch, "_BLOCK_BYTES", 1000)
