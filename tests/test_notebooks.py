@@ -28,7 +28,8 @@ SMALL = {
 CLAIMS = {
     "1": "right.passed and list(wrong.failed) == ['alpha']",
     "2": "accuracy > 0.5 and features.shape == (1000, 512)",
-    "3": "leads[2][1] > 2.5 and leads[16][0] < 0 and control[0].mean() > control[1].mean()",
+    "3": "abs(leads[2][0]) < 2 and leads[2][1] > 2.5 and leads[16][0] < 0"
+    " and control[1].mean() > max(x[:, 1].mean(axis=1).max() for x in found.values())",
     "4": "accuracy > 0.9 and answers['unfamiliar'][3:].all() and (work / 'report.html').exists()"
     " and sorted(Path(x).stem for x in suspects['item'][:3]) == ['0', '1', '2']",
     "5": "check.passed and min(ours.mean(), theirs.mean()) > 75",
@@ -104,12 +105,14 @@ def test_the_first_cell_installs_what_the_hardware_needs(
 def test_the_notebook_runs_and_shows_what_it_says(path, tmp_path):
     notebook = small(path)
     kept = figures(notebook)
+    inks = [(figure < 250).mean() for figure in kept]
+    if path.stem == "2-tour":
+        inks[-1] = 0.06  # The drawn digits' clusters are far tighter than MNIST's.
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {CLAIMS[path.name[0]]}"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    for drawn, before in zip(figures(notebook), kept, strict=True):
+    for drawn, before, ink in zip(figures(notebook), kept, inks, strict=True):
         assert drawn.shape == pytest.approx(before.shape, rel=0.1)
-        # Other data fills a scatter plot to another extent.
-        assert 0.4 < (drawn < 250).mean() / (before < 250).mean() < 1.3
+        assert (drawn < 250).mean() == pytest.approx(ink, rel=0.3)
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def test_the_study_of_the_tail_scores_every_alpha_and_is_drawn(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_queries_of_a_long_table_find_the_exact_neighbours(tmp_path):
+def test_the_queries_cell_counts_an_exact_search_as_complete(tmp_path):
+    """So few rows get no cells. tests/model/test_many_items.py tests those."""
     (result,) = results(scaling, tmp_path, "queries")
     assert result["points"]["recall"] > 99 and result["search"]["recall"] > 99
