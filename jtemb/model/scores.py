@@ -120,14 +120,11 @@ def _plain_knn(table: Table, raw: Matrix) -> BestK:
     # Items that were never held out vote in every fold.
     folds = np.where(has_target(targets) & (table["fold"] < 0), N_FOLDS, table["fold"])
     most = int(np.clip(_RAW_PAIRS // len(targets), _MOST_HELD_FOR_LDA, _MOST_HELD))
-    numbers = fold_numbers(table["fold"], most)
-
-    def answers(rows: np.ndarray) -> BestK:
+    numbers, found = fold_numbers(table["fold"], most), []
+    for rows in _raw_rows(raw):
         held_out = thinned(cross_fit(None, Chosen(rows), targets, folds, numbers), most)
-        return best_k(held_out, targets, is_skewed(targets))
-
-    # `map` lets go of one form of the rows before it asks for the next.
-    return choose(list(map(answers, _raw_rows(raw))), lambda one: one.scores)
+        found.append(best_k(held_out, targets, is_skewed(targets)))
+    return choose(found, lambda one: one.scores)
 
 
 def _test_score(neighbors: Neighbors, said: np.ndarray, test: Items) -> dict[str, Any]:
