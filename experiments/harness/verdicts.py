@@ -33,6 +33,9 @@ class Gap(NamedTuple):
     def interval(self, decimals: int = 2) -> str:
         return f"{self.low:+.{decimals}f} to {self.high:+.{decimals}f}"
 
+    def with_interval(self) -> str:
+        return f"{self.lead:+.1f} ({self.interval(1)})"
+
 
 def _t(n: int) -> float:
     return float(stats.t.ppf(_UPPER_QUANTILE, max(n - 1, 1)))

@@ -18,6 +18,7 @@ from experiments.report.records import (
     mean,
     number,
     read,
+    results,
     spread,
     table,
     values,
@@ -224,9 +225,8 @@ def cars() -> Rows:
 
 @table
 def tuning() -> Rows:
-    record = read("cars/tuned")["runs"]
     yield ["Cars, 98 models", "Frozen, %", "`--tune 2`", "Gap, 95% interval", "Reported by `fit`"]
-    for found in (run["result"] for run in record):
+    for found in results("cars/tuned"):
         figures = [number(found[key]) for key in ("frozen", "tuned")]
         yield ["One fold", *figures, found["gap"], number(found["reported"])]
 

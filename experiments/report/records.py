@@ -27,6 +27,10 @@ def read(name: str) -> Record:
     return json.loads(path.read_bytes()) if path.exists() else {"runs": [], "settings": {}}
 
 
+def results(name: str) -> list[Record]:
+    return [run["result"] for run in read(name)["runs"]]
+
+
 def values(name: str, key: str = "accuracy") -> np.ndarray:
     """Each run's figure. Dots in `key` lead into the result. "error" is 100 less accuracy."""
     if key.endswith("error"):
@@ -69,7 +73,7 @@ def accuracy_gap(name: str, ours: str, theirs: str, n_items: int) -> str:
     if not len(values(name, ours)):
         return ""
     found = gap_of_accuracies(values(name, ours).tolist(), values(name, theirs).tolist(), n_items)
-    return f"{found.lead:+.1f} ({found.interval(1)})"
+    return found.with_interval()
 
 
 def markdown(header: Sequence[str], rows: Rows) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.harness.run import Record
 from experiments.harness.verdicts import Gap, gap_of_seeds
-from experiments.report.records import Rows, number, read, table
+from experiments.report.records import Rows, number, results, table
 from experiments.tails.figure import LOSSES
 from experiments.tails.problems import FOUND_ON, HELD_OUT, PROBLEMS
 from experiments.tails.slides import KERNELS
@@ -18,12 +18,17 @@ _LABELS = {0.0: "true", 0.4: "40% random"}
 
 
 def _results(names: Iterable[str], **condition: object) -> list[Record]:
-    found = [run["result"] for name in names for run in read(f"tails/{name}")["runs"]]
+    found = [x for name in names for x in results(f"tails/{name}")]
     return [x for x in found if condition.items() <= x.items()]
 
 
 def _gap(result: Record, ours: str, theirs: str) -> Gap:
     return gap_of_seeds(*(result["alphas"][arm]["accuracy"] for arm in (ours, theirs)))
+
+
+def _counts(gaps: Iterable[Gap]) -> list[int]:
+    verdicts = Counter(gap.verdict for gap in gaps)
+    return [verdicts[x] for x in ("better", "unresolved", "worse")]
 
 
 def _mean(values: Iterable[list[float]]) -> str:
@@ -35,10 +40,10 @@ def tails() -> Rows:
     alphas = [f"{alpha:,}" for alpha in ALPHAS]
     yield ["d", "Labels", "Loss", "Map", "Input", *alphas, "Learned", "Its alpha"]
     for d, wrong, loss, map_ in product((2, 16), _LABELS, LOSSES, ("linear", "deep")):
-        results = _results(FOUND_ON, d=d, wrong=wrong, loss=loss, map=map_)
-        control = _mean(x["control"] for x in results)
-        arms = [_mean(x["alphas"][arm]["accuracy"] for x in results) for arm in ARMS]
-        learned = np.median([np.median(x["alphas"][LEARNED]["alpha"]) for x in results])
+        found = _results(FOUND_ON, d=d, wrong=wrong, loss=loss, map=map_)
+        control = _mean(x["control"] for x in found)
+        arms = [_mean(x["alphas"][arm]["accuracy"] for x in found) for arm in ARMS]
+        learned = np.median([np.median(x["alphas"][LEARNED]["alpha"]) for x in found])
         yield [d, _LABELS[wrong], LOSSES[loss], map_, control, *arms, f"{learned:.2g}"]
 
 
@@ -56,10 +61,8 @@ def tails_learned() -> Rows:
     yield ["A learned alpha, against", "Labels", "Mean lead", "Ahead", "Within noise", "Behind"]
     for (title, rival), wrong in product(rivals.items(), _LABELS):
         gaps = [_gap(x, LEARNED, rival(x)) for x in _results(FOUND_ON, wrong=wrong)]
-        verdicts = Counter(gap.verdict for gap in gaps)
-        counts = [verdicts[x] for x in ("better", "unresolved", "worse")]
         lead = f"{np.mean([gap.lead for gap in gaps]):+.1f}"
-        yield ["" if wrong else title, _LABELS[wrong], lead, *counts]
+        yield ["" if wrong else title, _LABELS[wrong], lead, *_counts(gaps)]
 
 
 def _by_the_rule(result: Record) -> Gap:
@@ -75,21 +78,20 @@ def tails_rule() -> Rows:
     yield ["Conditions in which the rule is", "Right", "Within noise", "Wrong", "Known to a point"]
     for title, names in groups.items():
         gaps = [_by_the_rule(x) for x in _results(names)]
-        verdicts, n_narrow = Counter(x.verdict for x in gaps), sum(x.reach <= 1 for x in gaps)
-        counts = [verdicts[x] for x in ("better", "unresolved", "worse")]
-        yield [title, *counts, f"{n_narrow} of {len(gaps)}"]
+        n_narrow = sum(x.reach <= 1 for x in gaps)
+        yield [title, *_counts(gaps), f"{n_narrow} of {len(gaps)}"]
 
 
 @table
 def tails_slides() -> Rows:
-    results = {x["kernel"]: x for x in _results(["slides"])}
+    found = {x["kernel"]: x for x in _results(["slides"])}
     yield ["Error, %", *KERNELS.values(), "Gap"]
     for key, title in {"as_written": "Test, at scale 1", "tuned": "Test, at the best"}.items():
-        heavy, gaussian = (results[kernel][key] for kernel in KERNELS)
+        heavy, gaussian = (found[kernel][key] for kernel in KERNELS)
         gap = gap_of_seeds(gaussian, heavy)
-        yield [title, _mean([heavy]), _mean([gaussian]), f"{gap.lead:+.1f} ({gap.interval(1)})"]
-    for scale in results["t"]["validation"]:
-        errors = (number(results[kernel]["validation"][scale]) for kernel in KERNELS)
+        yield [title, _mean([heavy]), _mean([gaussian]), gap.with_interval()]
+    for scale in found["t"]["validation"]:
+        errors = (number(found[kernel]["validation"][scale]) for kernel in KERNELS)
         yield [f"Validation, at scale {float(scale):g}", *errors]
 
 
@@ -97,8 +99,7 @@ def tails_slides() -> Rows:
 def tails_default() -> Rows:
     yield ["d", "Labels", "`TEmbedding`, %", "With the study's rate", "Gap"]
     for d, wrong in product((2, 16), _LABELS):
-        results = _results(["default"], d=d, wrong=wrong)
-        usual, faster = (np.mean([x[key] for x in results], axis=0) for key in ("usual", "faster"))
+        found = _results(["default"], d=d, wrong=wrong)
+        usual, faster = (np.mean([x[key] for x in found], axis=0) for key in ("usual", "faster"))
         gap = gap_of_seeds(faster, usual)
-        lead = f"{gap.lead:+.1f} ({gap.interval(1)})"
-        yield [d, _LABELS[wrong], number(usual), number(faster), lead]
+        yield [d, _LABELS[wrong], number(usual), number(faster), gap.with_interval()]
