@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, wraps
 from itertools import islice
 from operator import itemgetter
@@ -24,7 +24,6 @@ from jtemb.run.idle_gpu import note_idle_gpu
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 _MOST_LANES = 4
-_SETTINGS = (jax.default_device, jax.enable_x64, jax.default_matmul_precision)
 
 
 def row_mesh() -> Mesh:
@@ -145,12 +144,15 @@ def in_threads(
     work: Callable[[Item], Loaded], items: Iterable[Item], n_threads: int = 1
 ) -> Iterator[Loaded]:
     """Yield `work(item)` for each item, and work on the next ones while the caller has this one."""
-    values = [setting.value for setting in _SETTINGS]
+    device, x64 = jax.default_device.value, jax.enable_x64.value
+    precision = jax.default_matmul_precision.value
 
     def as_the_caller(item: Item) -> Loaded:
-        with ExitStack() as stack:
-            for setting, value in zip(_SETTINGS, values, strict=True):
-                stack.enter_context(setting(value))
+        with (
+            jax.default_device(device),
+            jax.enable_x64(x64),
+            jax.default_matmul_precision(precision),
+        ):
             return work(item)
 
     with ThreadPoolExecutor(n_threads) as pool:
