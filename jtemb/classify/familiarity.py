@@ -164,16 +164,37 @@ def _excess(signs: np.ndarray, usual: np.ndarray, weights: np.ndarray) -> np.nda
     return np.asarray(np.linalg.norm(((signs - usual) * weights).clip(0), axis=1))
 
 
-def _spacing(points: np.ndarray, n_asked: int) -> float:
+def _distances_within(points: np.ndarray, stand_ins: np.ndarray | None, n_asked: int) -> np.ndarray:
+    """The sign in the embedding for some of these points, against the others or their stand-ins."""
     some = points[:: 1 + len(points) // n_asked]
-    apart = _nearest(some, Index.of(points), _NEAREST + 1)[0][:, 1:] / spread(points) ** 0.5
-    return float(np.median(_log_mean(apart)))
+    known, n_own = (points, 1) if stand_ins is None else (stand_ins, 0)
+    apart = _nearest(some, Index.of(known), _NEAREST + n_own)[0][:, n_own:]
+    return _log_mean(apart / spread(known) ** 0.5)
+
+
+def _allowance(folds: Sequence[Fold], points: np.ndarray, stand_ins: np.ndarray | None) -> float:
+    """How much farther apart the training rows lie in the mean of all members than in one."""
+    in_one, in_all, n_asked = [], [], _MOST_HELD // len(folds)
+    for fold in folds:
+        rows = fold.train[:: 1 + len(fold.train) // MOST_EXACT]
+        own = fold.stand_ins and fold.stand_ins.points
+        in_one.append(_distances_within(fold.points[rows], own, n_asked))
+        in_all.append(_distances_within(points[rows], stand_ins, n_asked))
+    # The bar lies among the farthest rows, and these move less than the usual ones.
+    before, after = np.quantile([np.hstack(in_one), np.hstack(in_all)], 1 - FLAGGED_SHARE, axis=1)
+    return float(after - before)
 
 
 def fit_familiarity(
-    folds: Sequence[Fold], stored: Placed, sketcher: Sketcher | None
+    folds: Sequence[Fold],
+    stored: Placed,
+    sketcher: Sketcher | None,
+    stand_ins: np.ndarray | None = None,
 ) -> Familiarity:
-    """Set the bar that 95% of the held-out items stay under."""
+    """Set the bar that 95% of the held-out items stay under.
+
+    `stand_ins` are the points that the model will keep in place of its items.
+    """
     parts = []
     for fold in thinned(folds, _MOST_HELD):
         if fold.stand_ins is None:
@@ -192,15 +213,6 @@ def fit_familiarity(
     )
     # Weibull's positions are those at which a new item passes the quantile as often as asked.
     bar = np.quantile(_excess(signs, usual, weights), 1 - FLAGGED_SHARE, method="weibull")
-    if folds[0].whole is not None and folds[0].stand_ins is None:
-        # Rows that are neighbours in one member are farther apart in the mean of all. The way to
-        # a private model's means hardly grows.
-        n_asked = _MOST_HELD // len(folds)
-        gaps = []
-        for fold in folds:
-            rows = fold.train[:: 1 + len(fold.train) // MOST_EXACT]
-            gaps.append(
-                _spacing(stored.points[rows], n_asked) - _spacing(fold.points[rows], n_asked)
-            )
-        usual[_IN_THE_EMBEDDING] += np.mean(gaps)
+    if folds[0].whole is not None:
+        usual[_IN_THE_EMBEDDING] += _allowance(folds, stored.points, stand_ins)
     return Familiarity(sketcher, usual, weights / max(1.0, float(bar)))

@@ -294,7 +294,8 @@ def _assembled(features: Features, learned: Learned, table: Table, search: Searc
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0)
     neighbors.store(table, items.labels if has_target(table["target"]).any() else None)
-    calibrate_on(neighbors, learned.folds, sketcher, search.progress)
+    stand_ins = None if choices.store_items else privacy.stored_means(neighbors)["point"]
+    calibrate_on(neighbors, learned.folds, sketcher, search.progress, stand_ins)
     steps = [("embedding", embedding), ("neighbors", neighbors)]
     if features.step is not None:
         return Pipeline([("features", features.step), *steps])

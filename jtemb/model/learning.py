@@ -134,6 +134,7 @@ def calibrate_on(
     folds: Sequence[Fold],
     sketcher: Sketcher | None,
     progress: Progress = silent,
+    stand_ins: np.ndarray | None = None,
 ) -> None:
     """Set the vote, and the bar for an unfamiliar item."""
     table = neighbors.items_
@@ -141,7 +142,7 @@ def calibrate_on(
         neighbors.calibrate(folds, progress)
         neighbors.cells_ = neighbors.stored_points().index.fit_cells()
     placed = Placed(table["point"], table.get("sketch"))
-    neighbors.familiarity_ = fit_familiarity(folds, placed, sketcher)
+    neighbors.familiarity_ = fit_familiarity(folds, placed, sketcher, stand_ins)
 
 
 def learn_to_search(model: Model, hooks: Hooks = Hooks()) -> None:

@@ -86,17 +86,20 @@ def answered_by_means(folds: Sequence[Fold], table: Table) -> list[Fold]:
     return [replace(fold, stand_ins=stand_ins(fold)) for fold in folds]
 
 
+def stored_means(neighbors: Neighbors) -> Table:
+    rows = neighbors.reference_rows()
+    return means_of({x: neighbors.items_[x][rows] for x in ("point", "target", "duplicate")})
+
+
 def keep_only_means(neighbors: Neighbors) -> None:
     """After calibrating on folds that are `answered_by_means`. Only totals of the answers stay."""
-    rows = neighbors.reference_rows()
-    own = {name: neighbors.items_[name][rows] for name in ("point", "target", "duplicate")}
-    means = means_of(own)
+    means, points = stored_means(neighbors), neighbors.items_["point"][neighbors.reference_rows()]
     if neighbors.has_labels:
         totals = stored_evaluation(neighbors)
         totals["mistakes"] = []
         neighbors.report_ = neighbors.report_ | {"evaluation": totals}
     if kernel := neighbors.vote_.kernel:
-        width = kernel.width * spread(means["point"]) / spread(own["point"])
+        width = kernel.width * spread(means["point"]) / spread(points)
         neighbors.vote_ = replace(neighbors.vote_, kernel=replace(kernel, width=width))
     # A cell's centre may be the mean of fewer than ten items.
     neighbors.cells_, neighbors.search_cells_ = None, None
