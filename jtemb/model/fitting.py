@@ -161,7 +161,6 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     neighbors.report_ = {
         "items": len(given),
         "unlabelled": int(np.sum(~given.labelled)),
-        **(fit_scores(opened(model), test, raw) if neighbors.has_labels else {}),
         "seed": choices.seed,
         "picked": features.picked | describe(learned.embedding),
         "refitted_on_everything": learned.on_everything,
@@ -171,12 +170,16 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     }
     neighbors.report_["picked"]["neighbors"] = neighbors.n_neighbors_
     learn_to_search(opened(model), budget.hooks(search.progress, 1))
-    if "classes" in neighbors.report_ and features.inputs != "pixels" and not budget.spent():
-        of_lda = learned.of_lda or lda_folds(request, features.rows, targets, folds)
-        neighbors.report_["lda"] = lda_score(neighbors, of_lda)
     if table_step and neighbors.has_labels and not budget.spent():
         columns = importances(learned.folds, raw, table_step.sources(), neighbors)
         neighbors.report_["columns"] = columns
+    # Each fold holds a point for every item, and the baselines need that memory.
+    learned = learned._replace(folds=[])
+    if neighbors.has_labels:
+        neighbors.report_ |= fit_scores(opened(model), test, raw)
+    if "classes" in neighbors.report_ and features.inputs != "pixels" and not budget.spent():
+        of_lda = learned.of_lda or lda_folds(request, features.rows, targets, folds)
+        neighbors.report_["lda"] = lda_score(neighbors, of_lda)
     if not choices.store_items:
         privacy.keep_only_means(neighbors)
     if test is not None and neighbors.has_labels:
