@@ -177,7 +177,7 @@ def _allowance(folds: Sequence[Fold], points: np.ndarray, stand_ins: np.ndarray 
     in_one, in_all, n_asked = [], [], _MOST_HELD // len(folds)
     for fold in folds:
         rows = fold.train[:: 1 + len(fold.train) // MOST_EXACT]
-        own = fold.stand_ins and fold.stand_ins.points
+        own = None if fold.stand_ins is None else fold.stand_ins.points
         in_one.append(_distances_within(fold.points[rows], own, n_asked))
         in_all.append(_distances_within(points[rows], stand_ins, n_asked))
     # The bar lies among the farthest rows, and these move less than the usual ones.
