@@ -182,7 +182,8 @@ def _allowance(folds: Sequence[Fold], points: np.ndarray, stand_ins: np.ndarray 
         in_all.append(_distances_within(points[rows], stand_ins, n_asked))
     # The bar lies among the farthest rows, and these move less than the usual ones.
     before, after = np.quantile([np.hstack(in_one), np.hstack(in_all)], 1 - FLAGGED_SHARE, axis=1)
-    return float(after - before)
+    # Training rows are no ground for a stricter bar than the held-out ones set.
+    return max(0.0, float(after - before))
 
 
 def fit_familiarity(

@@ -54,7 +54,7 @@ def test_least_squares_gets_no_row_back_from_a_private_model(tmp_path):
     assert not [x for x in content(private, tmp_path / "m")[1] if x.ndim and len(x) >= 300]
 
 
-def test_a_private_model_flags_a_twentieth_where_its_members_disagree():
+def test_a_private_model_flags_about_a_twentieth_where_its_members_disagree():
     def flagged(seed):
         rng = np.random.default_rng(seed)
         table = pd.DataFrame(rng.choice(list("abcd"), (3400, 12))).add_prefix("answer")
@@ -62,8 +62,8 @@ def test_a_private_model_flags_a_twentieth_where_its_members_disagree():
         model = jtemb.fit(table[:400], label="y", store_items=False)
         return jtemb.assess(model, table[400:])["unfamiliar"].mean()
 
-    # A bar set on 400 rows is itself off by about a point.
-    assert np.mean([abs(flagged(seed) - 0.05) for seed in range(10)]) < 0.02
+    shares = [flagged(seed) for seed in range(10)]
+    assert max(shares) < 0.1 and 0.03 < np.mean(shares) < 0.07
 
 
 @pytest.mark.parametrize("target", ["classes", "values"])
