@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn import pipeline
 
 from jtemb.classify.choosing import Chosen
+from jtemb.classify.familiarity import Sketcher
 from jtemb.classify.neighbors import NeighborClassifier, NeighborRegressor, Neighbors
 from jtemb.classify.stored import Table, has_target, numbered
 from jtemb.data.backbones import read_checkpoint
@@ -155,9 +156,12 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     learned = learn(tried, features.rows, targets, folds, budget, search.progress)
     if not choices.store_items:
         learned = learned._replace(folds=privacy.answered_by_means(learned.folds, table))
-    model = _assembled(features, learned, table, search)
+    model, sketcher = _assembled(features, learned, table, choices)
 
     neighbors: Neighbors = model[-1]
+    means = None if choices.store_items else privacy.stored_means(neighbors)
+    stand_ins = None if means is None else means["point"]
+    calibrate_on(neighbors, learned.folds, sketcher, search.progress, stand_ins)
     neighbors.report_ = {
         "items": len(given),
         "unlabelled": int(np.sum(~given.labelled)),
@@ -180,8 +184,8 @@ def _fit_items(given: Items, search: Search) -> Pipeline:
     if "classes" in neighbors.report_ and features.inputs != "pixels" and not budget.spent():
         of_lda = learned.of_lda or lda_folds(request, features.rows, targets, folds)
         neighbors.report_["lda"] = lda_score(neighbors, of_lda)
-    if not choices.store_items:
-        privacy.keep_only_means(neighbors)
+    if means is not None:
+        privacy.keep_only_means(neighbors, means)
     if test is not None and neighbors.has_labels:
         neighbors.report_["held_out"] = on_test_folder(opened(model), test)
     return model
@@ -286,9 +290,11 @@ def _request(features: Features, choices: Choices) -> Request:
     )
 
 
-def _assembled(features: Features, learned: Learned, table: Table, search: Search) -> Pipeline:
-    """The pipeline, with the items stored and the vote calibrated."""
-    items, rows, choices = features.items, features.rows.overall, search.choices
+def _assembled(
+    features: Features, learned: Learned, table: Table, choices: Choices
+) -> tuple[Pipeline, Sketcher | None]:
+    """The pipeline with the items stored, and what made their sketches."""
+    items, rows = features.items, features.rows.overall
     embedding = learned.embedding.set_params(checkpoint_dir=None)
     table = table | {"point": embedding.transform(rows)}
     if choices.store_items:
@@ -297,10 +303,8 @@ def _assembled(features: Features, learned: Learned, table: Table, search: Searc
     kind = NeighborRegressor if items.has_values else NeighborClassifier
     neighbors = kind(choices.neighbors or "auto", random_state=0)
     neighbors.store(table, items.labels if has_target(table["target"]).any() else None)
-    stand_ins = None if choices.store_items else privacy.stored_means(neighbors)["point"]
-    calibrate_on(neighbors, learned.folds, sketcher, search.progress, stand_ins)
     steps = [("embedding", embedding), ("neighbors", neighbors)]
     if features.step is not None:
-        return Pipeline([("features", features.step), *steps])
+        return Pipeline([("features", features.step), *steps]), sketcher
     embedding.layout_ = items.layout
-    return Pipeline(steps)
+    return Pipeline(steps), sketcher

@@ -91,9 +91,9 @@ def stored_means(neighbors: Neighbors) -> Table:
     return means_of({x: neighbors.items_[x][rows] for x in ("point", "target", "duplicate")})
 
 
-def keep_only_means(neighbors: Neighbors) -> None:
+def keep_only_means(neighbors: Neighbors, means: Table) -> None:
     """After calibrating on folds that are `answered_by_means`. Only totals of the answers stay."""
-    means, points = stored_means(neighbors), neighbors.items_["point"][neighbors.reference_rows()]
+    points = neighbors.items_["point"][neighbors.reference_rows()]
     if neighbors.has_labels:
         totals = stored_evaluation(neighbors)
         totals["mistakes"] = []
@@ -162,4 +162,4 @@ def _take_first_labels(neighbors: Neighbors, table: Table, labels: np.ndarray) -
     numbers = folds_of(table, neighbors.report_["seed"])
     folds = cross_fit(None, Chosen(table["point"]), table["target"], numbers)
     calibrate_on(neighbors, answered_by_means(folds, table), None)
-    keep_only_means(neighbors)
+    keep_only_means(neighbors, stored_means(neighbors))
